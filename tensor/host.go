@@ -120,6 +120,9 @@ func Item[T Element](x *Tensor) T {
 func (x *Tensor) read(op string) []byte {
 	x.mustLive(op)
 	size, buf := x.DType().Size(), x.h.Buffer
+	if f := buf.OnRead.Load(); f != nil {
+		(*f)()
+	}
 	region := buf.Slice(x.h.Offset*size, layout.Span(x.h.Shape(), x.h.Strides())*size)
 	var span []byte
 	if buf.Home.OnHost() {

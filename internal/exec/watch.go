@@ -18,6 +18,8 @@ var (
 type Watch struct {
 	Event func(Event)
 	NaN   bool // fail at the first result that holds one
+	// Flow is told what each operation took and gave, package ops' own too.
+	Flow func(inputs, results []*tensor.Tensor)
 }
 
 // An Event is one operation's run. Its receiver releases the marks.
@@ -39,6 +41,9 @@ func (o Op) report(results []*tensor.Tensor) {
 	if o.watch.Event != nil {
 		op := &o.current
 		o.watch.Event(Event{op.name, op.engine, o.place, bytes(op.inputs) + bytes(results), op.start, o.backend.Mark()})
+	}
+	if o.watch.Flow != nil {
+		o.watch.Flow(o.current.inputs, results)
 	}
 	if !o.watch.NaN {
 		return

@@ -51,6 +51,8 @@ func (h *Home) OnHost() bool { return h.Read == nil }
 type Buffer struct {
 	Region
 	Home *Home
+	// OnRead, if set, is called before Go is given a copy of any of the values.
+	OnRead atomic.Pointer[func()]
 
 	refs    atomic.Int32
 	version atomic.Uint64
