@@ -45,6 +45,7 @@ func (t *Tape) NLL(logProbs, labels *tensor.Tensor, opts ...ClassLossOption) *te
 		}
 		exec.Expect("the tensor of labels", labels, tensor.Int64, slices.Delete(x.Shape(), l.axis, l.axis+1)...)
 		t.exec.CheckIndices("label", labels, l.classes, int64(ignore))
+		t.noteCounting(l.CrossEntropyConfig, logProbs, labels)
 		ignored := t.Equal(labels, t.Full(tensor.Int64, float64(ignore)))
 		labels := t.MaskedFill(labels, ignored, 0)
 		weights := t.Embedding(l.Weight, labels)

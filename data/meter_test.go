@@ -2,6 +2,7 @@ package data_test
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
@@ -76,5 +77,50 @@ func TestMeterShapes(t *testing.T) {
 	wantError(t, add(pixels, nil, nil), "scalar loss")
 	if got, want := must(m.Read()), (data.Metrics{Loss: 2, Accuracy: 0.5, Count: 4}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestMeterDoesNotDependOnTheCut(t *testing.T) {
+	weights, labels := tensor.FromSlice([]float32{3, 1, 0}), []int{0, 1, 7, 1, 2, 1}
+	opts := []autograd.ClassLossOption{autograd.WithClassWeights(weights), autograd.WithIgnoredLabel(7)}
+	for name, loss := range map[string]func(t *autograd.Tape, scores, labels *tensor.Tensor) *tensor.Tensor{
+		"CrossEntropy": func(t *autograd.Tape, x, y *tensor.Tensor) *tensor.Tensor { return t.CrossEntropy(x, y, opts...) },
+		"NLL": func(t *autograd.Tape, x, y *tensor.Tensor) *tensor.Tensor {
+			return t.NLL(t.LogSoftmax(x, 1), y, opts...)
+		},
+		"with a penalty": func(t *autograd.Tape, x, y *tensor.Tensor) *tensor.Tensor {
+			return t.Scope(func() *tensor.Tensor { return t.Shift(t.CrossEntropy(x, y, opts...), 0) })
+		},
+		"beside another loss": func(t *autograd.Tape, x, y *tensor.Tensor) *tensor.Tensor {
+			defer t.CrossEntropy(x, y, opts[1])
+			return t.CrossEntropy(x, y, opts...)
+		},
+	} {
+		for size := 1; size <= len(labels); size++ {
+			var m data.Meter
+			for batch := range slices.Chunk(labels, size) {
+				check(t, autograd.Infer(t.Context(), testdev.Shared(t), func(t *autograd.Tape) error {
+					x, y := t.Input(tensor.FromSlice([]float32{0, 1, -99}).Expand(len(batch), 3)), t.Input(tensor.FromSlice(batch))
+					m.Add(t, loss(t, x, y), x, y)
+					return nil
+				}))
+				check(t, m.Restore(must(m.State())))
+			}
+			if got := must(m.Read()); !(math.Abs(got.Loss-0.813262) < 1e-6) || got.Accuracy != 0.6 || got.Count != 5 {
+				t.Errorf("%s in batches of %d: got %+v", name, size, got)
+			}
+		}
+	}
+}
+
+func TestMeterTakesASingleScoreAsALogit(t *testing.T) {
+	var m data.Meter
+	defer m.Release()
+	check(t, autograd.Infer(t.Context(), testdev.Shared(t), func(t *autograd.Tape) error {
+		m.Add(t, t.Full(tensor.Float32, 1), t.Input(tensor.FromSlice([]float32{-2, 3, 1, 0}, 4, 1)), tensor.FromSlice([]int{0, 1, 0, 0}))
+		return nil
+	}))
+	if got := must(m.Read()).Accuracy; got != 0.75 {
+		t.Errorf("the accuracy is %v, want 0.75", got)
 	}
 }

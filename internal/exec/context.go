@@ -26,6 +26,8 @@ type state struct {
 	owned   []*tensor.Tensor // oldest first
 	ended   bool
 
+	countings map[*tensor.Tensor]Counting
+
 	place   Place
 	current operation // the outermost one
 	depth   int
