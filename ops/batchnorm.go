@@ -61,7 +61,7 @@ type BNCache struct {
 	// running statistics.
 	Variance *tensor.Tensor
 	// Mask has a bit for each element, lowest first, in memory order, set where
-	// the activation passed its input. It is nil if the engine needs none.
+	// the activation passed its input. It is nil where the backward can do without.
 	Mask *tensor.Tensor
 	// Engine names the kernels that ran.
 	Engine string
@@ -93,20 +93,25 @@ func BatchNorm(c *Context, x *tensor.Tensor, cfg BatchNormConfig) *tensor.Tensor
 		kernel.Failf("a cumulative average needs the count of batches")
 	}
 	y := cfg.Output.target(o, "Output", n.dtype, n.order, n.shape, x, cfg.Residual)
-	k := kernel.BatchNorm{Norm: n.Norm, Y: n.view(y), Momentum: cfg.Momentum, Backward: cfg.Cache != nil}
-	if n.Training || k.Backward {
+	k := kernel.BatchNorm{Norm: n.Norm, Y: n.view(y), Momentum: cfg.Momentum}
+	if n.Training || cfg.Cache != nil {
 		k.Mean, k.InvStd = n.vector(o), n.vector(o)
 	}
-	if n.Training && k.Backward {
+	if n.Training && cfg.Cache != nil {
 		k.Variance = n.vector(o)
 	}
-	var saved kernel.Saved
+	var mask *tensor.Tensor
+	if cfg.Cache != nil && x.Len() > 0 && n.masked() {
+		k.Mask = o.New(tensor.Uint8, layout.RowMajor, (x.Len()+31)/32*4)
+		mask = k.Mask.Slice(0, 0, (x.Len()+7)/8, 1)
+	}
+	var engine string
 	var total *tensor.Tensor
 	switch {
 	case cfg.synced():
-		saved, total = cfg.normaliseSynced(o, n, &k)
+		engine, total = cfg.normaliseSynced(o, n, &k)
 	case x.Len() > 0:
-		saved = cfg.normalise(o, &k)
+		engine = cfg.normalise(o, &k)
 	default:
 		zero(o, k.Mean, k.InvStd, k.Variance)
 	}
@@ -115,7 +120,7 @@ func BatchNorm(c *Context, x *tensor.Tensor, cfg BatchNormConfig) *tensor.Tensor
 		return o.End(y)
 	}
 	// The caller's cache is filled last, so that a failure leaves it as it was.
-	cache := BNCache{retain(k.Mean), retain(k.InvStd), retain(k.Variance), retain(saved.Mask), saved.Engine, n.order, retain(total)}
+	cache := BNCache{retain(k.Mean), retain(k.InvStd), retain(k.Variance), retain(mask), engine, n.order, retain(total)}
 	defer cache.Release()
 	o.End(y)
 	cache, *cfg.Cache = *cfg.Cache, cache
@@ -123,7 +128,7 @@ func BatchNorm(c *Context, x *tensor.Tensor, cfg BatchNormConfig) *tensor.Tensor
 }
 
 // normalise runs the forward kernel, with the running statistics.
-func (cfg *BatchNormConfig) normalise(o exec.Op, k *kernel.BatchNorm) kernel.Saved {
+func (cfg *BatchNormConfig) normalise(o exec.Op, k *kernel.BatchNorm) (engine string) {
 	mean, variance := o.Contiguous(cfg.RunningMean), o.Contiguous(cfg.RunningVar)
 	k.RunningMean, k.RunningVar = flat(mean), flat(variance)
 	update := cfg.Training && mean != nil
@@ -131,16 +136,15 @@ func (cfg *BatchNormConfig) normalise(o exec.Op, k *kernel.BatchNorm) kernel.Sav
 		o.Writes(cfg.RunningMean, cfg.RunningVar, cfg.Batches)
 		k.Count, k.Cumulative = cfg.Batches, cfg.Cumulative
 	}
-	saved := o.Backend().BatchNorm(k)
-	o.Own(saved.Mask)
-	o.Engine(saved.Engine)
+	engine = o.Backend().BatchNorm(k)
+	o.Engine(engine)
 	if update && mean != cfg.RunningMean {
 		o.Copy(cfg.RunningMean, mean)
 	}
 	if update && variance != cfg.RunningVar {
 		o.Copy(cfg.RunningVar, variance)
 	}
-	return saved
+	return engine
 }
 
 func zero(o exec.Op, xs ...*tensor.Tensor) {
@@ -212,6 +216,15 @@ func (n *norm) check(cfg *BatchNormConfig) {
 	case !(0 <= cfg.Momentum && cfg.Momentum <= 1):
 		kernel.Failf("momentum %g is not between 0 and 1", cfg.Momentum)
 	}
+}
+
+// masked reports whether the forward leaves a mask for the backward. That will not
+// have the residual, and cuDNN's cannot recompute a ReLU.
+func (n *norm) masked() bool {
+	if n.Residual != nil {
+		return n.Act.On()
+	}
+	return n.Training && n.Act == ReLU().kernel() && !kernel.Handle(n.X).Buffer.Home.OnHost()
 }
 
 // view gives an activation in the call's layout the shape that the kernels see.

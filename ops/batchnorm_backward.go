@@ -118,7 +118,7 @@ func prepareBackward(o exec.Op, x, dy, dy2 *tensor.Tensor, cfg *BatchNormConfig,
 			kernel.Failf("the cached mask has %d bits for %d elements", 8*cache.Mask.Len(), x.Len())
 		}
 		k.Mean, k.InvStd = o.Contiguous(cache.Mean), o.Contiguous(cache.InvStd)
-		k.Saved = kernel.Saved{Engine: cache.Engine, Mask: cache.Mask}
+		k.Mask = cache.Mask
 		if k.Total = cache.total; cfg.synced() != (k.Total != nil) {
 			kernel.Failf("the forward that filled the cache and this backward must both have a Group, or neither")
 		}
@@ -128,12 +128,12 @@ func prepareBackward(o exec.Op, x, dy, dy2 *tensor.Tensor, cfg *BatchNormConfig,
 	case x.Len() == 0:
 	case n.Training:
 		k.Mean, k.InvStd = n.vector(o), n.vector(o)
-		o.Own(o.Backend().BatchNorm(&kernel.BatchNorm{Norm: n.statistics(k.Mean, k.InvStd)}).Mask)
+		o.Backend().BatchNorm(&kernel.BatchNorm{Norm: n.statistics(k.Mean, k.InvStd)})
 	default:
 		k.Mean = flat(o.Contiguous(cfg.RunningMean))
 		k.InvStd = invert(o, n.vector(o), flat(o.Contiguous(cfg.RunningVar)), n.Eps)
 	}
-	if k.Saved.Mask != nil || !n.Act.On() {
+	if k.Mask != nil || !n.Act.On() {
 		k.Residual = nil
 	}
 	return n, k

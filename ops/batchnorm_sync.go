@@ -23,16 +23,15 @@ func (cfg *BatchNormConfig) synced() bool {
 
 // normaliseSynced is normalise by the whole batch's statistics. It also returns
 // that batch's number of values for each channel.
-func (cfg *BatchNormConfig) normaliseSynced(o exec.Op, n *norm, k *kernel.BatchNorm) (saved kernel.Saved, total *tensor.Tensor) {
+func (cfg *BatchNormConfig) normaliseSynced(o exec.Op, n *norm, k *kernel.BatchNorm) (engine string, total *tensor.Tensor) {
 	whole := n.pooled(o, cfg.Group)
 	k.Variance = whole.variance
 	if k.X.Len() > 0 {
 		// To the kernel, statistics that it is given are running ones.
-		given := kernel.BatchNorm{Norm: k.Norm, Y: k.Y, RunningMean: whole.mean, RunningVar: whole.variance, Backward: k.Backward}
+		given := kernel.BatchNorm{Norm: k.Norm, Y: k.Y, RunningMean: whole.mean, RunningVar: whole.variance}
 		given.Training = false
-		saved = o.Backend().BatchNorm(&given)
-		o.Own(saved.Mask)
-		o.Engine(saved.Engine)
+		engine = o.Backend().BatchNorm(&given)
+		o.Engine(engine)
 	} else {
 		o.Copy(k.Mean, whole.mean)
 		invert(o, k.InvStd, whole.variance, n.Eps)
@@ -40,7 +39,7 @@ func (cfg *BatchNormConfig) normaliseSynced(o exec.Op, n *norm, k *kernel.BatchN
 	if cfg.RunningMean != nil {
 		cfg.track(o, whole)
 	}
-	return saved, whole.total
+	return engine, whole.total
 }
 
 // moments describe a batch, in the type of the statistics.
@@ -61,7 +60,7 @@ func (n *norm) pooled(o exec.Op, g Group) moments {
 	mine := o.Fill(o.New(tensor.Float64, layout.RowMajor, 1+2*channels), values)
 	if values > 0 {
 		k := kernel.BatchNorm{Norm: n.statistics(n.vector(o), n.vector(o)), Variance: n.vector(o)}
-		o.Own(o.Backend().BatchNorm(&k).Mask)
+		o.Backend().BatchNorm(&k)
 		_, mean, m2 := parts(mine)
 		o.Copy(mean, k.Mean)
 		o.Map(kernel.Map{Op: kernel.Affine, Out: m2, A: o.Copy(m2, k.Variance), P: values})
@@ -133,7 +132,7 @@ func (n *norm) backwardSynced(o exec.Op, g Group, k *kernel.BatchNormGrad) {
 	if k.DResidual != nil {
 		// That is the gradient behind the activation, so nothing else need be read again.
 		second.DY, second.DY2, second.DResidual = k.DResidual, nil, nil
-		second.Act, second.Residual, second.Saved.Mask = kernel.Rectifier{}, nil, nil
+		second.Act, second.Residual, second.Mask = kernel.Rectifier{}, nil, nil
 	}
 	o.Engine(o.Backend().BatchNormGrad(&second))
 }

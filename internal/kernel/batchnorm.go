@@ -20,9 +20,16 @@ type Norm struct {
 	Act          Rectifier
 	// Training says that the statistics are the batch's own.
 	Training bool
+	// Mask is nil, or uint8 with one bit for each element of X, lowest first, in
+	// memory order, set where Act passed its input unchanged. Where it is clear,
+	// the gradient is multiplied by Act.Slope; no Act has both a slope and a
+	// bound. The forward writes it, in whole words of four bytes, and the backward
+	// reads it. A pair of calls with no Residual may both do without.
+	Mask *tensor.Tensor
 }
 
-// BatchNorm is the forward pass.
+// BatchNorm is the forward pass. It reads X, Residual, Scale and Bias, and writes
+// Y and Mask.
 //
 // In training it writes Mean, InvStd = 1/√(biased variance + Eps) and, if wanted,
 // that Variance; the variance stays accurate under a large mean. It then sets
@@ -41,19 +48,6 @@ type BatchNorm struct {
 	Momentum                float64
 	// Cumulative replaces Momentum by 1/(Count + 1), read on the device.
 	Cumulative bool
-	// Backward says that BatchNormGrad may follow. It will not have Residual, so
-	// with both a Residual and an Act the kernel must return a Mask.
-	Backward bool
-}
-
-// Saved is what a forward pass leaves for its backward, besides the statistics.
-type Saved struct {
-	Engine string
-	// Mask is nil, or uint8 with one bit for each element of X, lowest first, in
-	// memory order, set where Act passed its input unchanged. Where it is clear,
-	// the gradient is multiplied by Act.Slope; no Act has both a slope and a
-	// bound. The caller releases it.
-	Mask *tensor.Tensor
 }
 
 // BatchNormGrad is the backward pass. With g = Act′·(DY + DY2), x̂ = (X − Mean)·InvStd
@@ -63,12 +57,11 @@ type Saved struct {
 //	DX = Scale·InvStd·(g − DBias/n − x̂·DScale/n)   in training
 //	DX = Scale·InvStd·g                            in evaluation
 //
-// Mean and InvStd are always given. Act′ comes from Saved.Mask or else is
-// recomputed, from Residual too if that is given, with no activation-sized
-// scratch. Saved.Engine is empty when there was no forward.
+// Mean and InvStd are always given. Act′ comes from Mask or else is recomputed,
+// from Residual too if that is given. It reads all of Norm, and writes DX,
+// DResidual and, unless there is a Total, DScale and DBias.
 type BatchNormGrad struct {
 	Norm
-	Saved Saved
 	// DY2, if given, is the gradient from a second consumer of y: adding it here
 	// saves two passes over memory.
 	DY, DY2       *tensor.Tensor

@@ -74,7 +74,7 @@ type Backend interface {
 	Pool(*Pool)
 	// PoolGrad writes all of dx to X, from dy in Y and from Indices.
 	PoolGrad(*Pool)
-	BatchNorm(*BatchNorm) Saved
+	BatchNorm(*BatchNorm) string
 	BatchNormGrad(*BatchNormGrad) string
 	CrossEntropy(*CrossEntropy)
 	// CrossEntropyGrad writes dx, shaped like X, from what CrossEntropy wrote and
@@ -106,6 +106,19 @@ type Capturer interface {
 	// returns. The same calls have been made once before, uncaptured, so that
 	// plans and modules exist. If record panics, Capture cleans up first.
 	Capture(record func(Backend)) Graph
+}
+
+// A Planner is a Backend that can get ready for a whole step at once.
+type Planner interface {
+	// Plan compiles what a step needs and chooses its engines, in parallel and in
+	// bounded time, measuring on scratch memory. Each function makes one of the
+	// step's calls on the Backend that it is given, with tensors that have shapes,
+	// strides and types but no memory: their buffers' address is 0. The functions
+	// run concurrently, and a failure in one is left for the real call to meet.
+	//
+	// The result is a Capturer for the same device, stream and allocator, on which
+	// the step runs with those engines every time.
+	Plan(rehearse []func(Backend)) Backend
 }
 
 // A Graph is captured work.

@@ -11,8 +11,9 @@ import (
 const normEngine = "cpu"
 
 // BatchNorm makes two passes over x in training, and one in evaluation.
-func (b *backend) BatchNorm(bn *kernel.BatchNorm) kernel.Saved {
-	return computing(bn.X.DType(), batchNorm[float32], batchNorm[float64], nil)(b, bn)
+func (b *backend) BatchNorm(bn *kernel.BatchNorm) string {
+	computing(bn.X.DType(), batchNorm[float32], batchNorm[float64], nil)(b, bn)
+	return normEngine
 }
 
 // A normalizer is y = (x − mean)·gain + bias, by lane. The forward and backward
@@ -56,7 +57,7 @@ func (m *normalizer[T]) apply(y, x, z []T, lo int, rectify bool) {
 	}
 }
 
-func batchNorm[T number](b *backend, bn *kernel.BatchNorm) kernel.Saved {
+func batchNorm[T number](b *backend, bn *kernel.BatchNorm) {
 	g := newGrid(&bn.Norm)
 	room, buf := scratch[T](b, 3*g.lanes+2*g.channels)
 	defer buf.Release()
@@ -66,10 +67,6 @@ func batchNorm[T number](b *backend, bn *kernel.BatchNorm) kernel.Saved {
 	var stats []moments
 	if bn.Training {
 		stats = statistics[T](b, &g, &bn.Norm)
-	}
-	saved := kernel.Saved{Engine: normEngine}
-	if bn.Y != nil && bn.Backward && bn.Residual != nil && bn.Act.On() {
-		saved.Mask = b.newMask(g.n)
 	}
 
 	runningMean, runningVar := kernel.Data[T](bn.RunningMean), kernel.Data[T](bn.RunningVar)
@@ -88,10 +85,10 @@ func batchNorm[T number](b *backend, bn *kernel.BatchNorm) kernel.Saved {
 		track[T](bn, stats)
 	}
 	if bn.Y == nil {
-		return saved
+		return
 	}
 
-	m, mask := newNormalizer(&g, &bn.Norm, room, mean, invStd), kernel.Data[byte](saved.Mask)
+	m, mask := newNormalizer(&g, &bn.Norm, room, mean, invStd), kernel.Data[byte](bn.Mask)
 	x, z, y := arrayOf[T](bn.X), arrayOf[T](bn.Residual), arrayOf[T](bn.Y)
 	g.sweep(func(w *bench, lo, hi int) {
 		dst := y.target(tileOf[T](w, 0), lo, 1, hi-lo)
@@ -101,7 +98,6 @@ func batchNorm[T number](b *backend, bn *kernel.BatchNorm) kernel.Saved {
 		}
 		y.write(dst, lo, 1)
 	})
-	return saved
 }
 
 // moments are a channel's mean and biased variance.

@@ -79,7 +79,7 @@ func batchNormGrad[T number](b *backend, bn *kernel.BatchNormGrad) {
 		x:          arrayOf[T](bn.X), z: arrayOf[T](bn.Residual),
 		dy: arrayOf[T](bn.DY), dy2: arrayOf[T](bn.DY2),
 		dx: arrayOf[T](bn.DX), dz: arrayOf[T](bn.DResidual),
-		mask: kernel.Data[byte](bn.Saved.Mask),
+		mask: kernel.Data[byte](bn.Mask),
 	}
 	if bn.Act.On() && a.mask == nil {
 		if a.rectified = bn.Residual != nil || bn.DResidual != nil; !a.rectified {

@@ -61,8 +61,15 @@ func (l *lab) anyNorm() *kernel.BatchNorm {
 	bn.Scale, bn.Bias = oneOf(l, nil, l.contiguous(wide, shape[1])), oneOf(l, nil, l.contiguous(wide, shape[1]))
 	bn.Act, bn.Eps = oneOf(l, kernel.Rectifier{}, l.rectifier(), l.rectifier()), 0.25
 	bn.Count = l.filled(tensor.Int64, layout.RowMajor, func() float64 { return 4 })
-	bn.Training, bn.Cumulative, bn.Backward = l.IntN(3) > 0, l.coin(), l.coin()
+	bn.Training, bn.Cumulative = l.IntN(3) > 0, l.coin()
+	if bn.Act.On() && l.coin() {
+		bn.Mask = maskFor(bn.X)
+	}
 	return bn
+}
+
+func maskFor(x *tensor.Tensor) *tensor.Tensor {
+	return tensor.Full(tensor.Uint8, 0x5a, 4*ceilDiv(x.Len(), 32))
 }
 
 // preactivation returns x̂ and what goes into the rectifier.
@@ -87,8 +94,7 @@ func TestBatchNorm(t *testing.T) {
 		bn := l.anyNorm()
 		runningMean, runningVar := valuesOf(bn.RunningMean), valuesOf(bn.RunningVar)
 		mean, variance, roundings := runningMean, runningVar, roundingsFor(&bn.Norm, 32)
-		saved := l.b.BatchNorm(bn)
-		defer saved.Mask.Release()
+		l.b.BatchNorm(bn)
 		if bn.Training {
 			mean, variance = twoPassMoments(&bn.Norm, valuesOf(bn.X))
 			count, factor := float64(bn.Outer*bn.Inner), 0.25-0.05*oneIf(bn.Cumulative)
@@ -108,9 +114,6 @@ func TestBatchNorm(t *testing.T) {
 		l.expect("count", bn.Count, []float64{4 + oneIf(bn.Training)}, 0)
 		_, v := preactivation(&bn.Norm, mean, invStd)
 		l.expect("y", bn.Y, tabulate(len(v), func(i int) float64 { return rectified(v[i], bn.Act) }), 4*roundings)
-		if want := bn.Backward && bn.Residual != nil && bn.Act.On(); (saved.Mask != nil) != want {
-			l.Fatalf("the mask is %v, and one being wanted is %v", saved.Mask, want)
-		}
 	})
 }
 
@@ -123,13 +126,12 @@ func TestBatchNormGrad(t *testing.T) {
 		wide, training := kernel.Wide(bn.X.DType()), bn.Training
 		bn.Training, bn.Eps = false, 0
 		bn.RunningVar = l.filled(wide, layout.RowMajor, func() float64 { return oneOf(l, 1.0, 4, 16) }, bn.Channels)
-		saved := l.b.BatchNorm(bn)
-		defer saved.Mask.Release()
+		l.b.BatchNorm(bn)
 		g := &kernel.BatchNormGrad{
-			Norm: bn.Norm, Saved: saved, DY: like(), DY2: oneOf(l, nil, like()), DX: oneOf(l, nil, like(), like(), like()), DResidual: oneOf(l, nil, like()),
+			Norm: bn.Norm, DY: like(), DY2: oneOf(l, nil, like()), DX: oneOf(l, nil, like(), like(), like()), DResidual: oneOf(l, nil, like()),
 			DScale: l.contiguous(wide, bn.Channels), DBias: l.contiguous(wide, bn.Channels),
 		}
-		if g.Training = training; saved.Mask != nil {
+		if g.Training = training; bn.Mask != nil {
 			g.Residual = nil
 		}
 

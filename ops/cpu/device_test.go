@@ -73,11 +73,11 @@ func TestBatchNormOutOfMemory(t *testing.T) {
 	like := func() *tensor.Tensor { return l.contiguous(tensor.Float32, 9, 5, 1) }
 	for nth, fired := 0, true; fired; nth++ {
 		bn := l.normFor(like())
-		bn.Y, bn.Residual, bn.Act, bn.Backward = like(), like(), kernel.Rectifier{Max: 6}, true
+		bn.Y, bn.Residual, bn.Act, bn.Mask = like(), like(), kernel.Rectifier{Max: 6}, maskFor(bn.X)
 		before, stop := valuesOf(bn.RunningMean), l.b.alloc.FailAt(nth)
 		err := func() (err error) {
 			defer kernel.Catch(&err)
-			l.b.BatchNorm(bn).Mask.Release()
+			l.b.BatchNorm(bn)
 			return nil
 		}()
 		if fired = stop(); fired != errors.Is(err, tensor.ErrOutOfMemory) || l.b.alloc.Stats().Live != 0 {

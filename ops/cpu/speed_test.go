@@ -59,16 +59,17 @@ func BenchmarkBatchNorm(b *testing.B) {
 			if variant == "nchw" {
 				norm.Outer, norm.Inner = shape[0], shape[2]
 			}
-			forward := &kernel.BatchNorm{Norm: norm, Y: activation(), Backward: true}
+			forward := &kernel.BatchNorm{Norm: norm, Y: activation()}
 			backward := &kernel.BatchNormGrad{Norm: norm, DY: activation(), DX: activation(), DScale: s.vector(channels), DBias: s.vector(channels)}
 			passes := 5
 			if variant == "nhwc+add" {
 				forward.Residual, backward.DResidual, passes = activation(), activation(), 7
+				forward.Mask = maskFor(norm.X)
+				backward.Mask = forward.Mask
 			}
 			timeKernel(b, fmt.Sprintf("%dx%dx%d/%s", shape[0], channels, shape[2], variant), passes*n*dtype.Size(), func() {
-				backward.Saved = s.BatchNorm(forward)
+				s.BatchNorm(forward)
 				s.BatchNormGrad(backward)
-				backward.Saved.Mask.Release()
 			})
 		}
 	}

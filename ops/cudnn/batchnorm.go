@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -41,11 +40,10 @@ type normProblem struct {
 	Act                    activation
 	Backward, Training     bool
 	Residual               bool // is added, or its gradient wanted
-	Mask                   bool // is given, or may be read by a backward
+	Mask                   bool
 	// Unusual marks what cuDNN has no call for: statistics or sums alone, a second
 	// gradient, sums over a larger batch, or memory that is not aligned.
 	Unusual bool
-	Cache   Engine // made a backward's statistics
 }
 
 func newNormProblem(n *kernel.Norm, data ...*tensor.Tensor) normProblem {
@@ -67,8 +65,7 @@ func newNormProblem(n *kernel.Norm, data ...*tensor.Tensor) normProblem {
 // A normEngine runs the calls of one normProblem, under the lock.
 type normEngine interface {
 	resource
-	// forward returns the activation's mask, if it made one.
-	forward(b *backend, f *kernel.BatchNorm) *tensor.Tensor
+	forward(b *backend, f *kernel.BatchNorm)
 	backward(b *backend, g *kernel.BatchNormGrad)
 }
 
@@ -82,7 +79,7 @@ type normPlan struct {
 func (b *backend) engines(p normProblem) []Engine {
 	list := slices.DeleteFunc([]Engine{EngineGraph, EngineClassic}, func(e Engine) bool {
 		fits := e == EngineGraph && p.fitsGraph() || e == EngineClassic && p.fitsClassic()
-		return !fits || b.engine == EngineSpool || p.Cache != "" && p.Cache != e
+		return !fits || b.engine == EngineSpool
 	})
 	if b.engine == EngineClassic {
 		// It cannot fuse, and standing in with the other of cuDNN's engines would hide that.
@@ -140,9 +137,9 @@ func (b *backend) newNormEngine(name Engine, p normProblem, trial func(normEngin
 	}
 }
 
-func (b *backend) BatchNorm(f *kernel.BatchNorm) kernel.Saved {
-	p := newNormProblem(&f.Norm, f.Residual, f.Y)
-	p.Residual, p.Mask = f.Residual != nil, f.Backward && f.Act.On()
+func (b *backend) BatchNorm(f *kernel.BatchNorm) string {
+	p := newNormProblem(&f.Norm, f.Residual, f.Y, f.Mask)
+	p.Residual, p.Mask = f.Residual != nil, f.Mask != nil
 	p.Unusual = p.Unusual || f.Y == nil || f.Training && (f.Mean == nil || f.InvStd == nil)
 
 	b.lock()
@@ -152,16 +149,15 @@ func (b *backend) BatchNorm(f *kernel.BatchNorm) kernel.Saved {
 		if dry.Training {
 			dry.RunningMean, dry.RunningVar, dry.Count = nil, nil, nil
 		}
-		if mask := e.forward(b, &dry); mask != nil {
-			mask.Release()
-		}
+		e.forward(b, &dry)
 	})
-	return kernel.Saved{Engine: string(plan.name), Mask: plan.forward(b, f)}
+	plan.forward(b, f)
+	return string(plan.name)
 }
 
 func (b *backend) BatchNormGrad(g *kernel.BatchNormGrad) string {
-	p := newNormProblem(&g.Norm, g.DY, g.DX, g.DResidual, g.DScale, g.DBias, g.Saved.Mask)
-	p.Backward, p.Residual, p.Mask, p.Cache = true, g.DResidual != nil, g.Saved.Mask != nil, Engine(g.Saved.Engine)
+	p := newNormProblem(&g.Norm, g.DY, g.DX, g.DResidual, g.DScale, g.DBias, g.Mask)
+	p.Backward, p.Residual, p.Mask = true, g.DResidual != nil, g.Mask != nil
 	p.Unusual = p.Unusual || g.DX == nil || g.DY2 != nil || g.Total != nil
 
 	b.lock()
@@ -169,18 +165,4 @@ func (b *backend) BatchNormGrad(g *kernel.BatchNormGrad) string {
 	plan := b.normPlanFor(p, func(e normEngine) { e.backward(b, g) })
 	plan.backward(b, g)
 	return string(plan.name)
-}
-
-// withMask calls f with room for a bit for each element of x, and returns that. It
-// passes nil if the mask is not wanted.
-func (b *backend) withMask(wanted bool, x *tensor.Tensor, f func(mask *tensor.Tensor)) *tensor.Tensor {
-	if !wanted {
-		f(nil)
-		return nil
-	}
-	words := b.scratch(4 * ceilDiv(x.Len(), 32)) // Spool's kernel sets bits a word at a time
-	mask := kernel.Over(words, tensor.Uint8, layout.RowMajor, ceilDiv(x.Len(), 8))
-	defer mask.Release()
-	f(mask)
-	return mask.Retain()
 }

@@ -120,18 +120,18 @@ func (b *backend) newGraphNorm(p normProblem) normEngine {
 }
 
 // runOn binds what both directions share, and runs the graph.
-func (g *graphNorm) runOn(b *backend, n *kernel.Norm, mask *tensor.Tensor) {
+func (g *graphNorm) runOn(b *backend, n *kernel.Norm) {
 	scale := b.orConstant(n.Scale, 1, n)
 	defer scale.Release()
 	g.x.bind(n.X)
 	g.scale.bind(scale)
 	g.mean.bind(n.Mean)
 	g.invStd.bind(n.InvStd)
-	g.mask.bind(mask)
+	g.mask.bind(n.Mask)
 	g.run(b)
 }
 
-func (g *graphNorm) forward(b *backend, f *kernel.BatchNorm) *tensor.Tensor {
+func (g *graphNorm) forward(b *backend, f *kernel.BatchNorm) {
 	bias := b.orConstant(f.Bias, 0, &f.Norm)
 	defer bias.Release()
 	g.bias.bind(bias)
@@ -139,10 +139,8 @@ func (g *graphNorm) forward(b *backend, f *kernel.BatchNorm) *tensor.Tensor {
 	g.residual.bind(f.Residual)
 	g.y.bind(f.Y)
 	g.zero.bind(f.X) // the engines match this operand, but compare with 0 and never read it
-	return b.withMask(g.mask != nil, f.X, func(mask *tensor.Tensor) {
-		g.runOn(b, &f.Norm, mask)
-		b.track(f)
-	})
+	g.runOn(b, &f.Norm)
+	b.track(f)
 }
 
 func (g *graphNorm) backward(b *backend, grad *kernel.BatchNormGrad) {
@@ -151,7 +149,7 @@ func (g *graphNorm) backward(b *backend, grad *kernel.BatchNormGrad) {
 	g.dResidual.bind(grad.DResidual)
 	g.dScale.bind(grad.DScale)
 	g.dBias.bind(grad.DBias)
-	g.runOn(b, &grad.Norm, grad.Saved.Mask)
+	g.runOn(b, &grad.Norm)
 }
 
 // A classicNorm makes cuDNN's BatchNormalization calls.
@@ -192,7 +190,7 @@ func (c *classicNorm) check(b *backend, err error) {
 
 var overwrite = dnn.Blend{Alpha: 1}
 
-func (c *classicNorm) forward(b *backend, f *kernel.BatchNorm) *tensor.Tensor {
+func (c *classicNorm) forward(b *backend, f *kernel.BatchNorm) {
 	scale := b.orConstant(f.Scale, 1, &f.Norm)
 	defer scale.Release()
 	bias := b.orConstant(f.Bias, 0, &f.Norm)
@@ -204,7 +202,7 @@ func (c *classicNorm) forward(b *backend, f *kernel.BatchNorm) *tensor.Tensor {
 		args.Mean, args.InvStd = kernel.Addr(f.Mean), kernel.Addr(f.InvStd)
 		c.check(b, c.calls.Training(b.dnn, args))
 		b.track(f)
-		return nil
+		return
 	}
 	args.RunningMean, args.RunningVar = kernel.Addr(f.RunningMean), kernel.Addr(f.RunningVar)
 	c.check(b, c.calls.Inference(b.dnn, args))
@@ -213,7 +211,6 @@ func (c *classicNorm) forward(b *backend, f *kernel.BatchNorm) *tensor.Tensor {
 		statistics.Y = nil
 		ownNorm{}.forward(b, &statistics)
 	}
-	return nil
 }
 
 func (c *classicNorm) backward(b *backend, g *kernel.BatchNormGrad) {

@@ -85,7 +85,8 @@ func TestBatchNormSurvivesABadBatch(t *testing.T) {
 				for channel, v := range bad {
 					b.Map(&kernel.Map{Op: kernel.Fill, Out: f.X.Strided(8*(17+channel)+channel, []int{1}, []int{1}), P: v})
 				}
-				g := b.adjoint(f, b.BatchNorm(f), b.random(c.dtype, c.order, c.shape...))
+				b.BatchNorm(f)
+				g := b.adjoint(f, b.random(c.dtype, c.order, c.shape...))
 				b.BatchNormGrad(g)
 
 				newMean, newVariance := tensor.ToSlice[float64](f.RunningMean), tensor.ToSlice[float64](f.RunningVar)
@@ -111,10 +112,10 @@ func TestBatchNormCumulativeAverageReplays(t *testing.T) {
 		c := normCase{dtype: tensor.Float32, order: nhwc, shape: []int{40, 328, 3, 3}, change: func(f *kernel.BatchNorm) { f.Cumulative = true }}
 		agree(t, dev, c.String(), func(b *bench) results {
 			f := c.forward(b)
-			g := b.adjoint(f, kernel.Saved{}, b.random(c.dtype, c.order, c.shape...))
+			g := b.adjoint(f, b.random(c.dtype, c.order, c.shape...))
 			step := func(on kernel.Backend) {
 				on.Map(&kernel.Map{Op: kernel.Affine, Out: f.X, A: f.X, P: 1.5, Q: 1})
-				g.Saved = on.BatchNorm(f)
+				on.BatchNorm(f)
 				on.BatchNormGrad(g)
 			}
 			again := func() { step(b) }
@@ -187,9 +188,13 @@ func (c normCase) repeated(b *bench, repeats int) results {
 	}
 	f := c.forward(b)
 	f.X, f.Residual, f.Y = grow(f.X), grow(f.Residual), grow(f.Y)
+	if f.Mask != nil {
+		f.Mask = b.blank(tensor.Uint8, layout.RowMajor, 4*ceilDiv(f.X.Len(), 32))
+	}
 	f.Inner = f.X.Strides()[1]
 	f.Outer = f.X.Len() / f.Channels / f.Inner
-	g := b.adjoint(f, b.BatchNorm(f), grow(b.random(c.dtype, c.order, c.shape...)))
+	b.BatchNorm(f)
+	g := b.adjoint(f, grow(b.random(c.dtype, c.order, c.shape...)))
 	b.BatchNormGrad(g)
 	b.Map(&kernel.Map{Op: kernel.Affine, Out: g.DScale, A: g.DScale, P: 1 / float64(repeats)})
 

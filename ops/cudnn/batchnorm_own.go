@@ -75,9 +75,9 @@ type normPasses struct {
 	stashes      int // the tensors that the first can keep for the second
 }
 
-func (b *backend) planNorm(k normKernel, n *kernel.Norm, mask *tensor.Tensor, passes normPasses) normLaunch {
+func (b *backend) planNorm(k normKernel, n *kernel.Norm, passes normPasses) normLaunch {
 	size, wide := n.X.DType().Size(), kernel.Wide(n.X.DType()).Size()
-	k.dtype, k.planar, k.residual, k.mask = n.X.DType(), n.Inner > 1, n.Residual != nil, mask != nil
+	k.dtype, k.planar, k.residual, k.mask = n.X.DType(), n.Inner > 1, n.Residual != nil, n.Mask != nil
 	k.act, k.unroll = activationOf(n.Act), ceilDiv(normInFlight, passes.reads)
 
 	rows, inner, group := n.Outer, 1, 1 // group is a block's channels
@@ -98,7 +98,7 @@ func (b *backend) planNorm(k normKernel, n *kernel.Norm, mask *tensor.Tensor, pa
 	l := normLaunch{kernel: k, config: driver.Config{Grid: driver.Dim{groups, splits}, Block: driver.Dim{normThreads}}}
 	l.args = normArgs{
 		x: kernel.Addr(n.X), residual: kernel.Addr(n.Residual), scale: kernel.Addr(n.Scale), bias: kernel.Addr(n.Bias),
-		mean: kernel.Addr(n.Mean), invStd: kernel.Addr(n.InvStd), mask: kernel.Addr(mask), barriers: b.barriers(),
+		mean: kernel.Addr(n.Mean), invStd: kernel.Addr(n.InvStd), mask: kernel.Addr(n.Mask), barriers: b.barriers(),
 		channels: n.Channels, rows: rows, inner: newDivisor(inner), sweep: newDivisor(splits * step), leap: splits * step * n.Channels,
 		share: 1 / float64(n.Outer*n.Inner), slope: n.Act.Slope, top: n.Act.Max, training: n.Training,
 	}
@@ -141,18 +141,12 @@ type normForwardArgs struct {
 	running     runningArgs
 }
 
-// forward makes a mask only where the backward cannot recompute the activation.
-func (ownNorm) forward(b *backend, f *kernel.BatchNorm) *tensor.Tensor {
-	masked := f.Backward && f.Act.On() && f.Residual != nil && f.Y != nil
-	return b.withMask(masked, f.X, func(mask *tensor.Tensor) { b.ownForward(f, mask) })
-}
-
-func (b *backend) ownForward(f *kernel.BatchNorm, mask *tensor.Tensor) {
+func (ownNorm) forward(b *backend, f *kernel.BatchNorm) {
 	k := normKernel{entry: "batchnorm_forward", width: widthOf(f.X.DType()).aligned(f.X, f.Residual, f.Y)}
-	l := b.planNorm(k, &f.Norm, mask, normPasses{sums: f.Training, writes: f.Y != nil, reads: given(f.X, f.Residual), stashes: 1})
+	l := b.planNorm(k, &f.Norm, normPasses{sums: f.Training, writes: f.Y != nil, reads: given(f.X, f.Residual), stashes: 1})
 	defer l.release()
-	if mask != nil && l.kernel.width < 8 {
-		b.Map(&kernel.Map{Op: kernel.Fill, Out: mask}) // threads share its bytes
+	if f.Mask != nil && l.kernel.width < 8 {
+		b.Map(&kernel.Map{Op: kernel.Fill, Out: f.Mask}) // threads share its bytes
 	}
 	enqueue(b, l.kernel, l.config, &normForwardArgs{l.args, kernel.Addr(f.Y), kernel.Addr(f.Variance), f.Eps, b.running(f)})
 }
@@ -164,14 +158,14 @@ type normBackwardArgs struct {
 
 func (ownNorm) backward(b *backend, g *kernel.BatchNormGrad) {
 	n, sums := g.Norm, g.Total == nil
-	if g.Saved.Mask != nil || !n.Act.On() {
+	if g.Mask != nil || !n.Act.On() {
 		n.Residual = nil
 	}
 	k := normKernel{
 		entry: "batchnorm_backward", second: g.DY2 != nil, relay: sums && g.DResidual != nil,
 		width: widthOf(g.X.DType()).aligned(n.X, n.Residual, g.DY, g.DY2, g.DX, g.DResidual),
 	}
-	l := b.planNorm(k, &n, g.Saved.Mask, normPasses{sums: sums, writes: g.DX != nil, reads: given(n.X, n.Residual, g.DY, g.DY2), stashes: 2})
+	l := b.planNorm(k, &n, normPasses{sums: sums, writes: g.DX != nil, reads: given(n.X, n.Residual, g.DY, g.DY2), stashes: 2})
 	defer l.release()
 	enqueue(b, l.kernel, l.config, &normBackwardArgs{
 		l.args, kernel.Addr(g.DY), kernel.Addr(g.DY2), kernel.Addr(g.DX), kernel.Addr(g.DResidual),

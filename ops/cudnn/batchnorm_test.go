@@ -58,16 +58,15 @@ func (b *bench) over(x *tensor.Tensor) *kernel.BatchNorm {
 			Outer: x.Len() / channels / inner, Channels: channels, Inner: inner, X: x, Scale: perChannel(1), Bias: perChannel(0),
 			Eps: 1e-5, Training: true,
 		},
-		Y: b.like(x), RunningMean: perChannel(0), RunningVar: perChannel(1), Count: b.full(tensor.Int64, 3), Momentum: 0.3, Backward: true,
+		Y: b.like(x), RunningMean: perChannel(0), RunningVar: perChannel(1), Count: b.full(tensor.Int64, 3), Momentum: 0.3,
 	}
 	f.Mean, f.InvStd = b.like(f.Scale), b.like(f.Scale)
 	return f
 }
 
 // adjoint describes the backward of f.
-func (b *bench) adjoint(f *kernel.BatchNorm, saved kernel.Saved, dy *tensor.Tensor) *kernel.BatchNormGrad {
-	b.own(saved.Mask)
-	g := &kernel.BatchNormGrad{Norm: f.Norm, Saved: saved, DY: dy, DX: b.like(f.X), DScale: b.like(f.Mean), DBias: b.like(f.Mean)}
+func (b *bench) adjoint(f *kernel.BatchNorm, dy *tensor.Tensor) *kernel.BatchNormGrad {
+	g := &kernel.BatchNormGrad{Norm: f.Norm, DY: dy, DX: b.like(f.X), DScale: b.like(f.Mean), DBias: b.like(f.Mean)}
 	if g.Residual = nil; f.Residual != nil {
 		g.DResidual = b.like(f.X)
 	}
@@ -91,20 +90,24 @@ func (c normCase) forward(b *bench) *kernel.BatchNorm {
 	if c.change != nil {
 		c.change(f)
 	}
+	if c.residual && c.act.On() || c.act == plainReLU && !c.eval {
+		f.Mask = b.blank(tensor.Uint8, layout.RowMajor, 4*ceilDiv(f.X.Len(), 32))
+	}
 	return f
 }
 
 // run also returns the engines of the two passes.
 func (c normCase) run(b *bench) (results, [2]Engine) {
 	f := c.forward(b)
-	g := b.adjoint(f, b.BatchNorm(f), b.random(c.dtype, c.order, c.shape...))
+	first := b.BatchNorm(f)
+	g := b.adjoint(f, b.random(c.dtype, c.order, c.shape...))
 	if c.second {
 		// Their sum is exact, so an engine may round it before it works out dx.
 		for _, dy := range []**tensor.Tensor{&g.DY, &g.DY2} {
 			*dy = b.of(c.dtype, c.order, c.shape, func(int) float64 { return math.Round(16*b.rng.NormFloat64()) / 16 })
 		}
 	}
-	engines := [2]Engine{Engine(g.Saved.Engine), Engine(b.BatchNormGrad(g))}
+	engines := [2]Engine{Engine(first), Engine(b.BatchNormGrad(g))}
 	return results{
 		"y": f.Y, "mean": f.Mean, "invstd": f.InvStd, "running mean": f.RunningMean, "running var": f.RunningVar, "count": f.Count,
 		"dx": g.DX, "dresidual": g.DResidual, "dscale": g.DScale, "dbias": g.DBias,
@@ -192,12 +195,12 @@ func TestBatchNormParts(t *testing.T) {
 		c := normCase{dtype: tensor.BFloat16, order: order, shape: []int{8, 16, 24, 20}, act: leakyReLU, residual: true}
 		agree(t, dev, c.String(), func(b *bench) results {
 			f := c.forward(b)
-			f.Y, f.Variance = nil, b.like(f.Mean)
-			b.own(b.BatchNorm(f).Mask)
+			f.Y, f.Mask, f.Variance = nil, nil, b.like(f.Mean)
+			b.BatchNorm(f)
 			r := results{"mean": f.Mean, "variance": f.Variance, "running var": f.RunningVar}
 
 			// No mask: the activation is recomputed, from the residual too.
-			g := b.adjoint(f, kernel.Saved{}, b.random(c.dtype, order, c.shape...))
+			g := b.adjoint(f, b.random(c.dtype, order, c.shape...))
 			g.Residual = f.Residual
 			sums := *g
 			sums.DX, sums.DResidual = nil, nil
