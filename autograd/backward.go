@@ -59,6 +59,7 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 	for _, opt := range kernel.Options(opts) {
 		opt(&b)
 	}
+	t.exec.Claim()
 	root, seed := t.start(loss, b.seed)
 	precision, place := t.precision, t.exec.Place()
 	outer := *place
@@ -117,6 +118,7 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 		t.scaler.adapt(t, g.guard)
 	}
 	*place = outer
+	t.exec.Yield()
 	return g
 }
 

@@ -46,7 +46,8 @@ func (t *Tape) Custom(op Op, inputs ...*tensor.Tensor) *tensor.Tensor {
 		precision := t.precision
 		n.pull = func(s *step) {
 			t.precision = precision // Backward turns it off, and restores it on a failure
-			grads := op.Pullback(t, s.dy, kept)
+			var grads []*tensor.Tensor
+			t.exec.Lend(func() { grads = op.Pullback(t, s.dy, kept) })
 			t.precision = 0
 			if len(grads) != len(s.inputs) {
 				kernel.Failf("the pullback of %s returned %d gradients for %d inputs", op.Name, len(grads), len(s.inputs))

@@ -106,7 +106,9 @@ func (t *Tape) tracks(xs ...*tensor.Tensor) bool {
 func (t *Tape) attach(op string, y *tensor.Tensor) *node {
 	n := &node{tape: t, op: op, layer: t.exec.Place().Layer, shape: kernel.Shape(y), dtype: y.DType(), order: kernel.Order(y)}
 	kernel.Handle(y).Node = n
+	t.exec.Claim()
 	t.nodes = append(t.nodes, n)
+	t.exec.Yield()
 	return n
 }
 

@@ -24,7 +24,8 @@ import (
 )
 
 // A Tape runs operations and records those that a gradient will flow through.
-// It is for one goroutine, and only until the function that received it returns.
+// It is for one goroutine at a time, and only until the function that received it
+// returns. If two overlap on it, the later one's operation panics, and the work fails.
 type Tape struct {
 	settings
 	ops   *ops.Context
@@ -106,12 +107,12 @@ func run(c *exec.Context, train bool, opts []Option, f func(*Tape) error) error 
 		defer func() { t.profile.add(events) }()
 	}
 	c.SetWatch(watch)
-	defer func() {
+	c.AtEnd(func() {
 		for _, n := range t.nodes {
 			n.consume()
 		}
 		releaseAll(t.held)
-	}()
+	})
 	return f(t)
 }
 
@@ -154,6 +155,8 @@ func (t *Tape) Param(p *Param) *tensor.Tensor {
 	if p == nil {
 		return nil
 	}
+	t.exec.Claim()
+	defer t.exec.Yield()
 	exec.Alive(p.value)
 	exec.Depend(t.exec, &p.frozen)
 	h := kernel.Handle(p.value).View()
@@ -190,8 +193,10 @@ func (t *Tape) Keep(x *tensor.Tensor) *tensor.Tensor {
 // It lets a second result, such as a penalty or a feature map, out of a Scope, a
 // Layer or an nn.Sequential.
 func (t *Tape) Hold(x *tensor.Tensor) *tensor.Tensor {
-	held := t.exec.Begin("Hold", x).End(x).Retain()
+	o := t.exec.Begin("Hold", x)
+	held := x.Retain()
 	t.held = append(t.held, held)
+	o.End()
 	return t.record(call("Input"), held, grad(x, identity))
 }
 

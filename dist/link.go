@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -61,12 +62,23 @@ func (l *link) run(what string, f func() error) *errand {
 	e := &errand{what: what, done: make(chan struct{})}
 	l.work <- func() {
 		if l.failure == nil {
-			l.failure = f()
+			l.failure = attempt(f)
 		}
 		e.err = l.failure
 		close(e.done)
 	}
 	return e
+}
+
+// attempt turns a panic into an error, since nobody could recover it on the link's thread.
+func attempt(f func() error) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
+		}
+	}()
+	defer kernel.Catch(&err)
+	return f()
 }
 
 // labelSize bounds the description of a collective that ranks compare.

@@ -14,10 +14,15 @@ type Device interface {
 	Memory() MemoryStats
 	// ResetPeak lowers the peak counter to what is live now.
 	ResetPeak()
+	// Trim gives the system back the memory that is only cached for reuse, packed
+	// weights included. The cache is bounded without it; call it to make room for
+	// another process, or after work that was unusually large.
+	Trim()
 	// Synchronize waits for the queued work and returns any failure of it.
 	Synchronize() error
-	// Close frees the device and every tensor on it. It must not overlap other
-	// use of the device. A second call does nothing.
+	// Close frees the device and every tensor on it. Work that is under way fails
+	// with [ErrClosed] at its next operation, and the freeing then happens as the
+	// last of it returns. A second call does nothing.
 	Close() error
 
 	store.Sealed
@@ -27,7 +32,7 @@ type Device interface {
 type MemoryStats struct {
 	Live     int64 // in tensors and workspaces
 	Peak     int64 // the most that was live
-	Reserved int64 // taken from the system: live, or cached for reuse
+	Reserved int64 // taken from the system: live, cached for reuse, or holding packed weights
 }
 
 // Host returns the device of tensors on Go's heap, such as those of
@@ -41,6 +46,7 @@ func (host) String() string      { return "host" }
 func (host) Description() string { return "Go's heap" }
 func (host) Memory() MemoryStats { return MemoryStats{} }
 func (host) ResetPeak()          {}
+func (host) Trim()               { store.TrimShared() }
 func (host) Synchronize() error  { return nil }
 func (host) Close() error        { return nil }
 

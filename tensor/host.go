@@ -53,7 +53,7 @@ func Full(dtype DType, value float64, shape ...int) *Tensor {
 }
 
 // Scalar returns a tensor of rank 0 on the host.
-func Scalar[T Element](value T) *Tensor { return Wrap([]T{value}).Reshape() }
+func Scalar[T Element](value T) *Tensor { return fromSlice("Scalar", []T{value}, nil).Reshape() }
 
 // FromSlice copies data, in row-major order, into a tensor on the host. One
 // size may be -1, for whatever is left; with no shape the tensor is a vector.
@@ -61,9 +61,14 @@ func FromSlice[T Element](data []T, shape ...int) *Tensor {
 	return fromSlice("FromSlice", slices.Clone(data), shape)
 }
 
-// Wrap is FromSlice without the copy. Spool cannot see a write to data, so
-// make none while a tape uses the tensor, nor at all if it serves as a weight.
-func Wrap[T Element](data []T, shape ...int) *Tensor { return fromSlice("Wrap", data, shape) }
+// Wrap is FromSlice without the copy. You may write to data whenever no tape is
+// using the tensor. Since Spool cannot see that, a CPU never keeps a packed form
+// of it, so weights are faster from FromSlice.
+func Wrap[T Element](data []T, shape ...int) *Tensor {
+	x := fromSlice("Wrap", data, shape)
+	x.h.Buffer.Expose()
+	return x
+}
 
 func fromSlice[T Element](op string, data []T, shape []int) *Tensor {
 	if len(shape) == 0 {
@@ -123,6 +128,10 @@ func (x *Tensor) read(op string) []byte {
 	if f := buf.OnRead.Load(); f != nil {
 		(*f)()
 	}
+	if err := buf.Home.Enter(); err != nil {
+		panic(&Error{Op: op, Shapes: [][]int{x.Shape()}, Err: err})
+	}
+	defer buf.Home.Leave()
 	region := buf.Slice(x.h.Offset*size, layout.Span(x.h.Shape(), x.h.Strides())*size)
 	var span []byte
 	if buf.Home.OnHost() {

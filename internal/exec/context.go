@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/spoolml/spool/internal/goid"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/ops/cpu"
@@ -24,7 +25,11 @@ type state struct {
 	backend kernel.Backend
 	ctx     context.Context
 	owned   []*tensor.Tensor // oldest first
+	written []*store.Buffer  // by the operations in progress
+	homes   []*store.Home    // that it has entered
+	atEnd   []func()
 	ended   bool
+	claim   claim
 
 	countings map[*tensor.Tensor]Counting
 
@@ -42,7 +47,11 @@ type Place struct {
 	Backward bool
 }
 
-var hostDevice = sync.OnceValue(cpu.New)
+var hostDevice = sync.OnceValue(func() tensor.Device {
+	dev := cpu.New()
+	store.Shared.Store(store.Unseal(dev).(kernel.Backend).Allocator())
+	return dev
+})
 
 // Backend returns the kernels behind dev.
 func Backend(dev tensor.Device) kernel.Backend {
@@ -74,13 +83,18 @@ func run(ctx context.Context, backend kernel.Backend, capture *Capture, f func(*
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if backend.Allocator().Home().Closed.Load() {
-		return &tensor.Error{Err: tensor.ErrClosed}
+	home := backend.Allocator().Home()
+	if err := home.Enter(); err != nil {
+		return &tensor.Error{Err: err}
 	}
 	c := &Context{state{backend: backend, ctx: ctx, capture: capture, owned: make([]*tensor.Tensor, 0, 64)}}
+	c.homes, c.claim.creator = append(make([]*store.Home, 0, 2), home), goid.Current()
 	defer func() {
-		c.ReleaseSince(0)
-		c.ended = true
+		// A claim is also left behind by a goroutine whose operation failed, with err.
+		if whole := c.end(); c.claim.overlaps.Load() || !whole && err == nil {
+			c.claim.overlaps.Store(true)
+			err = &tensor.Error{Err: errShared}
+		}
 	}()
 	if failure := c.Try(func() { err = f(c) }); failure != nil {
 		return failure
@@ -90,12 +104,17 @@ func run(ctx context.Context, backend kernel.Backend, capture *Capture, f func(*
 
 // Try returns the failure of an operation in f, and frees what f made if so.
 func (c *Context) Try(f func()) (err error) {
-	mark, depth, place := len(c.owned), c.depth, c.place
+	defer kernel.Catch(&err)
+	c.Claim()
+	mark, writes, depth, place, claims := len(c.owned), len(c.written), c.depth, c.place, c.claim.count-1
+	c.Yield()
 	defer func() {
-		if e, ok := errors.AsType[*tensor.Error](err); ok {
+		if e, ok := errors.AsType[*tensor.Error](err); ok && c.claim.seize() {
 			c.describe(e)
-			c.ReleaseSince(mark)
+			c.endWrites(writes)
+			c.ReleaseSince(min(mark, len(c.owned)))
 			c.depth, c.place = depth, place
+			c.claim.rewind(claims)
 		}
 	}()
 	defer kernel.Catch(&err)
@@ -105,6 +124,9 @@ func (c *Context) Try(f func()) (err error) {
 
 // describe adds to a failure what only the Context knows.
 func (c *Context) describe(e *tensor.Error) {
+	if c.claim.handed && errors.Is(e.Err, tensor.ErrReleased) && !c.ended {
+		e.Err = errInterleaved
+	}
 	if e.Layer == "" {
 		e.Layer = c.place.Layer
 		if c.place.Backward {
@@ -139,6 +161,8 @@ func (c *Context) Own(x *tensor.Tensor) *tensor.Tensor {
 
 // Alias returns a new tensor of the Context's that shares x's elements.
 func (c *Context) Alias(x *tensor.Tensor) *tensor.Tensor {
+	c.Claim()
+	defer c.Yield()
 	if c.ended {
 		kernel.Fail(errEnded)
 	}
@@ -155,16 +179,39 @@ func (c *Context) Mark() int { return len(c.owned) }
 // ReleaseSince frees the tensors made since mark, except those in keep and
 // those of which keep has views.
 func (c *Context) ReleaseSince(mark int, keep ...*tensor.Tensor) {
+	c.Claim()
+	defer c.Yield()
+	if mark > len(c.owned) {
+		kernel.Fail(errInterleaved)
+	}
+	kept := func(h *store.Handle) bool {
+		return slices.ContainsFunc(keep, func(k *tensor.Tensor) bool { return k != nil && kernel.Handle(k).Root() == h })
+	}
+	if len(keep) > fewResults {
+		roots := rootsOf(keep)
+		kept = func(h *store.Handle) bool { return roots[h] }
+	}
 	rest := slices.DeleteFunc(c.owned[mark:], func(x *tensor.Tensor) bool {
-		for _, k := range keep {
-			if k != nil && kernel.Handle(k).Root() == kernel.Handle(x) {
-				return false
-			}
+		if kept(kernel.Handle(x)) {
+			return false
 		}
 		x.Release()
 		return true
 	})
 	c.owned = c.owned[:mark+len(rest)]
+}
+
+// fewResults is as many as are quicker to search than to index.
+const fewResults = 16
+
+func rootsOf(xs []*tensor.Tensor) map[*store.Handle]bool {
+	roots := make(map[*store.Handle]bool, len(xs))
+	for _, x := range xs {
+		if x != nil {
+			roots[kernel.Handle(x).Root()] = true
+		}
+	}
+	return roots
 }
 
 // Holds reports whether the Context's kernels can use x where it is.

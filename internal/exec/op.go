@@ -1,6 +1,8 @@
 package exec
 
 import (
+	"slices"
+
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/tensor"
 )
@@ -16,22 +18,27 @@ type operation struct {
 // speak of the outermost. A failed one needs no End: Try cleans up after it.
 type Op struct {
 	*Context
-	mark int
+	mark, writes int // the lengths of owned and written at its start
 }
 
 // Begin starts an operation, and checks that each input is alive and on the device.
 func (c *Context) Begin(name string, inputs ...*tensor.Tensor) Op {
+	c.Claim()
 	if c.ended {
+		c.Yield()
 		panic(&tensor.Error{Op: name, Err: errEnded})
 	}
 	if c.depth++; c.depth == 1 {
 		c.current = operation{name: name, inputs: c.current.inputs[:0]}
 		kernel.Check(c.ctx.Err())
+		if c.homes[0].Closed.Load() {
+			kernel.Fail(tensor.ErrClosed)
+		}
 		if c.watch.Event != nil {
 			c.current.start = c.backend.Mark()
 		}
 	}
-	o := Op{c, len(c.owned)}
+	o := Op{c, len(c.owned), len(c.written)}
 	o.Optional(inputs...)
 	for i, x := range inputs {
 		if x == nil {
@@ -57,6 +64,7 @@ func (o Op) Optional(inputs ...*tensor.Tensor) {
 			kernel.Failf("a tensor of shape %v is on %v, but the work runs on %v: pass data through the tape's Input, and move a model with nn.To",
 				x.Shape(), x.Device(), o.backend.Device())
 		}
+		o.visit(kernel.Handle(x).Buffer.Home)
 		if o.capture != nil {
 			o.capture.uses(x)
 		}
@@ -86,10 +94,21 @@ func (o Op) Writes(outputs ...*tensor.Tensor) {
 			kernel.Failf("cannot write to a recorded result or to a view of a recorded tensor, since its gradient would not follow: use the tape's Where, Scatter or Concat, or write to its Detach")
 		}
 		kernel.Handle(x).Buffer.Touch()
+		o.written = append(o.written, kernel.Handle(x).Buffer)
 		if o.capture != nil {
 			o.capture.writes(x)
 		}
 	}
+}
+
+// endWrites notes that the writes from the given one on are over. A back end that
+// defers its kernels does so again as each of them ends.
+func (c *Context) endWrites(from int) {
+	from = min(from, len(c.written))
+	for _, buf := range c.written[from:] {
+		buf.Written()
+	}
+	c.written = slices.Delete(c.written, from, len(c.written))
 }
 
 func isLeaf(node any) bool {
@@ -106,8 +125,10 @@ func (o Op) End(results ...*tensor.Tensor) *tensor.Tensor {
 	if o.depth == 1 {
 		o.report(results)
 	}
+	o.endWrites(o.writes)
 	o.ReleaseSince(o.mark, results...)
 	o.depth--
+	o.Yield()
 	if len(results) == 0 {
 		return nil
 	}

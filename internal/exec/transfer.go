@@ -17,6 +17,7 @@ type shadowKey struct{}
 // Import returns x on the Context's device: x itself if it is there.
 func (c *Context) Import(x *tensor.Tensor) *tensor.Tensor {
 	Alive(x)
+	c.visit(kernel.Handle(x).Buffer.Home)
 	switch {
 	case c.Holds(x):
 		if c.capture != nil {
@@ -46,7 +47,7 @@ func visible(x *tensor.Tensor) []int64 {
 	if h.Buffer.Home.OnHost() {
 		return kernel.Data[int64](x)
 	}
-	if shadow, ok := h.Buffer.Derived(shadowKey{}).([]int64); ok {
+	if shadow, ok := h.Buffer.Derived(shadowKey{}).([]int64); ok && !h.Buffer.Exposed() {
 		return shadow[h.Offset:]
 	}
 	return nil

@@ -1,13 +1,13 @@
 package store
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -30,6 +30,10 @@ const (
 	segmentGrain = 2 << 20
 )
 
+// An allocator grows freely until it holds cacheSlack more than one and a half
+// times the most that it ever lent at once. Past that it first gives back idle segments.
+const cacheSlack = 128 << 20
+
 // The debug switches.
 var (
 	// poison fills freed and fresh blocks with NaN.
@@ -39,7 +43,7 @@ var (
 	exact = os.Getenv("SPOOL_EXACT_ALLOC") == "1"
 )
 
-// Stats counts bytes.
+// Stats counts bytes. Reserved includes packed forms.
 type Stats struct{ Live, Peak, Reserved int64 }
 
 // An Allocator carves buffers out of segments that it keeps for reuse: best
@@ -51,8 +55,10 @@ type Allocator struct {
 	source   Source
 	private  bool // a captured graph holds addresses in its segments
 	closed   bool
-	idle     [2][]*block // large and small; sorted by size, then by place
+	idle     [2]idleBlocks // large and small
 	segments map[*segment]struct{}
+
+	held, lent, most int64 // bytes in its segments, in its buffers, and the most that was
 }
 
 // A ledger is shared by a device's allocator and its pools.
@@ -62,6 +68,8 @@ type ledger struct {
 	serial  int
 	members []*Allocator
 	fault   func() error
+	gate    gate
+	shelf   *shelf
 
 	orphanMu sync.Mutex
 	orphans  []*block // whose buffers were collected unreleased
@@ -83,12 +91,11 @@ type block struct {
 
 func (b *block) region() Region { return b.segment.Slice(b.offset, b.size) }
 
-func byFit(a, b *block) int {
-	return cmp.Or(cmp.Compare(a.size, b.size), cmp.Compare(a.segment.serial, b.segment.serial), cmp.Compare(a.offset, b.offset))
-}
-
 // NewAllocator returns an allocator whose buffers live in home.
-func NewAllocator(home *Home, source Source) *Allocator { return new(ledger).join(home, source, false) }
+func NewAllocator(home *Home, source Source) *Allocator {
+	l := &ledger{shelf: &shelf{packs: map[*packs]int64{}}}
+	return l.join(home, source, false)
+}
 
 // Sibling returns an allocator with segments of its own, for another stream.
 // It shares a's counters.
@@ -102,6 +109,10 @@ func (l *ledger) join(home *Home, source Source, private bool) *Allocator {
 	defer l.mu.Unlock()
 	a := &Allocator{ledger: l, home: home, source: source, private: private, segments: map[*segment]struct{}{}}
 	l.members = append(l.members, a)
+	if home.gate == nil {
+		home.gate = &l.gate
+		home.Closed.Store(l.gate.end != nil)
+	}
 	return a
 }
 
@@ -152,7 +163,7 @@ func roundUp(n, grain int) int { return (n + grain - 1) / grain * grain }
 func (a *Allocator) take(size int, trim bool) (*block, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.closed {
+	if a.home.Closed.Load() {
 		return nil, ErrClosed
 	}
 	if a.fault != nil {
@@ -173,13 +184,11 @@ func (a *Allocator) take(size int, trim bool) (*block, error) {
 	if size <= smallBlock {
 		class = 1
 	}
-	var b *block
-	idle := a.idle[class]
-	i, same := slices.BinarySearchFunc(idle, size, func(b *block, size int) int { return cmp.Compare(b.size, size) })
-	if same || i < len(idle) && !alone {
-		b = idle[i]
+	b := a.idle[class].bestFit(size)
+	if b != nil && (b.size == size || !alone) {
 		a.unlist(b)
 	} else {
+		a.shed(size, reserve)
 		r, err := a.source.Alloc(reserve)
 		if err != nil {
 			return nil, fmt.Errorf("%v cannot allocate %d bytes, with %d in use: %w", a.home.Device, size, a.stats.Live, err)
@@ -187,7 +196,7 @@ func (a *Allocator) take(size int, trim bool) (*block, error) {
 		a.serial++
 		b = &block{segment: &segment{r, a, a.serial, class}, size: r.Size}
 		a.segments[b.segment] = struct{}{}
-		a.stats.Reserved += int64(r.Size)
+		a.held += int64(r.Size)
 		if poison {
 			a.source.Poison(r)
 		}
@@ -201,9 +210,29 @@ func (a *Allocator) take(size int, trim bool) (*block, error) {
 		a.list(rest)
 	}
 	b.lent = true
+	a.lent += int64(size)
+	a.most = max(a.most, a.lent)
 	a.stats.Live += int64(size)
 	a.stats.Peak = max(a.stats.Peak, a.stats.Live)
 	return b, nil
+}
+
+// shed makes room for a new segment, for a request that no idle block fits. Only
+// segments smaller than the new one go, so work that repeats soon stops shedding.
+func (a *Allocator) shed(size, reserve int) {
+	most := max(a.most, a.lent+int64(size))
+	limit := most + most/2 + cacheSlack - int64(reserve)
+	if a.private || a.held <= limit {
+		return
+	}
+	for class := range a.idle {
+		for _, b := range a.idle[class].segments() {
+			if a.held > limit && b.size < reserve {
+				a.unlist(b)
+				a.drop(b.segment)
+			}
+		}
+	}
 }
 
 func (a *Allocator) free(b *block) {
@@ -219,6 +248,7 @@ func (a *Allocator) put(b *block) {
 	if poison {
 		a.source.Poison(b.region())
 	}
+	a.lent -= int64(b.size)
 	a.stats.Live -= int64(b.size)
 	b.lent = false
 	if next := b.next; next != nil && !next.lent {
@@ -240,34 +270,23 @@ func (b *block) absorbNext() {
 	}
 }
 
-func (a *Allocator) list(b *block) {
-	idle := &a.idle[b.segment.class]
-	i, _ := slices.BinarySearchFunc(*idle, b, byFit)
-	*idle = slices.Insert(*idle, i, b)
-}
+func (a *Allocator) list(b *block) { a.idle[b.segment.class].add(b) }
 
-func (a *Allocator) unlist(b *block) {
-	idle := &a.idle[b.segment.class]
-	i, _ := slices.BinarySearchFunc(*idle, b, byFit)
-	*idle = slices.Delete(*idle, i, i+1)
-}
+func (a *Allocator) unlist(b *block) { a.idle[b.segment.class].remove(b) }
 
 func (a *Allocator) drop(s *segment) {
 	a.source.Free(s.Region)
-	a.stats.Reserved -= int64(s.Size)
+	a.held -= int64(s.Size)
 	delete(a.segments, s)
 }
 
 // trim gives the source back each segment of which nothing is lent.
 func (a *Allocator) trim() {
 	for class := range a.idle {
-		a.idle[class] = slices.DeleteFunc(a.idle[class], func(b *block) bool {
-			whole := b.size == b.segment.Size
-			if whole {
-				a.drop(b.segment)
-			}
-			return whole
-		})
+		for _, b := range a.idle[class].segments() {
+			a.unlist(b)
+			a.drop(b.segment)
+		}
 	}
 }
 
@@ -277,14 +296,18 @@ func (l *ledger) trimAll() {
 			a.trim()
 		}
 	}
+	l.shelf.empty()
 }
 
-// Trim gives back the device's unused segments.
+// Trim gives back the device's unused segments, and drops its packed forms.
 func (l *ledger) Trim() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.adoptOrphans()
 	l.trimAll()
+	for _, a := range l.members {
+		a.most = a.lent
+	}
 }
 
 // Retire ends a Pool. Buffers that are still lent stay valid.
@@ -298,18 +321,17 @@ func (a *Allocator) Retire() {
 	}
 }
 
-// Close frees all of the device's memory, lent or not. Tensors in it then fail
-// with ErrClosed.
-func (l *ledger) Close() {
+// FreeAll frees all of a closed device's memory, lent or not.
+func (l *ledger) FreeAll() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, a := range l.members {
-		a.closed, a.idle = true, [2][]*block{}
-		a.home.Closed.Store(true)
+		a.closed, a.idle = true, [2]idleBlocks{}
 		for s := range a.segments {
 			a.drop(s)
 		}
 	}
+	l.shelf.empty()
 	l.stats.Live = 0
 }
 
@@ -318,7 +340,12 @@ func (l *ledger) Stats() Stats {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.adoptOrphans()
-	return l.stats
+	stats := l.stats
+	stats.Reserved = l.shelf.size()
+	for _, a := range l.members {
+		stats.Reserved += a.held
+	}
+	return stats
 }
 
 // ResetPeak lowers the peak to what is live now.
@@ -346,5 +373,15 @@ func (l *ledger) FailAt(n int) (stop func() bool) {
 		defer l.mu.Unlock()
 		l.fault = nil
 		return n < 0
+	}
+}
+
+// Shared is the allocator of the CPU device that serves tensor.Host, once there is one.
+var Shared atomic.Pointer[Allocator]
+
+// TrimShared trims it.
+func TrimShared() {
+	if a := Shared.Load(); a != nil {
+		a.Trim()
 	}
 }

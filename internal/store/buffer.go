@@ -42,6 +42,8 @@ type Home struct {
 	Closed atomic.Bool
 	// Capturing says that the work which fills the memory is being recorded, not run.
 	Capturing atomic.Bool
+
+	gate *gate // nil for Go's heap
 }
 
 // OnHost reports whether the processor can address the memory.
@@ -59,6 +61,9 @@ type Buffer struct {
 	block   *block // when an Allocator lent the memory
 	free    func() // otherwise
 	cleanup runtime.Cleanup
+
+	exposed atomic.Bool
+	packs   atomic.Pointer[packs]
 
 	mu      sync.Mutex
 	derived []derived
@@ -93,6 +98,7 @@ func (b *Buffer) Release() {
 		d.release()
 	}
 	b.derived = nil
+	b.Written()
 	b.cleanup.Stop()
 	switch {
 	case b.block != nil:
@@ -110,11 +116,33 @@ func (b *Buffer) Exclusive() bool { return b.block != nil && b.refs.Load() == 1 
 // Version counts the writes in place that Touch was told of.
 func (b *Buffer) Version() uint64 { return b.version.Load() }
 
-// Touch notes a write in place.
-func (b *Buffer) Touch() { b.version.Add(1) }
+// Touch notes a write in place, in the order in which the program asks for them.
+// It includes Written, so it is all that a write which has ended needs.
+func (b *Buffer) Touch() {
+	b.version.Add(1)
+	b.Written()
+}
 
-// Derive returns what build made of the buffer's present contents, such as
-// packed weights. It calls build once for each comparable key and version; the
+// Written notes that a kernel has finished writing to the memory. It drops the
+// packed forms, which other goroutines may have made while the write was under way.
+func (b *Buffer) Written() {
+	if p := b.packs.Load(); p != nil {
+		p.drop()
+	}
+}
+
+// Expose notes that from now on the memory may be written with no notice, as when
+// a user has its address. No copy of its contents can then be trusted.
+func (b *Buffer) Expose() {
+	b.exposed.Store(true)
+	b.Written()
+}
+
+// Exposed reports whether Expose has been called.
+func (b *Buffer) Exposed() bool { return b.exposed.Load() }
+
+// Derive returns what build made of the buffer's present contents, such as a copy
+// on the host. It calls build once for each comparable key and version; the
 // release function runs when the value is outdated or the buffer freed.
 func (b *Buffer) Derive(key any, build func() (value any, release func())) any {
 	b.mu.Lock()

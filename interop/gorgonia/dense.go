@@ -29,8 +29,7 @@ func invalidf(format string, args ...any) error {
 // whole, sliced, transposed or column-major. Integers of a type that Spool lacks
 // are copied to int64. A masked d is an error.
 //
-// As with tensor.Wrap, do not write to d while a tape uses the tensor, nor at all
-// if that serves as a weight.
+// As with tensor.Wrap, do not write to d while a tape uses the tensor.
 func FromDense(d *T.Dense) (_ *tensor.Tensor, err error) {
 	defer kernel.Catch(&err)
 	switch {
@@ -130,6 +129,7 @@ func ToDense(x *tensor.Tensor) (_ *T.Dense, err error) {
 func dense[E tensor.Element](x *tensor.Tensor) *T.Dense {
 	var values []E
 	if h := kernel.Handle(x); x.Device() == tensor.Host() && x.IsContiguous() && x.DType().Size() != 2 {
+		h.Buffer.Expose()
 		values = elements[E](h.Buffer.Bytes())[h.Offset:][:x.Len():x.Len()]
 	} else {
 		values = tensor.ToSlice[E](x)

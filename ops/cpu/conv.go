@@ -11,21 +11,21 @@ import (
 
 func (b *backend) Conv(c *kernel.Conv) (engine string) {
 	b.viaFloat32(c.Y, []*tensor.Tensor{c.X, c.W, c.Bias}, func(y *tensor.Tensor, in []*tensor.Tensor) {
-		engine = newConvolution(c, y, in[0], in[1], in[2]).Forward(b.lend)
+		engine = b.newConvolution(c, y, in[0], in[1], in[2]).Forward(b.lend)
 	})
 	return engine
 }
 
 func (b *backend) ConvInputGrad(c *kernel.Conv) (engine string) {
 	b.viaFloat32(c.X, []*tensor.Tensor{c.Y, c.W}, func(dx *tensor.Tensor, in []*tensor.Tensor) {
-		engine = newConvolution(c, in[0], dx, in[1], nil).InputGrad(b.lend)
+		engine = b.newConvolution(c, in[0], dx, in[1], nil).InputGrad(b.lend)
 	})
 	return engine
 }
 
 func (b *backend) ConvWeightGrad(c *kernel.Conv) (engine string) {
 	b.viaFloat32(c.W, []*tensor.Tensor{c.Y, c.X}, func(dw *tensor.Tensor, in []*tensor.Tensor) {
-		engine = newConvolution(c, in[0], in[1], dw, nil).WeightGrad(b.lend)
+		engine = b.newConvolution(c, in[0], in[1], dw, nil).WeightGrad(b.lend)
 	})
 	return engine
 }
@@ -38,19 +38,19 @@ type convolution interface {
 }
 
 // newConvolution returns c, on tensors that stand in for its own.
-func newConvolution(c *kernel.Conv, y, x, w, bias *tensor.Tensor) convolution {
+func (b *backend) newConvolution(c *kernel.Conv, y, x, w, bias *tensor.Tensor) convolution {
 	if y.DType() == tensor.Float64 {
-		return convolutionOf[float64](c, y, x, w, bias)
+		return convolutionOf[float64](c, y, x, w, bias, b.keeper(c.W))
 	}
-	return convolutionOf[float32](c, y, x, w, bias)
+	return convolutionOf[float32](c, y, x, w, bias, b.keeper(c.W))
 }
 
-func convolutionOf[T dense.Float](c *kernel.Conv, y, x, w, bias *tensor.Tensor) convolution {
+func convolutionOf[T dense.Float](c *kernel.Conv, y, x, w, bias *tensor.Tensor, keep dense.Keeper) convolution {
 	d := &dense.Conv[T]{
 		Batch: x.Dim(0), In: x.Dim(1), Out: y.Dim(1), Groups: c.Groups,
 		Axes: [3]dense.Axis{dense.Unit, dense.Unit, dense.Unit},
 		X:    kernel.Data[T](x), W: kernel.Data[T](w), Y: kernel.Data[T](y), Bias: kernel.Data[T](bias),
-		ReLU: c.Act == kernel.Rectifier{Max: math.Inf(1)}, Keep: keeper(c.W),
+		ReLU: c.Act == kernel.Rectifier{Max: math.Inf(1)}, Keep: keep,
 	}
 	spatial := x.Rank() - 2
 	for i := range spatial {

@@ -61,6 +61,8 @@ func (d *device) Memory() tensor.MemoryStats { return tensor.MemoryStats(d.alloc
 
 func (d *device) ResetPeak() { d.alloc.ResetPeak() }
 
+func (d *device) Trim() { d.alloc.Trim() }
+
 // Synchronize has nothing to wait for: a kernel is done when it returns.
 func (d *device) Synchronize() error {
 	if d.alloc.Home().Closed.Load() {
@@ -73,8 +75,10 @@ func (d *device) Synchronize() error {
 }
 
 func (d *device) Close() error {
-	d.alloc.Close()
-	return nil
+	return d.alloc.Close(func() error {
+		d.alloc.FreeAll()
+		return nil
+	})
 }
 
 // A backend has the kernels; kernel.Backend documents its methods.

@@ -48,7 +48,7 @@ func (l *lab) close() {
 	if live := l.b.alloc.Stats().Live; live != 0 {
 		l.Errorf("%d bytes are still allocated", live)
 	}
-	l.b.alloc.Close()
+	l.b.alloc.FreeAll()
 }
 
 // inEveryLab runs test once for each instruction set of this processor.

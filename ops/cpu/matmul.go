@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"sync"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/spoolml/spool/internal/cpu/dense"
@@ -11,7 +9,7 @@ import (
 )
 
 func (b *backend) MatMul(out, x, y, bias *tensor.Tensor) string {
-	keep := keeper(y)
+	keep := b.keeper(y)
 	b.viaFloat32(out, []*tensor.Tensor{x, y, bias}, func(out *tensor.Tensor, in []*tensor.Tensor) {
 		if out.DType() == tensor.Float64 {
 			matMulOf[float64](out, in[0], in[1], in[2], keep).Run(b.lend)
@@ -39,31 +37,12 @@ func (b *backend) lend(bytes int) (p unsafe.Pointer, free func()) {
 	return buf.Host, buf.Release
 }
 
-// keeper keeps the packed forms of w until w changes, from the second use of
-// each on. So inference packs its weights twice, and training, which would
-// never use a copy again, holds none. The copies are collected memory: they may
-// be dropped while another goroutine reads them.
-func keeper(w *tensor.Tensor) dense.Keeper {
+// keeper keeps the packed forms of w until it is next written.
+func (b *backend) keeper(w *tensor.Tensor) dense.Keeper {
 	type key struct {
 		offset int
 		form   any
 	}
-	type entry struct {
-		seen   atomic.Bool
-		mu     sync.Mutex
-		packed any
-	}
 	h := kernel.Handle(w)
-	return func(form any, pack func() any) any {
-		e := h.Buffer.Derive(key{h.Offset, form}, func() (any, func()) { return new(entry), func() {} }).(*entry)
-		if !e.seen.Swap(true) {
-			return nil
-		}
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		if e.packed == nil {
-			e.packed = pack()
-		}
-		return e.packed
-	}
+	return func(form any, pack func() (any, int)) any { return b.alloc.Packed(h.Buffer, key{h.Offset, form}, pack) }
 }

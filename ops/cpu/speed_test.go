@@ -19,7 +19,7 @@ type stopwatch struct {
 func newStopwatch(b *testing.B) stopwatch {
 	b.Helper()
 	s := stopwatch{newBackend(newMemory()), tensor.Zeros(tensor.Int64, 2)}
-	b.Cleanup(s.alloc.Close)
+	b.Cleanup(s.alloc.FreeAll)
 	return s
 }
 

@@ -18,6 +18,7 @@ func Pointer(x *tensor.Tensor) (uintptr, error) {
 	if _, err := deviceOf(x); err != nil {
 		return 0, err
 	}
+	kernel.Handle(x).Buffer.Expose()
 	return kernel.Addr(x), nil
 }
 
@@ -56,6 +57,10 @@ func (d *Device) Wrap(pointer uintptr, dtype tensor.DType, shape, strides []int,
 		return nil, store.Invalid("cannot wrap the address %#x, which is not aligned for %v", pointer, dtype)
 	}
 	region := store.Region{Addr: pointer, Size: layout.Span(shape, strides) * dtype.Size()}
+	if err := d.b.home().Enter(); err != nil {
+		return nil, err
+	}
+	defer d.b.home().Leave()
 	if err := d.b.with(func() error { return d.b.checkRegion(region) }); err != nil {
 		return nil, err
 	}
@@ -67,6 +72,7 @@ func (d *Device) Wrap(pointer uintptr, dtype tensor.DType, shape, strides []int,
 	}
 	x := kernel.Over(store.Foreign(d.b.alloc.Home(), region, done), dtype, layout.RowMajor, shape...)
 	copy(kernel.Strides(x), strides)
+	kernel.Handle(x).Buffer.Expose()
 	return x, nil
 }
 
@@ -113,6 +119,8 @@ func (l *loan) destroy() {
 // Enqueue calls f with the context current and the stream that the back end
 // queues on, for package dist's collectives.
 func (b *backend) Enqueue(f func(stream uintptr) error) {
+	kernel.Check(b.home().Enter())
+	defer b.home().Leave()
 	kernel.Check(b.with(func() error { return f(uintptr(b.stream)) }))
 }
 

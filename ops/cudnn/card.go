@@ -50,7 +50,6 @@ type card struct {
 	plans     planCache
 
 	failure atomic.Pointer[error] // the device is lost or closed
-	closed  atomic.Bool
 	closers []func() error
 	ownedMu sync.Mutex
 	owned   map[resource]struct{}
@@ -171,8 +170,19 @@ func (c *card) own(r resource) {
 	c.owned[r] = struct{}{}
 }
 
-// release destroys r, if the card still owns it.
+// home is what a call that comes from no tape must enter, so that Close cannot
+// free the card under it.
+func (c *card) home() *store.Home { return c.main.alloc.Home() }
+
+// release destroys r, if the card still owns it and Close is not about to.
 func (c *card) release(r resource) {
+	if c.home().Enter() == nil {
+		defer c.home().Leave()
+		c.destroy(r)
+	}
+}
+
+func (c *card) destroy(r resource) {
 	c.ownedMu.Lock()
 	_, owned := c.owned[r]
 	delete(c.owned, r)
@@ -188,10 +198,10 @@ func (c *card) atClose(f func() error) { c.closers = append(c.closers, f) }
 // drain waits for the device's stream, before something that queued work may use is freed.
 func (c *card) drain() { _ = c.main.stream.Synchronize() }
 
-func (c *card) close() (err error) {
-	if c.closed.Swap(true) {
-		return nil
-	}
+func (c *card) close() error { return c.main.alloc.Close(c.free) }
+
+// free ends the card, once nothing is using it.
+func (c *card) free() (err error) {
 	err = c.with(c.main.stream.Synchronize)
 	c.failure.Store(new(store.ErrClosed))
 	c.ownedMu.Lock()
@@ -199,11 +209,11 @@ func (c *card) close() (err error) {
 	c.ownedMu.Unlock()
 	c.cleanUp(func() {
 		for _, r := range owned {
-			c.release(r)
+			c.destroy(r)
 		}
 		c.plans.clear()
 		c.functions.unload()
-		c.main.alloc.Close()
+		c.main.alloc.FreeAll()
 		for _, f := range slices.Backward(c.closers) {
 			if failed := f(); err == nil {
 				err = failed

@@ -34,8 +34,21 @@ func (d *Device) Memory() tensor.MemoryStats { return tensor.MemoryStats(d.b.all
 // ResetPeak lowers the peak counter to what is live now.
 func (d *Device) ResetPeak() { d.b.alloc.ResetPeak() }
 
+// Trim gives the driver back the memory that is only cached for reuse. It waits for
+// the queued work. A compiled step's memory stays until the step is released.
+func (d *Device) Trim() {
+	if d.b.home().Enter() == nil {
+		defer d.b.home().Leave()
+		d.b.alloc.Trim()
+	}
+}
+
 // Synchronize waits for the queued work and returns any failure of it.
 func (d *Device) Synchronize() error {
+	if err := d.b.home().Enter(); err != nil {
+		return err
+	}
+	defer d.b.home().Leave()
 	if err := d.b.with(d.b.stream.Synchronize); err != nil {
 		return err
 	}
@@ -43,8 +56,9 @@ func (d *Device) Synchronize() error {
 }
 
 // Close waits for the queued work, then frees the device and every tensor and
-// graph on it. It must not overlap other use of the device. A second call does
-// nothing. The card's CUDA context stays until the process ends.
+// graph on it. Work that is under way fails with [tensor.ErrClosed] at its next
+// operation, and the freeing then happens as the last of it returns. A second call
+// does nothing. The card's CUDA context stays until the process ends.
 func (d *Device) Close() error { return d.b.close() }
 
 // A backend queues kernels on one stream: the device's, or one that is being

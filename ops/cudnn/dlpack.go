@@ -129,6 +129,7 @@ func ToDLPack(x *tensor.Tensor) (unsafe.Pointer, error) {
 		rank: int32(x.Rank()), dtype: dlpackTypes[x.DType()], shape: &e.shapeList[0], strides: &e.strideList[0],
 		deleter: deleteExport(),
 	}
+	kernel.Handle(x).Buffer.Expose()
 	exported.Store(addr, x.Retain())
 	return unsafe.Pointer(e), nil
 }

@@ -107,7 +107,8 @@ func (g *Graph) WorkspaceSize() int {
 
 // Release frees the graph, as closing its device does. A second call does nothing.
 func (g *Graph) Release() {
-	if g.b != nil {
+	if g.b != nil && g.b.home().Enter() == nil {
+		defer g.b.home().Leave()
 		g.b.mu.Lock()
 		defer g.b.mu.Unlock()
 		g.b.release(g)
@@ -151,6 +152,8 @@ func (g *Graph) advance(phase graphPhase, step func() error) (err error) {
 		return errNoGraphDevice
 	}
 	defer kernel.Catch(&err)
+	kernel.Check(g.b.home().Enter())
+	defer g.b.home().Leave()
 	g.b.lock()
 	defer g.b.unlock()
 	if err = g.b.explain(step()); err == nil {

@@ -24,6 +24,8 @@ func (g *Graph) Execute(tensors map[*GraphTensor]*tensor.Tensor) (err error) {
 		return errNoGraphDevice
 	}
 	defer kernel.Catch(&err)
+	kernel.Check(g.b.home().Enter())
+	defer g.b.home().Leave()
 	g.b.lock()
 	defer g.b.unlock()
 	if err := g.ready(built); err != nil {

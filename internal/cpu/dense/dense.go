@@ -24,7 +24,7 @@ type Memory func(bytes int) (p unsafe.Pointer, free func())
 // A Keeper holds the packed form of an operand from call to call. It returns
 // what pack made for the comparable key, now or earlier, or nil if the operand
 // is not worth keeping. A nil Keeper keeps nothing.
-type Keeper func(key any, pack func() any) any
+type Keeper func(key any, pack func() (packed any, bytes int)) any
 
 // line is the number of float32 values in a cache line.
 const line = 16

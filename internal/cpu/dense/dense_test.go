@@ -113,9 +113,9 @@ func agree[T Float](t *trial, name string, got []T, want []float64) {
 // keepAll returns a Keeper that counts what it packs.
 func keepAll(packs *int) Keeper {
 	kept := map[any]any{}
-	return func(key any, pack func() any) any {
+	return func(key any, pack func() (any, int)) any {
 		if kept[key] == nil {
-			kept[key] = pack()
+			kept[key], _ = pack()
 			*packs++
 		}
 		return kept[key]

@@ -191,6 +191,6 @@ func (k *kernels[T]) kept(keep Keeper, src []T, p *packing) []T {
 	if keep == nil {
 		return nil
 	}
-	packed, _ := keep(*p, func() any { return k.packAll(aligned[T](p.len()), src, p) }).([]T)
+	packed, _ := keep(*p, func() (any, int) { return k.packAll(aligned[T](p.len()), src, p), p.len() * sizeOf[T]() }).([]T)
 	return packed
 }

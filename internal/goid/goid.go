@@ -1,0 +1,8 @@
+//go:build (amd64 || arm64) && !purego
+
+// Package goid tells goroutines apart, only in order to report misuse.
+package goid
+
+// Current returns a number, never 0, that no other living goroutine gets. It is
+// the address of the runtime's record of the goroutine.
+func Current() uintptr
