@@ -91,7 +91,7 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 		place.Layer = n.layer
 		var final *tensor.Tensor
 		if n.watched || n.param != nil {
-			final = t.finish(n)
+			final = t.descend(t.finish(n), viaBackward)
 			g.add(n, final)
 		}
 		switch {
@@ -129,6 +129,9 @@ func (t *Tape) start(loss, seed *tensor.Tensor) (*node, *tensor.Tensor) {
 	o := t.exec.Begin("Backward", loss)
 	o.Optional(seed)
 	root := t.source(loss)
+	if t.checkCuts {
+		t.checkCut("Backward", loss)
+	}
 	switch {
 	case !t.recording:
 		kernel.Failf("the tape is not recording: use Train, with WithEvalMode if need be")

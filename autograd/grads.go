@@ -93,7 +93,7 @@ func (g *Grads) Guard() *tensor.Tensor { return g.guard }
 
 // Norm returns the 2-norm of all the parameters' gradients, as a float64 scalar.
 func (g *Grads) Norm() *tensor.Tensor {
-	return ops.Sqrt(g.tape.ops, g.tape.sumSquares(g.grads))
+	return g.tape.descend(ops.Sqrt(g.tape.ops, g.tape.sumSquares(g.grads)), viaBackward)
 }
 
 // Scale multiplies the parameters' gradients by factor, and returns g.

@@ -72,7 +72,8 @@ func (p *Param) Replace(x *tensor.Tensor) {
 	}
 	old := p.value
 	p.value = x.Retain()
-	kernel.Handle(p.value).Node = store.Bare{From: p}
+	h := kernel.Handle(p.value)
+	h.Node, h.Lineage = store.Bare{From: p}, nil
 	old.Release()
 }
 

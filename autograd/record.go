@@ -85,13 +85,26 @@ func (t *Tape) source(x *tensor.Tensor) *node {
 		if p, ok := n.From.(*Param); ok && p.Trainable() {
 			kernel.Failf("no gradient would reach %s through its Value: use the tape's Param, or Detach first", cmp.Or(p.Name(), "a parameter"))
 		}
-		if n.From == t.id {
+		if n.From == t.over {
 			kernel.Failf("no gradient would flow through a tensor of shape %v from Keep: use Hold in place of Keep, or Detach first", x.Shape())
 		}
 	case store.OffTape:
 		kernel.Failf("a view of shape %v was taken with a method of the tensor, so no gradient can flow through it: use the tape's method of that name, or Detach first", x.Shape())
 	}
 	return nil
+}
+
+// takes is tracks for the inputs from which op has just made y.
+func (t *Tape) takes(op string, y *tensor.Tensor, inputs []*tensor.Tensor) bool {
+	if h := kernel.Handle(y); h != nil && h.Lineage != nil {
+		h.Lineage = nil
+	}
+	if t.checkCuts {
+		for _, x := range inputs {
+			t.checkCut(op, x)
+		}
+	}
+	return t.tracks(inputs...)
 }
 
 // tracks reports whether any of xs needs a gradient.
@@ -105,7 +118,7 @@ func (t *Tape) tracks(xs ...*tensor.Tensor) bool {
 
 func (t *Tape) attach(op string, y *tensor.Tensor) *node {
 	n := &node{tape: t, op: op, layer: t.exec.Place().Layer, shape: kernel.Shape(y), dtype: y.DType(), order: kernel.Order(y)}
-	kernel.Handle(y).Node = n
+	kernel.Handle(t.descend(y, viaRetain)).Node = n
 	t.exec.Claim()
 	t.nodes = append(t.nodes, n)
 	t.exec.Yield()
@@ -131,7 +144,7 @@ func (t *Tape) report(op operation, y *tensor.Tensor, inputs ...*tensor.Tensor) 
 // adjoints that share work between inputs; record serves the rest.
 func (t *Tape) node(op operation, y *tensor.Tensor, inputs ...*tensor.Tensor) *node {
 	t.report(op, y, inputs...)
-	if !t.tracks(inputs...) {
+	if !t.takes(op.name, y, inputs) {
 		return nil
 	}
 	n := t.attach(op.name, y)
@@ -176,7 +189,7 @@ func (t *Tape) record(op operation, y *tensor.Tensor, edges ...edge) *tensor.Ten
 		}
 	}
 	t.report(op, y, all[:len(edges)]...)
-	if !t.tracks(live[:]...) {
+	if !t.takes(op.name, y, live[:]) {
 		return y
 	}
 	n := t.attach(op.name, y)

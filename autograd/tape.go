@@ -14,6 +14,7 @@ package autograd
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
@@ -35,7 +36,9 @@ type Tape struct {
 	nodes  []*node // inputs before outputs
 	leaves map[*Param]*node
 	held   []*tensor.Tensor
-	id     *byte // marks kept tensors, which must not keep the tape itself alive
+	// over says that the tape has ended. It also stands for the tape in tensors that
+	// outlive it, which must not keep the tape itself alive.
+	over *atomic.Bool
 }
 
 type settings struct {
@@ -43,7 +46,7 @@ type settings struct {
 	precision           tensor.DType // Float16, BFloat16, or 0 for no mixing
 	scaler              *LossScaler
 	profile             *Profile
-	checkNaN            bool
+	checkNaN, checkCuts bool
 }
 
 // An Option changes how a tape runs.
@@ -89,7 +92,7 @@ func Infer(ctx context.Context, dev tensor.Device, f func(t *Tape) error, opts .
 }
 
 func run(c *exec.Context, train bool, opts []Option, f func(*Tape) error) error {
-	t := &Tape{ops: (*ops.Context)(c), exec: c, trace: trace.From(c.Context()), id: new(byte)}
+	t := &Tape{ops: (*ops.Context)(c), exec: c, trace: trace.From(c.Context()), over: new(atomic.Bool)}
 	t.training, t.recording = train, train
 	exec.Require("the function", f != nil)
 	t.apply(opts)
@@ -112,6 +115,7 @@ func run(c *exec.Context, train bool, opts []Option, f func(*Tape) error) error 
 			n.consume()
 		}
 		releaseAll(t.held)
+		t.over.Store(true)
 	})
 	return f(t)
 }
@@ -168,7 +172,7 @@ func (t *Tape) Param(p *Param) *tensor.Tensor {
 	}
 	if n, ok := t.leaves[p]; ok {
 		h.Node = n
-		return x
+		return t.descend(x, viaRetain)
 	}
 	if t.leaves == nil {
 		t.leaves = map[*Param]*node{}
@@ -184,7 +188,7 @@ func (t *Tape) Param(p *Param) *tensor.Tensor {
 func (t *Tape) Keep(x *tensor.Tensor) *tensor.Tensor {
 	kept := t.ops.Keep(x)
 	if n, ok := kernel.Handle(x).Node.(*node); ok && n.tape == t {
-		kernel.Handle(kept).Node = store.Bare{From: t.id}
+		kernel.Handle(kept).Node = store.Bare{From: t.over}
 	}
 	return kept
 }
@@ -210,7 +214,11 @@ func (t *Tape) NoGrad(f func() *tensor.Tensor) *tensor.Tensor {
 	exec.Require("NoGrad's function", f != nil)
 	defer func(was bool) { t.recording = was }(t.recording)
 	t.recording = false
-	return f()
+	y := f()
+	if y != nil && kernel.Handle(y).Lineage != nil && kernel.Handle(y).Node == nil {
+		kernel.Handle(y).Lineage = nil // this cut is meant
+	}
+	return y
 }
 
 // Scope calls f, and frees the tensors that it made except its result and those

@@ -32,7 +32,7 @@ func Run(ctx context.Context, dev tensor.Device, f func(c *Context) error) error
 func (c *Context) inner() *exec.Context { return (*exec.Context)(c) }
 
 func (c *Context) begin(name string, inputs ...*tensor.Tensor) exec.Op {
-	return c.inner().Begin(name, inputs...)
+	return c.inner().Begin(name, inputs...).Unrecorded()
 }
 
 // Device returns where the Context's operations run.

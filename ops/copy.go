@@ -45,8 +45,7 @@ func Copy(c *Context, dst, src *tensor.Tensor) {
 		src = Clone(c, src)
 	}
 	o.Writes(dst)
-	o.Copy(dst, src)
-	o.End()
+	o.End(o.Copy(dst, src)) // as a result, so that a check for cut gradients follows it
 }
 
 func shareMemory(a, b *tensor.Tensor) bool {

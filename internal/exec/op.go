@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -12,6 +13,8 @@ type operation struct {
 	inputs []*tensor.Tensor
 	engine string
 	start  kernel.Mark
+	// lineage is what an operation of package ops hands from its inputs to its results.
+	lineage *store.Lineage
 }
 
 // An Op is an operation in progress. Operations nest, and errors and profiles
@@ -116,6 +119,20 @@ func isLeaf(node any) bool {
 	return ok && n.Leaf()
 }
 
+// Unrecorded notes that no tape sees the operation, so that its results have no
+// gradient even if an input has.
+func (o Op) Unrecorded() Op {
+	if o.depth > 1 {
+		return o
+	}
+	for _, x := range o.current.inputs {
+		if from := kernel.Handle(x).Lineage; from != nil && !from.Over.Load() {
+			o.current.lineage = &store.Lineage{Over: from.Over, Via: "through ops." + o.current.name}
+		}
+	}
+	return o
+}
+
 // Engine notes which engine ran.
 func (o Op) Engine(name string) { o.current.engine = name }
 
@@ -124,6 +141,11 @@ func (o Op) Engine(name string) { o.current.engine = name }
 func (o Op) End(results ...*tensor.Tensor) *tensor.Tensor {
 	if o.depth == 1 {
 		o.report(results)
+		for _, y := range results {
+			if o.current.lineage != nil && y != nil && kernel.Handle(y).Node == nil {
+				kernel.Handle(y).Lineage = o.current.lineage
+			}
+		}
 	}
 	o.endWrites(o.writes)
 	o.ReleaseSince(o.mark, results...)

@@ -13,6 +13,8 @@ type Handle struct {
 	Owner  *Handle // nil unless this is a view
 	// Node is the tape's note of where this tensor came from.
 	Node any
+	// Lineage is set only for a tape that checks for cut gradients.
+	Lineage *Lineage
 
 	Offset   int // in elements
 	Dims     [layout.MaxRank]int
@@ -20,6 +22,13 @@ type Handle struct {
 	Rank     uint8
 	DType    uint8
 	released atomic.Bool
+}
+
+// A Lineage says that a value derives from one that a tape has recorded. Unlike a
+// Node, it follows the value where no gradient does.
+type Lineage struct {
+	Over *atomic.Bool // the tape has ended
+	Via  string       // how the value came to lose its gradient, if it has
 }
 
 // OffTape is the Node of a view that was taken of a recorded tensor without
@@ -61,7 +70,7 @@ func (h *Handle) Err() error {
 
 // View returns a view of the same elements.
 func (h *Handle) View() *Handle {
-	v := &Handle{Buffer: h.Buffer, Owner: h.Root(), Offset: h.Offset, Dims: h.Dims, Steps: h.Steps, Rank: h.Rank, DType: h.DType}
+	v := &Handle{Buffer: h.Buffer, Owner: h.Root(), Lineage: h.Lineage, Offset: h.Offset, Dims: h.Dims, Steps: h.Steps, Rank: h.Rank, DType: h.DType}
 	switch h.Node.(type) {
 	case nil, Bare:
 		v.Node = h.Node
