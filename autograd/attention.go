@@ -2,9 +2,11 @@ package autograd
 
 import (
 	"math"
+	"slices"
 
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
@@ -18,7 +20,7 @@ type AttentionConfig struct {
 	// Bias is added to the scores, and can learn; −Inf blocks. Both it and
 	// Blocked are nil, or broadcast to […, queries, keys].
 	Bias *tensor.Tensor
-	// Causal blocks key j from query i wherever j > i.
+	// Causal blocks key j from query i wherever j > i + CausalOffset.
 	Causal bool
 	// Scale multiplies the scores; 0 means 1/√features.
 	Scale float64
@@ -26,76 +28,92 @@ type AttentionConfig struct {
 	// the tape's mode.
 	Dropout   float64
 	Generator *ops.Generator
+	// CausalOffset is the place of the first query among the keys. If the keys
+	// start with those cached from earlier calls, it is the number of those.
+	CausalOffset int
 }
 
 // Attention returns softmax(Scale·q·kᵀ + Bias)·v, for q […, queries, features],
 // k […, keys, features] and v […, keys, values]. A query that may see no key
-// gives zeros, and no gradient.
+// gives zeros, and no gradient. Scores of half-precision operands are float32.
+//
+// Leading axes broadcast. With four axes or more, k and v may also have fewer
+// heads than q on axis −3, each shared by a run of q's: four heads of q use two
+// in the order 0, 0, 1, 1.
 func (t *Tape) Attention(q, k, v *tensor.Tensor, cfg AttentionConfig) *tensor.Tensor {
 	return t.derive("Attention", q, func() *tensor.Tensor {
 		if v.Rank() < 2 || k.Rank() >= 2 && v.Dim(-2) != k.Dim(-2) {
 			kernel.Failf("the values, of shape %v, do not have a row for each key", v.Shape())
 		}
-		return t.attend(q, k, cfg, func(weights *tensor.Tensor) *tensor.Tensor { return t.MatMul(t.as(weights, v.DType()), v) })
+		q, k, v := t.narrowed(q), t.narrowed(k), t.narrowed(v)
+		t.checkAttention(q, k, &cfg)
+		return t.attend(q, k, cfg, func(weights *tensor.Tensor) *tensor.Tensor {
+			return t.MatMul(t.as(weights, v.DType()), t.ungrouped(v, q))
+		})
 	}, k, v)
 }
 
 // AttentionWeights returns what Attention multiplies v by, […, queries, keys].
 func (t *Tape) AttentionWeights(q, k *tensor.Tensor, cfg AttentionConfig) *tensor.Tensor {
 	return t.derive("AttentionWeights", q, func() *tensor.Tensor {
-		return t.attend(q, k, cfg, func(weights *tensor.Tensor) *tensor.Tensor { return weights })
+		q, k := t.narrowed(q), t.narrowed(k)
+		t.checkAttention(q, k, &cfg)
+		dtype := q.DType()
+		if cfg.Bias != nil || cfg.Blocked != nil || cfg.Causal || t.precision != 0 {
+			dtype = kernel.Wide(dtype)
+		}
+		return t.attend(q, k, cfg, func(weights *tensor.Tensor) *tensor.Tensor { return t.as(weights, dtype) })
 	}, k)
 }
 
-// attend returns use(weights), with zeros in the rows of queries that see nothing.
-func (t *Tape) attend(q, k *tensor.Tensor, cfg AttentionConfig, use func(weights *tensor.Tensor) *tensor.Tensor) *tensor.Tensor {
-	if q.Rank() < 2 || k.Rank() < 2 || q.Dim(-1) != k.Dim(-1) {
+// checkAttention completes cfg, with its tensors on the device, and returns the
+// shape of the scores.
+func (t *Tape) checkAttention(q, k *tensor.Tensor, cfg *AttentionConfig) []int {
+	exec.Float("the tensor of queries", q)
+	switch {
+	case q.Rank() < 2 || k.Rank() < 2 || q.Dim(-1) != k.Dim(-1):
 		kernel.Failf("the queries and the keys are not […, length, features] with the same features")
+	case q.DType() != k.DType():
+		kernel.Failf("the queries are %v and the keys %v, want one type", q.DType(), k.DType())
+	case cfg.CausalOffset != 0 && !cfg.Causal:
+		kernel.Failf("CausalOffset is %d, but Causal is not set", cfg.CausalOffset)
+	}
+	shape, ok := layout.Broadcast(leading(q, q), leading(k, q))
+	if !ok {
+		kernel.Failf("the leading axes do not broadcast, nor do the heads of the keys divide those of the queries")
+	}
+	shape = slices.Concat(shape, []int{q.Dim(-2), k.Dim(-2)})
+	if cfg.Bias != nil {
+		exec.Float("the bias", cfg.Bias)
+		broadcasts("the bias", cfg.Bias, shape)
+		cfg.Bias = t.as(t.Input(cfg.Bias), kernel.Wide(q.DType()))
+	}
+	if cfg.Blocked != nil {
+		exec.Expect("the mask", cfg.Blocked, tensor.Bool, cfg.Blocked.Shape()...)
+		broadcasts("the mask", cfg.Blocked, shape)
+		cfg.Blocked = t.Input(cfg.Blocked)
 	}
 	if cfg.Scale == 0 {
 		cfg.Scale = 1 / math.Sqrt(float64(q.Dim(-1)))
 	}
-	scores := t.MatMul(t.Scale(q, cfg.Scale), t.Transpose(k, -1, -2))
-	bias := t.attentionBias(scores, cfg)
-	var blind *tensor.Tensor
-	if (cfg.Blocked != nil || cfg.Bias != nil) && scores.Len() > 0 {
-		// Such a row's softmax would be NaN, so it is unmasked here and zeroed below.
-		blind = t.Unsqueeze(t.Equal(t.Max(t.Detach(bias), -1), t.Full(bias.DType(), math.Inf(-1))), -1)
-		bias = t.MaskedFill(bias, blind, 0)
-	}
-	if bias != nil {
-		scores = t.Add(scores, bias)
-	}
-	weights := t.Softmax(scores, -1)
-	if cfg.Dropout != 0 {
-		weights = t.Dropout(cfg.Generator, weights, cfg.Dropout)
-	}
-	if blind == nil {
-		return use(weights)
-	}
-	return t.MaskedFill(use(weights), blind, 0)
+	return shape
 }
 
-// attentionBias merges the masks into one term for the scores, or nil. It is
-// usually much smaller than they are.
-func (t *Tape) attentionBias(scores *tensor.Tensor, cfg AttentionConfig) *tensor.Tensor {
-	if cfg.Bias == nil && cfg.Blocked == nil && !cfg.Causal {
-		return nil
+// groupSize returns how many of q's heads share each of x's, where that is not
+// mere broadcasting, and otherwise 1.
+func groupSize(x, q *tensor.Tensor) int {
+	if x.Rank() < 4 || q.Rank() < 4 || x.Dim(-3) < 2 || q.Dim(-3)%x.Dim(-3) != 0 {
+		return 1
 	}
-	dtype := kernel.Wide(scores.DType())
-	bias, never := t.Zeros(dtype, 1), t.Full(dtype, math.Inf(-1))
-	if cfg.Bias != nil {
-		exec.Float("the bias", cfg.Bias)
-		broadcasts("the bias", cfg.Bias, kernel.Shape(scores))
-		bias = t.Add(t.as(t.Input(cfg.Bias), dtype), bias)
+	return max(q.Dim(-3)/x.Dim(-3), 1)
+}
+
+// leading returns x's shape without its last two axes, and with grouped heads
+// counted as the heads of q that they serve.
+func leading(x, q *tensor.Tensor) []int {
+	shape := x.Shape()[:x.Rank()-2]
+	if len(shape) > 0 {
+		shape[len(shape)-1] *= groupSize(x, q)
 	}
-	if cfg.Blocked != nil {
-		exec.Expect("the mask", cfg.Blocked, tensor.Bool, cfg.Blocked.Shape()...)
-		broadcasts("the mask", cfg.Blocked, kernel.Shape(scores))
-		bias = t.Where(t.Input(cfg.Blocked), never, bias)
-	}
-	if cfg.Causal {
-		bias = t.Where(t.Less(t.grid(scores.Dim(-2), scores.Dim(-1), 0)), never, bias)
-	}
-	return bias
+	return shape
 }
