@@ -6,24 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"strings"
 )
-
-// A budget is the bytes that a file's tensors may still unpack to.
-type budget struct{ left, limit uint64 }
-
-func newBudget(fileSize int64) *budget {
-	limit := 16<<20 + 32*uint64(min(fileSize, 1<<56))
-	return &budget{limit, limit}
-}
-
-func (b *budget) spend(bytes uint64) error {
-	if bytes > b.left {
-		return badf("the tensors unpack to more than the limit of %d bytes for a file of this size", b.limit)
-	}
-	b.left -= bytes
-	return nil
-}
 
 // An archive is a zip file.
 type archive struct {
@@ -60,35 +45,47 @@ func decodeZip(r *io.SectionReader) (*File, error) {
 		a.members[member.Name] = member
 	}
 	for _, member := range z.File {
-		if dir, rest, _ := strings.Cut(member.Name, "/"); rest == "data.pkl" {
-			return decodeTorchZip(a, dir+"/")
+		if dir, name := path.Split(member.Name); name == "data.pkl" && strings.Count(dir, "/") <= 1 {
+			return decodeTorchZip(a, dir)
 		}
 	}
-	f := newFile()
+	t, total, arrays := newFlattener(a.budget), uint64(0), 0
 	for _, member := range z.File {
-		name, ok := strings.CutSuffix(member.Name, ".npy")
-		if !ok {
-			return nil, badf("the zip file is neither PyTorch's nor NumPy's: it holds %.200q, and no data.pkl", member.Name)
+		if isNPY(member.Name) {
+			total, arrays = total+min(member.UncompressedSize64, a.budget.limit), arrays+1
 		}
-		err := a.read(member.Name, func(r io.Reader, size int64) (err error) {
-			f.Tensors[name], err = readNPY(r, size, a.budget)
-			return err
-		})
-		if err != nil {
+	}
+	if arrays == 0 && len(z.File) > 0 {
+		return nil, badf("the zip file is neither PyTorch's nor NumPy's: it holds %.200q, and no data.pkl; unpack it first", z.File[0].Name)
+	}
+	if err := afford(total); err != nil {
+		return nil, err
+	}
+	for _, member := range z.File {
+		if !isNPY(member.Name) {
+			t.file.skip(member.Name, "it is no .npy file")
+			continue
+		}
+		at := place{}.child(strings.TrimSuffix(member.Name, ".npy"))
+		if err := a.read(member.Name, func(r io.Reader, size int64) error { return t.npy(at, r, size) }); err != nil {
 			return nil, err
 		}
 	}
-	return f, nil
+	return t.finish()
 }
 
-// read calls f, which must read all of a member, and then checks its CRC.
+func isNPY(name string) bool {
+	return strings.HasSuffix(name, ".npy") && !strings.HasPrefix(name, "__MACOSX/")
+}
+
+// read calls f, and then checks the member's CRC.
 func (a archive) read(name string, f func(r io.Reader, size int64) error) error {
 	member := a.members[name]
 	if member == nil {
 		return badf("the zip file lacks %.200q", name)
 	}
 	packed, size := member.CompressedSize64, member.UncompressedSize64
-	if packed > uint64(a.size) || member.Method == zip.Store && size != packed || size > 1<<62 {
+	if packed > uint64(a.size) || member.Method == zip.Store && size != packed || size > a.budget.limit {
 		return badf("%.200q claims %d bytes in a file of %d", name, size, a.size)
 	}
 	r, err := member.Open()
@@ -107,17 +104,4 @@ func (a archive) read(name string, f func(r io.Reader, size int64) error) error 
 		return badf("%.200q is damaged: %v", name, err)
 	}
 	return fmt.Errorf("%.200q: %w", name, truncated(err))
-}
-
-// bytes returns a member that is no tensor.
-func (a archive) bytes(name string) (data []byte, err error) {
-	err = a.read(name, func(r io.Reader, size int64) error {
-		if size > maxHeader {
-			return badf("its %d bytes are above the limit of %d", size, maxHeader)
-		}
-		data = make([]byte, size)
-		_, err := io.ReadFull(r, data)
-		return err
-	})
-	return data, err
 }

@@ -110,3 +110,39 @@ func TestSaveKeepsLinksAndPermissions(t *testing.T) {
 		t.Errorf("the mode became %v", mode)
 	}
 }
+
+func TestSaveFollowsLinksToAFileNotYetThere(t *testing.T) {
+	dir := t.TempDir()
+	in := func(name string) string { return filepath.Join(dir, name) }
+	check(t, os.MkdirAll(in("disk/runs"), 0o700))
+	for link, target := range map[string]string{"runs": "disk/runs", "latest": "runs/last", "disk/runs/last": "../best", "loop": "loop", "lost": "absent/x"} {
+		check(t, os.Symlink(target, in(link)))
+	}
+	check(t, checkpoint.Save(in("latest"), small(1)))
+	check(t, checkpoint.Load(in("disk/best"), small(2)))
+	wantError(t, checkpoint.Save(in("loop"), small(1)), "loop")
+	wantError(t, checkpoint.Save(in("lost"), small(1)), "cannot make a file in")
+	for _, link := range []string{"latest", "runs/last", "loop", "lost"} {
+		must(os.Readlink(in(link)))
+	}
+}
+
+func TestSaveLeavesAReadOnlyFile(t *testing.T) {
+	if path := os.Getenv("SPOOL_TEST_CHECKPOINT"); path != "" {
+		t.Chdir(filepath.Dir(path))
+		if os.Geteuid() == 0 { // who may write to anything
+			check(t, syscall.Seteuid(65534))
+			defer func() { check(t, syscall.Seteuid(0)) }()
+		}
+		check(t, checkpoint.Save("other", small(1)))
+		if err := checkpoint.Save("best", small(1)); !errors.Is(err, os.ErrPermission) {
+			t.Fatalf("got error %v", err)
+		}
+		return
+	}
+	path := filepath.Join(t.TempDir(), "best")
+	check(t, errors.Join(os.Chmod(filepath.Dir(path), 0o777), os.WriteFile(path, nil, 0o444)))
+	if out, err := child(t, path).CombinedOutput(); err != nil || len(must(os.ReadFile(path))) > 0 {
+		t.Fatalf("%v: %s", err, out)
+	}
+}

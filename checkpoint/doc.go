@@ -14,9 +14,9 @@
 // A file is checked before its tensors are allocated, and refused with
 // [ErrFormat] if it has:
 //
-//   - a safetensors header or a pickle above 16 MiB, or an .npy header above 64 KiB;
-//   - a tensor of more than 8 axes or 2⁴⁰ elements;
-//   - a pickle of more than 2²⁰ instructions or 2¹⁸ values, or nested more than 32 deep;
-//   - a zip directory above 16 MiB;
-//   - tensors that unpack to more than 16 MiB plus 32 times the file's size.
+//   - a safetensors header, zip directory or index above 128 MiB, or an .npy header above 1 MiB;
+//   - a tensor of more than 2⁴⁰ elements;
+//   - a pickle of more than 2²⁶ instructions;
+//   - contents that unpack to more than 16 MiB plus 1,100 times the file's size, or
+//     to more than the free memory.
 package checkpoint

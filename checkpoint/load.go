@@ -20,7 +20,8 @@ import (
 // training state that no [WithState] asks for is passed over.
 //
 // Weights are found under a PyTorch file's "state_dict", "model_state_dict",
-// "model" or "net", and behind a "module." or "_orig_mod." on every key.
+// "model" or "net", or else in its only dictionary that has the model's names, and
+// behind a "module." or "_orig_mod." on every key.
 func Load(path string, model any, opts ...LoadOption) error {
 	f, err := Read(path)
 	if err != nil {
@@ -52,10 +53,11 @@ func (f *File) load(what string, model any, opts []LoadOption) (err error) {
 	if err != nil {
 		return err
 	}
-	values, mismatch, err := match(params, weights)
+	values, mismatch, err := f.match(params, weights)
 	if err != nil {
 		return err
 	}
+	f.explain(mismatch, params, len(values))
 	if s.report != nil {
 		*s.report = *mismatch
 	}

@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"bytes"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -17,16 +18,21 @@ type Mismatch struct {
 	Missing    []string // in the model, and not in the file
 	Unexpected []string // in the file, and not in the model
 	Misshapen  []string // in both, with different shapes, or floats in only one
+	// Skipped are the file's entries that Spool cannot represent, as in File.Skipped.
+	// They do not fail a load, unless the model needs one, which is then Missing.
+	Skipped []string
 
-	reasons map[string]string // for each of Misshapen
+	reasons map[string]string // for each of Misshapen, and some of Missing
+	hint    string
 }
 
 // Error lists every key, one a line.
 func (m *Mismatch) Error() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "the file does not fit the model: %d missing, %d unexpected, %d misshapen", len(m.Missing), len(m.Unexpected), len(m.Misshapen))
+	b.WriteString(m.hint)
 	for _, key := range m.Missing {
-		fmt.Fprintf(&b, "\n\tmissing    %q", key)
+		fmt.Fprintf(&b, "\n\tmissing    %q%s", key, m.reasons[key])
 	}
 	for _, key := range m.Unexpected {
 		fmt.Fprintf(&b, "\n\tunexpected %q", key)
@@ -40,7 +46,7 @@ func (m *Mismatch) Error() string {
 func (m *Mismatch) empty() bool { return len(m.Missing)+len(m.Unexpected)+len(m.Misshapen) == 0 }
 
 // match pairs the model's parameters with their new values.
-func match(params map[string]*autograd.Param, weights map[string]*tensor.Tensor) (map[*autograd.Param]*tensor.Tensor, *Mismatch, error) {
+func (f *File) match(params map[string]*autograd.Param, weights map[string]*tensor.Tensor) (map[*autograd.Param]*tensor.Tensor, *Mismatch, error) {
 	m := &Mismatch{reasons: map[string]string{}}
 	values := map[*autograd.Param]*tensor.Tensor{}
 	source := map[*autograd.Param]string{}
@@ -70,12 +76,75 @@ func match(params map[string]*autograd.Param, weights map[string]*tensor.Tensor)
 			m.Missing = append(m.Missing, name)
 		}
 	}
+	looseWeights := slices.ContainsFunc(names, func(name string) bool { return f.loose[weights[name]] })
 	for _, name := range slices.Sorted(maps.Keys(weights)) {
-		if params[name] == nil {
+		if params[name] == nil && (looseWeights || !f.loose[weights[name]]) {
 			m.Unexpected = append(m.Unexpected, name)
 		}
 	}
 	return values, m, nil
+}
+
+// explain adds what was skipped, and where the missing keys may be found.
+func (f *File) explain(m *Mismatch, params map[string]*autograd.Param, matched int) {
+	m.Skipped = slices.Sorted(maps.Keys(f.Skipped))
+	for _, key := range m.Skipped {
+		for _, name := range splits(key) {
+			if _, missing := slices.BinarySearch(m.Missing, name); missing {
+				m.reasons[name] = fmt.Sprintf(": %q was skipped, since %s", key, f.Skipped[key])
+			}
+		}
+	}
+	if len(m.Missing) > 0 && matched+len(m.Misshapen) == 0 {
+		if found := prefixes(f.Tensors, params); len(found) > 0 && found[0] != "" {
+			m.hint = fmt.Sprintf("; the model's names are found behind %q: see WithRenamedPrefix", found[:min(len(found), 4)])
+		}
+	}
+}
+
+// splits yields each way to cut a key into a prefix and a name.
+func splits(key string) iter.Seq2[string, string] {
+	return func(yield func(prefix, name string) bool) {
+		for i := range len(key) {
+			if (i == 0 || key[i-1] == '.') && !yield(key[:i], key[i:]) {
+				return
+			}
+		}
+	}
+}
+
+// prefixes returns those behind which the most of the model's names are found.
+func prefixes(tensors map[string]*tensor.Tensor, params map[string]*autograd.Param) []string {
+	counts, most := map[string]int{}, 0
+	for key := range tensors {
+		for prefix, name := range splits(key) {
+			if params[name] != nil {
+				counts[prefix]++
+				most = max(most, counts[prefix])
+			}
+		}
+	}
+	maps.DeleteFunc(counts, func(_ string, n int) bool { return n < most })
+	return slices.Sorted(maps.Keys(counts))
+}
+
+// soleHome returns the one place in a pickle that can be meant for the model: a
+// dictionary of any name, whose keys may all start alike, as Lightning's do.
+func (f *File) soleHome(params map[string]*autograd.Param) (prefix string, ok bool) {
+	found := prefixes(f.Tensors, params)
+	if usual := slices.DeleteFunc(slices.Clone(found), func(p string) bool { return !strings.HasPrefix(p, nests[0]) }); len(usual) > 0 {
+		found = usual
+	}
+	if len(found) != 1 {
+		return "", false
+	}
+	dictionary := ""
+	for outer := range splits(found[0] + " ") {
+		if f.nested[outer] {
+			dictionary, ok = outer, true
+		}
+	}
+	return found[0], ok && dictionary != "" && len(under(f.Tensors, found[0])) == len(under(f.Tensors, dictionary))
 }
 
 // isCounter reports whether name is BatchNorm's count, which old files lack.
@@ -86,6 +155,8 @@ func isCounter(name string) bool { return strings.HasSuffix("."+name, ".num_batc
 var (
 	nests    = []string{"state_dict.", "model_state_dict.", "model.", "net."}
 	wrappers = []string{"module.", "_orig_mod."}
+	// innerWrappers are left inside keys where only a part of a model was wrapped.
+	innerWrappers = strings.NewReplacer("_orig_mod.", "", "_checkpoint_wrapped_module.", "", "_fsdp_wrapped_module.", "")
 )
 
 // weights returns the tensors of f that are meant for the model, under its names,
@@ -119,13 +190,23 @@ func (f *File) weights(params map[string]*autograd.Param, renames []rename) (bes
 			return nil, nil, err
 		}
 		fits := 0
-		for name := range tensors {
+		for _, name := range slices.Sorted(maps.Keys(tensors)) {
+			if plain := innerWrappers.Replace(name); params[name] == nil && params[plain] != nil && tensors[plain] == nil {
+				tensors[plain] = tensors[name]
+				delete(tensors, name)
+				name = plain
+			}
 			if params[name] != nil {
 				fits++
 			}
 		}
 		if fits > most {
 			best, most, prefix = tensors, fits, v.prefix
+		}
+	}
+	if most == 0 && len(renames) == 0 {
+		if home, ok := f.soleHome(params); ok {
+			best, prefix = under(all, home), home
 		}
 	}
 	for _, r := range renames {

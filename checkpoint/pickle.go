@@ -1,19 +1,23 @@
 package checkpoint
 
 import (
-	"bytes"
+	"bufio"
 	"encoding/binary"
+	"io"
 	"math"
+	"math/bits"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 const (
-	maxInstructions = 1 << 20
-	maxNesting      = 32
+	maxInstructions = 1 << 26
+	maxNesting      = 64
+	maxMarks        = 4096 // Python recurses 1000 deep
 )
 
-// A pickle's values are nil, bool, int64, float64, string and these.
+// A pickle's values are nil, bool, int64, float64, string, []byte and these.
 type (
 	tuple []any
 	list  struct{ items []any }
@@ -24,20 +28,25 @@ type (
 	object struct {
 		class global
 		args  tuple
+		state any
+		dict  // what was set in it
+		list  // and appended
 	}
 	// A reference is a persistent ID: something stored outside the pickle.
 	reference struct{ id any }
-	// An opaque value is one of no use here, such as bytes or a huge integer.
+	// An opaque value is one of no use here, such as a huge integer.
 	opaque struct{}
 )
 
 // An unpickler reads Python's pickle protocols 2 to 5 as inert data. What it
 // allocates is bounded by its input and by maxInstructions.
 type unpickler struct {
-	data  []byte
-	cut   bool // data is only the first maxHeader bytes
-	steps int
-	err   error
+	r         *bufio.Reader
+	left      int64 // of its bytes
+	budget    *budget
+	unchecked uint64 // bytes reserved since memory was last looked at
+	steps     int
+	err       error
 
 	stack      []any
 	marks      []int
@@ -45,13 +54,27 @@ type unpickler struct {
 	references []reference
 }
 
+func newUnpickler(r io.Reader, size int64, b *budget) *unpickler {
+	return &unpickler{r: bufio.NewReader(r), left: size, budget: b}
+}
+
+// step counts an instruction, or as much work.
+func (u *unpickler) step() {
+	// Pickles are not compressed, so an instruction takes a byte of the file or more.
+	if limit := min(maxInstructions, 1<<20+u.budget.fileSize); uint64(u.steps) >= limit {
+		u.fail("the pickle is above the limit of %d instructions", limit)
+	}
+	const stretch, bytesEach = 1 << 21, 128
+	if u.steps++; u.steps%stretch == 0 && u.err == nil {
+		u.err = afford(stretch * bytesEach)
+	}
+}
+
 // load reads the next pickle.
 func (u *unpickler) load() (any, error) {
 	u.stack, u.marks, u.memo = nil, nil, map[uint64]any{}
 	for u.err == nil {
-		if u.steps++; u.steps > maxInstructions {
-			return nil, badf("the pickle is above the limit of %d instructions", maxInstructions)
-		}
+		u.step()
 		op := byte(u.uint(1))
 		if op == '.' { // STOP
 			v := u.pop()
@@ -89,9 +112,7 @@ func (u *unpickler) literal(op byte) (_ any, ok bool) {
 	case 0x8b: // LONG4
 		return long(u.take(u.uint(4))), true
 	case 'G': // BINFLOAT
-		var b [8]byte
-		copy(b[:], u.take(8))
-		return math.Float64frombits(binary.BigEndian.Uint64(b[:])), true
+		return math.Float64frombits(bits.ReverseBytes64(u.uint(8))), true
 	case 'U', 0x8c: // SHORT_BINSTRING, SHORT_BINUNICODE
 		return string(u.take(u.uint(1))), true
 	case 'T', 'X': // BINSTRING, BINUNICODE
@@ -99,24 +120,19 @@ func (u *unpickler) literal(op byte) (_ any, ok bool) {
 	case 0x8d: // BINUNICODE8
 		return string(u.take(u.uint(8))), true
 	case 'C': // SHORT_BINBYTES
-		u.take(u.uint(1))
-		return opaque{}, true
+		return u.take(u.uint(1)), true
 	case 'B': // BINBYTES
-		u.take(u.uint(4))
-		return opaque{}, true
+		return u.take(u.uint(4)), true
 	case 0x8e, 0x96: // BINBYTES8, BYTEARRAY8
-		u.take(u.uint(8))
-		return opaque{}, true
+		return u.take(u.uint(8)), true
 	case 'c': // GLOBAL
 		return global(u.line() + "." + u.line()), true
 	case ')': // EMPTY_TUPLE
 		return tuple{}, true
-	case ']': // EMPTY_LIST
+	case ']', 0x8f: // EMPTY_LIST, EMPTY_SET
 		return new(list), true
 	case '}': // EMPTY_DICT
 		return new(dict), true
-	case 0x8f: // EMPTY_SET
-		return opaque{}, true
 	case 'h': // BINGET
 		return u.recall(u.uint(1)), true
 	case 'j': // LONG_BINGET
@@ -133,12 +149,17 @@ func (u *unpickler) execute(op byte) {
 	case 0x95: // FRAME
 		u.take(8)
 	case '(': // MARK
-		if u.marks = append(u.marks, len(u.stack)); len(u.marks) > 4*maxNesting {
-			u.fail("the pickle is nested above the limit of %d", maxNesting)
+		if u.marks = append(u.marks, len(u.stack)); len(u.marks) > maxMarks {
+			u.fail("the pickle is nested above the limit of %d", maxMarks)
 		}
-	case '0', 'b': // POP; BUILD, whose attributes are of no use
+	case '0': // POP
 		u.pop()
-	case '1', 0x90: // POP_MARK, ADDITEMS
+	case 'b': // BUILD
+		state := u.pop()
+		if o, ok := u.top().(*object); ok {
+			o.state = state
+		}
+	case '1': // POP_MARK
 		u.popMark()
 	case '2': // DUP
 		u.push(u.top())
@@ -148,19 +169,21 @@ func (u *unpickler) execute(op byte) {
 		u.memo[u.uint(4)] = u.top()
 	case 0x94: // MEMOIZE
 		u.memo[uint64(len(u.memo))] = u.top()
-	case 't': // TUPLE
+	case 't', 0x91: // TUPLE, FROZENSET
 		u.push(u.popMark())
 	case 0x85, 0x86, 0x87: // TUPLE1 to TUPLE3
 		u.push(u.popN(int(op - 0x84)))
-	case 0x91, 'o': // FROZENSET, OBJ
+	case 'o': // OBJ
 		u.popMark()
-		u.push(opaque{})
+		u.push(&object{class: "a class of Python 2"})
 	case 'a': // APPEND
-		u.add(u.popN(1))
+		u.append(u.popN(1))
+	case 'e', 0x90: // APPENDS, ADDITEMS
+		u.append(u.popMark())
 	case 's': // SETITEM
-		u.add(u.popN(2))
-	case 'e', 'u': // APPENDS, SETITEMS
-		u.add(u.popMark())
+		u.set(u.popN(2))
+	case 'u': // SETITEMS
+		u.set(u.popMark())
 	case 0x93: // STACK_GLOBAL
 		name, _ := u.pop().(string)
 		module, _ := u.pop().(string)
@@ -181,23 +204,41 @@ func (u *unpickler) execute(op byte) {
 	}
 }
 
-// call stands in for calling class. Only dictionaries are understood.
+// call stands in for calling class. Only containers and bytes are understood.
 func (u *unpickler) call(class global, args tuple) any {
-	if class != "collections.OrderedDict" && class != "collections.defaultdict" {
-		return &object{class, args}
+	var first any
+	if len(args) > 0 {
+		first = args[0]
 	}
-	d := new(dict)
-	for _, arg := range args[:min(len(args), 1)] { // Python 2 passes the pairs
-		for _, item := range sequence(arg) {
-			if u.steps++; u.steps > maxInstructions {
+	switch strings.Replace(string(class), "__builtin__.", "builtins.", 1) {
+	case "collections.OrderedDict", "collections.defaultdict":
+		d := new(dict)
+		for _, item := range sequence(first) { // Python 2 passes the pairs
+			if u.step(); u.err != nil {
 				break
 			}
 			if pair := sequence(item); len(pair) == 2 {
 				d.pairs = append(d.pairs, pair...)
 			}
 		}
+		return d
+	case "collections.Counter", "builtins.set", "builtins.frozenset", "torch.Size":
+		return first
+	case "builtins.bytes", "builtins.bytearray":
+		data, _ := first.([]byte)
+		return data
+	case "_codecs.encode": // how protocol 2 spells bytes
+		text, _ := first.(string)
+		if !u.reserve(uint64(len(text))) {
+			return nil
+		}
+		data := make([]byte, 0, len(text))
+		for _, r := range text {
+			data = append(data, byte(r))
+		}
+		return data
 	}
-	return d
+	return &object{class: class, args: args}
 }
 
 // sequence returns the items of a list or a tuple, or nil.
@@ -209,16 +250,27 @@ func sequence(v any) []any {
 	return t
 }
 
-// add puts items into the container on top of the stack.
-func (u *unpickler) add(items tuple) {
+// append adds items to the list or object on top of the stack.
+func (u *unpickler) append(items tuple) {
 	switch c := u.top().(type) {
 	case *list:
 		c.items = append(c.items, items...)
+	case *object:
+		c.items = append(c.items, items...)
+	}
+}
+
+// set adds keys and values to the dictionary or object on top of the stack.
+func (u *unpickler) set(pairs tuple) {
+	if len(pairs)%2 != 0 {
+		u.fail("bad pickle: a key has no value")
+		return
+	}
+	switch c := u.top().(type) {
 	case *dict:
-		if len(items)%2 != 0 {
-			u.fail("bad pickle: a key has no value")
-		}
-		c.pairs = append(c.pairs, items...)
+		c.pairs = append(c.pairs, pairs...)
+	case *object:
+		c.pairs = append(c.pairs, pairs...)
 	}
 }
 
@@ -243,29 +295,52 @@ func (u *unpickler) fail(format string, args ...any) {
 	}
 }
 
+// has fails unless n more bytes can be read.
+func (u *unpickler) has(n uint64) bool {
+	if n > uint64(u.left) {
+		u.fail("the file is truncated: its pickle needs %d more bytes", n-uint64(u.left))
+	}
+	return u.err == nil
+}
+
+// reserve fails unless n bytes may be allocated, and then copied twice.
+func (u *unpickler) reserve(n uint64) bool {
+	if u.err == nil {
+		u.err = u.budget.spend(n)
+	}
+	if u.unchecked += n; u.err == nil && u.unchecked > 32<<20 {
+		u.err, u.unchecked = afford(3*u.unchecked), 0
+	}
+	return u.err == nil
+}
+
 func (u *unpickler) take(n uint64) []byte {
-	if n > uint64(len(u.data)) {
-		if u.cut {
-			u.fail("the pickle is above the limit of %d bytes", maxHeader)
-		}
-		u.fail("the file is truncated: its pickle needs %d more bytes", n-uint64(len(u.data)))
+	if !u.has(n) || !u.reserve(n) {
 		return nil
 	}
-	b := u.data[:n]
-	u.data = u.data[n:]
+	b := make([]byte, n)
+	_, err := io.ReadFull(u.r, b)
+	u.left, u.err = u.left-int64(n), truncated(err)
 	return b
 }
 
-func (u *unpickler) uint(size uint64) uint64 {
+func (u *unpickler) uint(size int) uint64 {
+	if !u.has(uint64(size)) {
+		return 0
+	}
 	var b [8]byte
-	copy(b[:], u.take(size))
+	next, err := u.r.Peek(size)
+	_, _ = u.r.Discard(copy(b[:], next))
+	u.left, u.err = u.left-int64(size), truncated(err)
 	return binary.LittleEndian.Uint64(b[:])
 }
 
 func (u *unpickler) line() string {
-	line, _, _ := bytes.Cut(u.data, []byte("\n"))
-	u.take(uint64(len(line)) + 1)
-	return string(line)
+	line, err := u.r.ReadSlice('\n')
+	if u.left -= int64(len(line)); err != nil {
+		u.fail("the file is truncated, or its pickle has an endless name")
+	}
+	return strings.TrimSuffix(string(line), "\n")
 }
 
 func (u *unpickler) recall(key uint64) any {

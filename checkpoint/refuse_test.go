@@ -58,10 +58,6 @@ func contents(name string) string { return string(must(os.ReadFile(fixture(name)
 // badFiles are small enough to seed the fuzzers.
 func badFiles() map[string][2]string {
 	a := entry("a", "[2]", 0, 8)
-	doubling := "]" // each level holds the one before it twice
-	for range 30 {
-		doubling += "2\x86"
-	}
 	return map[string][2]string{
 		"empty":    {"", "empty"},
 		"page":     {"\n<!DOCTYPE html><title>404</title>", "web page"},
@@ -70,14 +66,12 @@ func badFiles() map[string][2]string {
 		"gzip":     {"\x1f\x8b\x08\x00", "gzip"},
 		"text":     {"Entry not found", `starts with "Entry not found"`},
 		"pickle":   {"\x80\x04}.", "plain Python pickle"},
-		"model":    {contents("whole_model.pt"), "Linear\", which only Python can rebuild"},
 		"sparse":   {contents("sparse.pt"), "_rebuild_sparse_tensor"},
-		"float8":   {contents("float8.pt"), `"torch.float8_e5m2" is not supported`},
-		"objects":  {contents("objects.npy"), `"|O" is not supported`},
+		"objects":  {contents("objects.npy"), "no numbers"},
 		"program":  {zipped("m/data.pkl", "", "m/constants.pkl", ""), "TorchScript"},
 		"document": {zipped("word/document.xml", ""), "neither PyTorch's nor NumPy's"},
 
-		"huge header":     {u64(1<<40) + "{}", "limit of 16777216"},
+		"huge header":     {u64(1<<40) + "{}", "limit of 134217728"},
 		"short header":    {u64(1<<20) + "{}", "truncated"},
 		"not JSON":        {safetensors(`{"a":}`, 0), "bad header"},
 		"not UTF-8":       {safetensors("{\"\xff\":1}", 0), "UTF-8"},
@@ -96,7 +90,7 @@ func badFiles() map[string][2]string {
 		"rank":            {safetensors("{"+entry("a", "[1,1,1,1,1,1,1,1,2]", 0, 8)+"}", 8), "limit of 8"},
 		"overflow":        {safetensors("{"+entry("a", "[4294967296,4294967296]", 0, 0)+"}", 0), "above the limit"},
 
-		"npy header":   {"\x93NUMPY\x02\x00\xff\xff\xff\xff", "limit of 65536"},
+		"npy header":   {"\x93NUMPY\x02\x00\xff\xff\xff\xff", "limit of 1048576"},
 		"npy version":  {"\x93NUMPY\x09\x00\x00\x00", "version 1, 2 or 3"},
 		"npy record":   {npy("[('a', '<f4')]", "(1,)", 4), "plain descr"},
 		"npy short":    {npy("'<f4'", "(1000000000,)", 4), "truncated"},
@@ -108,14 +102,9 @@ func badFiles() map[string][2]string {
 		"underflow":     {legacy + "R.", "stack runs out"},
 		"memo":          {legacy + "h\x07.", "nothing is remembered as 7"},
 		"instruction":   {legacy + "\x82\x01.", "0x82"},
-		"marks":         {legacy + strings.Repeat("(", 1000), "nested above the limit"},
-		"nesting":       {legacy + "N" + strings.Repeat("\x85", 1000) + ".].", "nested above the limit"},
-		"cycle":         {legacy + "]2a.].", "nested above the limit"},
-		"doubling":      {legacy + doubling + ".].", "unfolds to more than the limit"},
-		"same name":     {legacy + "}(U\x01aK\x01U\x01aK\x02u.].", `duplicate key "a"`},
+		"marks":         {legacy + strings.Repeat("(", 5000), "nested above the limit"},
 		"huge storage":  {legacy + pickled(1<<32, 0, 1, 1) + ".].", "unpack to more than the limit"},
 		"short storage": {legacy + pickled(1<<20, 0, 1, 1) + ".].", "truncated"},
-		"repeated":      {legacy + pickled(1, 0, 1<<38, 0) + ".].", "unpack to more than the limit"},
 		"past the end":  {legacy + pickled(4, 1, 4, 1) + ".].", "out of range"},
 		"huge stride":   {legacy + pickled(4, 0, 5, 1<<62) + ".].", "out of range"},
 		"huge offset":   {legacy + pickled(4, 1<<63-1, 1, 1) + ".].", "out of range"},
@@ -146,26 +135,15 @@ func refused(t *testing.T, data, want string, limit uint64) {
 
 func TestBadFiles(t *testing.T) {
 	for name, c := range badFiles() {
-		limit := uint64(1 << 20)
-		if name == "doubling" {
-			limit = 64 << 20
-		}
-		t.Run(name, func(t *testing.T) { refused(t, c[0], c[1], limit) })
+		t.Run(name, func(t *testing.T) { refused(t, c[0], c[1], 1<<20) })
 	}
 }
 
 func TestLimits(t *testing.T) {
-	const zeros = 32 << 20
-	refused(t, zipped("m/data.pkl", pickled(zeros/4, 0, 1, 1)+".", "m/data/0", string(make([]byte, zeros))), "unpack to more than", 1<<20)
-	refused(t, zipped("a.npy", npy("'|u1'", fmt.Sprintf("(%d,)", zeros), zeros)), "unpack to more than", 1<<20)
-	refused(t, zipped("m/data.pkl", string(make([]byte, zeros))), "limit of 16777216", 1<<20)
-	refused(t, legacy+"B"+u64(zeros)[:4]+string(make([]byte, zeros)), "limit of 16777216", 17<<20)
-	refused(t, legacy+strings.Repeat("}", 1<<21), "limit of 1048576 instructions", 128<<20)
-	var members []string
-	for i := range 300 {
-		members = append(members, fmt.Sprintf("%060000d", i), "")
-	}
-	refused(t, zipped(members...), "directory is above the limit", 64<<20)
+	refused(t, zipped("m/data.pkl", strings.Repeat("N0", 1<<20)), "instructions", 64<<20)
+	refused(t, zipped("m/data.pkl", pickled(1, 0, 1<<38, 0)+".", "m/data/0", "1234"), "unpack to more than", 1<<20)
+	doubling := pickled(1, 0, 1, 1) + strings.Repeat("2\x86", 30) // each level holds the one before it twice
+	refused(t, legacy+doubling+".].", "unfolds to more than the limit", 256<<20)
 }
 
 func TestEveryTruncationIsRefused(t *testing.T) {
@@ -186,10 +164,9 @@ func fuzz(f *testing.F, prefix string, fits func(string) bool) {
 	for _, path := range must(filepath.Glob(fixture("*.*"))) {
 		seeds = append(seeds, contents(filepath.Base(path)))
 	}
-	for name, c := range badFiles() {
-		if name != "doubling" { // it takes long, and so would its offspring
-			seeds = append(seeds, c[0])
-		}
+	seeds = append(seeds, contents("wild/extras_legacy.pt"), contents("wild/dictionary.npy"))
+	for _, c := range badFiles() {
+		seeds = append(seeds, c[0])
 	}
 	for _, seed := range seeds {
 		if rest, ok := strings.CutPrefix(seed, prefix); ok && (fits == nil || fits(seed)) {

@@ -20,7 +20,8 @@ import (
 )
 
 const (
-	maxHeader   = 16 << 20
+	maxHeader   = 128 << 20
+	maxAxes     = 64 // NumPy's limit, and PyTorch's
 	metadataKey = "__metadata__"
 )
 
@@ -31,7 +32,8 @@ type entry struct {
 	Offsets [2]int64 `json:"data_offsets"`
 
 	name    string
-	element element
+	element *element
+	skip    error // why Spool cannot have it
 }
 
 func decodeSafetensors(r *io.SectionReader) (*File, error) {
@@ -57,8 +59,23 @@ func decodeSafetensors(r *io.SectionReader) (*File, error) {
 	if err := arrange(entries, r.Size()-8-length); err != nil {
 		return nil, err
 	}
+	var total uint64
 	for _, e := range entries {
-		if f.Tensors[e.name], err = e.element.read(r, false, e.Shape...); err != nil {
+		if e.skip == nil {
+			total += uint64(layout.Len(e.Shape)) * uint64(e.element.dtype.Size())
+		}
+	}
+	if err := afford(total); err != nil {
+		return nil, err
+	}
+	for _, e := range entries {
+		x, err := (*tensor.Tensor)(nil), e.skip
+		if err == nil {
+			x, err = e.element.read(io.NewSectionReader(r, 8+length+e.Offsets[0], e.Offsets[1]-e.Offsets[0]), false, e.Shape...)
+		}
+		if err == nil {
+			f.Tensors[e.name] = x
+		} else if err := f.skipTensor(e.name, err); err != nil {
 			return nil, err
 		}
 	}
@@ -124,7 +141,7 @@ func (p headerParser) entry(name string) (entry, error) {
 		case "dtype":
 			e.DType, err = next[string](p, "a string")
 		case "shape":
-			shape, err = p.sizes(layout.MaxRank)
+			shape, err = p.sizes(maxAxes)
 		case "data_offsets":
 			offsets, err = p.sizes(2)
 		default:
@@ -138,22 +155,35 @@ func (p headerParser) entry(name string) (entry, error) {
 	if e.DType == "" || shape == nil || len(offsets) != 2 {
 		return e, badf("a tensor needs a dtype, a shape and two data_offsets")
 	}
-	var ok bool
-	if e.element, ok = findElement(func(k element) bool { return k.safetensors == e.DType }); !ok {
-		return e, badf("type %.40q is not supported", e.DType)
-	}
-	if e.Shape, err = toShape(shape); err != nil {
+	e.Offsets = [2]int64(offsets)
+	e.element = findElement(e.DType, func(k *element) string { return k.safetensors })
+	switch e.Shape, err = toShape(shape); {
+	case offsets[1] < offsets[0]:
+		return e, badf("data_offsets %v do not span any bytes", offsets)
+	case e.element == nil:
+		e.skip = unsupportedf("type %.40q is not supported", e.DType)
+		return e, nil
+	case isUnsupported(err):
+		e.skip = err
+		return e, nil
+	case err != nil:
 		return e, err
 	}
-	e.Offsets = [2]int64(offsets)
-	if size := int64(layout.Len(e.Shape) * e.element.size); offsets[1]-offsets[0] != size {
+	if size := int64(layout.Len(e.Shape)) * int64(e.element.size); offsets[1]-offsets[0] != size {
 		return e, badf("%s of shape %v takes %d bytes, which data_offsets %v do not span", e.DType, shape, size, offsets)
 	}
 	return e, nil
 }
 
+func tooManyAxes(rank int) error {
+	return unsupportedf("it has %d axes, above the limit of %d", rank, layout.MaxRank)
+}
+
 // toShape checks that a tensor can have these sizes.
 func toShape(sizes []int64) ([]int, error) {
+	if len(sizes) > layout.MaxRank {
+		return nil, tooManyAxes(len(sizes))
+	}
 	shape := make([]int, len(sizes))
 	for i, size := range sizes {
 		if shape[i] = int(size); int64(shape[i]) != size {
@@ -264,7 +294,7 @@ func makeHeader(f *File, names []string) ([]byte, error) {
 	var at int64
 	for _, name := range names {
 		x := f.Tensors[name]
-		e, _ := findElement(func(e element) bool { return e.dtype == x.DType() })
+		e := elements[slices.IndexFunc(elements, func(e *element) bool { return e.dtype == x.DType() })]
 		end := at + int64(x.Len()*e.size)
 		fields[name] = entry{DType: e.safetensors, Shape: append([]int{}, x.Shape()...), Offsets: [2]int64{at, end}}
 		at = end

@@ -83,10 +83,7 @@ def main() -> None:
 
     torch.save(count(2), "bare.pt")
     torch.save({"x": count(2), "hook": Command()}, "command.pt")
-    torch.manual_seed(0)
-    torch.save(nn.Linear(1, 1), "whole_model.pt")
     torch.save({"x": count(2).to_sparse()}, "sparse.pt")
-    torch.save({"x": count(2).to(torch.float8_e5m2)}, "float8.pt")
     torch.serialization.set_crc32_options(False)
     torch.save(count(2), "bare_no_crc.pt")
     torch.serialization.set_crc32_options(True)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -21,14 +22,21 @@ const (
 
 // Write makes path hold what fill writes. The bytes go to a temporary file in
 // the same folder, which is synced and then renamed. A file that is replaced
-// passes on its permissions, and a symbolic link to it stays a link.
+// passes on its permissions, and must be one that the caller could write to. A
+// symbolic link stays a link, even if what it leads to is not there yet.
 func Write(path string, fill func(io.Writer) error) (err error) {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
+	if path, err = follow(path); err != nil {
+		return err
 	}
 	old, err := os.Stat(path)
-	if err == nil && !old.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file", path)
+	if err == nil {
+		if !old.Mode().IsRegular() {
+			return fmt.Errorf("%s is not a regular file", path)
+		}
+		// A rename asks only the folder's permission.
+		if err := writable(path); err != nil {
+			return fmt.Errorf("%s may not be replaced: %w", path, err)
+		}
 	}
 	dir := filepath.Dir(path)
 	sweep(dir)
@@ -58,6 +66,37 @@ func Write(path string, fill func(io.Writer) error) (err error) {
 		_ = d.Close()
 	}
 	return nil
+}
+
+// writable fails if the caller may not write to an existing file.
+func writable(path string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if errors.Is(err, fs.ErrPermission) {
+		return fs.ErrPermission
+	}
+	if err == nil {
+		_ = f.Close()
+	}
+	return nil
+}
+
+// follow returns where a chain of links ends, which need not exist.
+func follow(path string) (string, error) {
+	for range 40 {
+		// Joining would drop a ".." that follows a link.
+		dir, name := filepath.Split(path)
+		if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+			dir, path = resolved, filepath.Join(resolved, name)
+		}
+		target, err := os.Readlink(path)
+		if err != nil {
+			return path, nil //nolint:nilerr // it is no link
+		}
+		if path = target; !filepath.IsAbs(target) {
+			path = dir + string(filepath.Separator) + target
+		}
+	}
+	return "", errors.New("its symbolic links form a loop")
 }
 
 // sweep removes the temporary files of writers that were killed.
