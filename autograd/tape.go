@@ -63,8 +63,8 @@ func WithEvalMode() Option { return func(s *settings) { s.training = false } }
 
 // WithPrecision runs convolutions and matrix products of float32 tensors in
 // tensor.BFloat16 or tensor.Float16; tensor.Float32 changes nothing. Parameters,
-// statistics, sums and losses stay float32, and a step whose gradients are not
-// finite is skipped. Training in Float16 also needs [WithLossScaler].
+// statistics, sums and losses stay float32.
+// Training in Float16 also needs [WithLossScaler].
 func WithPrecision(dtype tensor.DType) Option { return func(s *settings) { s.precision = dtype } }
 
 // WithLossScaler keeps Float16 gradients in range. At any other precision it

@@ -21,6 +21,7 @@ type Average struct {
 	ticks   []*tensor.Tensor // the kernel's step counters
 	weight  func(updates int) float64
 	updates int
+	swapped bool
 }
 
 // NewAverage returns a plain mean over all updates: stochastic weight averaging.
@@ -55,6 +56,11 @@ func (a *Average) Update(t *autograd.Tape) error {
 		if w := a.weight(1); !(0 <= w && w <= 1) {
 			kernel.Failf("decay %g is not between 0 and 1", 1-w)
 		}
+		c.Check(func() {
+			if a.swapped {
+				kernel.Failf("the model holds the averaged weights, as it does after Swap and in a checkpoint saved then: call Swap again before training goes on")
+			}
+		})
 		// mean −= weight·(mean − value) is SGD with full decay, climbing the value.
 		u := kernel.Update{Rule: kernel.Rule{Method: kernel.SGD, WeightDecay: 1, Maximize: true}}
 		byType := map[tensor.DType][]kernel.ParamUpdate{}
@@ -81,7 +87,8 @@ func (a *Average) Update(t *autograd.Tape) error {
 }
 
 // Swap exchanges the parameters' values with the means. Call it to evaluate or
-// save the averaged model, and again to go on training.
+// save the averaged model, and again to go on training; Update refuses in between.
+// A checkpoint saved in between resumes so: see [Average.Swapped].
 func (a *Average) Swap() error {
 	if a.updates == 0 {
 		return &tensor.Error{Op: "Average.Swap", Err: store.Invalid("nothing has been averaged yet")}
@@ -97,8 +104,12 @@ func (a *Average) Swap() error {
 		a.means[i].Release()
 		a.means[i] = values[i]
 	}
+	a.swapped = !a.swapped
 	return nil
 }
+
+// Swapped reports whether the parameters hold the means at present.
+func (a *Average) Swapped() bool { return a.swapped }
 
 func (a *Average) copies(of func(i int) *tensor.Tensor) (xs []*tensor.Tensor, err error) {
 	defer kernel.Catch(&err)
@@ -111,12 +122,15 @@ func (a *Average) copies(of func(i int) *tensor.Tensor) (xs []*tensor.Tensor, er
 // Params returns the parameters, in the order in which State numbers them.
 func (a *Average) Params() []*autograd.Param { return slices.Clone(a.params) }
 
-// State returns a copy, on the host, of "updates" and of each "i.mean", for a
-// checkpoint. It waits for the device.
+// State returns a copy, on the host, of "updates", of each "i.mean" and, if it is
+// so, of "swapped", for a checkpoint. It waits for the device.
 func (a *Average) State() (map[string]*tensor.Tensor, error) {
 	state := map[string]*tensor.Tensor{"updates": tensor.Scalar(a.updates)}
 	if a.updates == 0 {
 		return state, nil
+	}
+	if a.swapped {
+		state["swapped"] = tensor.Scalar(1)
 	}
 	means, err := a.copies(func(i int) *tensor.Tensor { return a.means[i] })
 	for i, mean := range means {
@@ -135,9 +149,10 @@ func (a *Average) Restore(state map[string]*tensor.Tensor) (err error) {
 			means[i] = r.take(key(i, "mean"), p.Value().Shape()...)
 		}
 	}
+	swapped := r.optionalCount("swapped") > 0
 	r.finish()
 	a.Release()
-	a.updates, a.means = updates, means
+	a.updates, a.means, a.swapped = updates, means, swapped
 	return nil
 }
 

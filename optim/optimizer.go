@@ -8,7 +8,6 @@ package optim
 
 import (
 	"math"
-	"slices"
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/exec"
@@ -25,6 +24,7 @@ type Optimizer struct {
 	settings `spool:"-"` // so that a model may keep its optimizer in a field
 	rate     float64
 	steps    int
+	skips    *tensor.Tensor              // counted on the device; nil before the first step
 	members  []*member                   `spool:"-"`
 	mine     map[*autograd.Param]*member `spool:"-"`
 	err      error                       // of the construction, for Step to return
@@ -112,6 +112,17 @@ func (o *Optimizer) Params() []*autograd.Param {
 // Steps returns how many steps have been taken, skipped ones included.
 func (o *Optimizer) Steps() int { return o.steps }
 
+// Skipped returns how many steps changed nothing, because a gradient was NaN or
+// infinite. A few are normal while a loss scaler finds its scale; any others come
+// from a bad batch, or from training that has diverged. It waits for the device.
+func (o *Optimizer) Skipped() (n int, err error) {
+	defer kernel.Catch(&err)
+	if o.skips != nil {
+		n = tensor.Item[int](o.skips)
+	}
+	return n, nil
+}
+
 // Rate returns the learning rate of the next step, with the schedule applied.
 func (o *Optimizer) Rate() float64 {
 	if o.schedule == nil {
@@ -125,6 +136,10 @@ func (o *Optimizer) SetRate(rate float64) { o.rate = rate }
 
 // Step updates the parameters from g, with one kernel for all that share their
 // settings, and advances the schedule. It does not wait for the device.
+//
+// If a gradient is NaN or infinite, in any precision, the step is skipped: the
+// parameters and the rule's state stay as they are, and [Optimizer.Skipped] counts
+// it. The schedule advances all the same, since only the device knows.
 //
 // Frozen parameters are passed over. It is an error if any other has no gradient
 // (see [WithUnusedParams]), or if g has one for a parameter that belongs to no
@@ -147,6 +162,7 @@ func (o *Optimizer) Step(g *autograd.Grads) (err error) {
 			}
 		}
 		updates := o.plan(op, g)
+		o.guard(op, updates, g.Guard())
 		for _, u := range updates {
 			for _, p := range u.Params {
 				op.Writes(p.Value)
@@ -173,7 +189,11 @@ type update struct {
 // plan does everything that can fail, so that a step is all or nothing.
 func (o *Optimizer) plan(op exec.Op, g *autograd.Grads) []*update {
 	var updates []*update
-	op.Optional(g.Guard())
+	type kind struct {
+		group
+		dtype tensor.DType
+	}
+	byKind := map[kind]*update{}
 	for _, m := range o.members {
 		value, grad := m.param.Value(), g.Param(m.param)
 		switch {
@@ -186,18 +206,40 @@ func (o *Optimizer) plan(op exec.Op, g *autograd.Grads) []*update {
 		op.Optional(value, grad)
 		o.settle(op, m)
 		op.Optional(m.state[0], m.state[1], m.state[2], m.step)
-		i := slices.IndexFunc(updates, func(u *update) bool {
-			return u.group == m.group && u.Params[0].Value.DType() == value.DType()
-		})
-		if i < 0 {
-			u := &update{kernel.Update{Rule: o.rule, Guard: g.Guard()}, m.group}
+		u := byKind[kind{m.group, value.DType()}]
+		if u == nil {
+			u = &update{kernel.Update{Rule: o.rule}, m.group}
 			u.WeightDecay, u.Rate = m.decay, op.Feed(func() float64 { return o.Rate() * u.rateFactor })
-			i, updates = len(updates), append(updates, u)
+			byKind[kind{m.group, value.DType()}], updates = u, append(updates, u)
 		}
 		grad = op.Arrange(grad, value.DType(), kernel.Order(value))
-		updates[i].Params = append(updates[i].Params, kernel.ParamUpdate{Value: value, Grad: grad, State: m.state, Step: m.step})
+		u.Params = append(u.Params, kernel.ParamUpdate{Value: value, Grad: grad, State: m.state, Step: m.step})
 	}
 	return updates
+}
+
+// guard makes the updates depend on a scalar that is finite only if all gradients
+// are. Under mixed precision Backward has computed one already.
+func (o *Optimizer) guard(op exec.Op, updates []*update, guard *tensor.Tensor) {
+	if len(updates) == 0 {
+		return
+	}
+	fit(op, &o.skips, 0, tensor.Int64, layout.RowMajor, nil)
+	op.Optional(guard, o.skips)
+	if guard == nil {
+		var grads []*tensor.Tensor
+		for _, u := range updates {
+			for _, p := range u.Params {
+				grads = append(grads, p.Grad)
+			}
+		}
+		guard = op.New(tensor.Float64, layout.RowMajor)
+		op.Backend().SumSquares(guard, grads)
+	}
+	for _, u := range updates {
+		u.Guard = guard
+	}
+	updates[0].Skips = o.skips
 }
 
 // settle makes m's state exist, and match its parameter in device, type and layout.
@@ -231,8 +273,11 @@ func fit(op exec.Op, x **tensor.Tensor, initial float64, dtype tensor.DType, ord
 	*x = y.Retain()
 }
 
-// Release frees the optimizer's state. A later step starts it afresh.
+// Release frees the optimizer's state. A later step starts it, and the count of
+// skipped steps, afresh.
 func (o *Optimizer) Release() {
+	o.skips.Release()
+	o.skips = nil
 	for _, m := range o.members {
 		for _, x := range m.state {
 			x.Release()

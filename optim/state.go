@@ -13,11 +13,16 @@ import (
 func shapeOf(x *tensor.Tensor) string { return fmt.Sprint(x.Shape()) }
 
 // State returns a copy, on the host, of what a checkpoint needs to go on from
-// here: "steps" and "rate", and for the ith parameter "i.step" and PyTorch's
-// tensors, such as "i.exp_avg". It waits for the device.
+// here: "steps", "rate" and, if any step was, "skipped"; and for the ith parameter
+// "i.step" and PyTorch's tensors, such as "i.exp_avg". It waits for the device.
 func (o *Optimizer) State() (_ map[string]*tensor.Tensor, err error) {
 	defer kernel.Catch(&err)
 	state := map[string]*tensor.Tensor{"steps": tensor.Scalar(o.steps), "rate": tensor.Scalar(o.rate)}
+	if skipped, err := o.Skipped(); err != nil {
+		return nil, err
+	} else if skipped > 0 {
+		state["skipped"] = tensor.Scalar(skipped)
+	}
 	for i, m := range o.members {
 		if m.step == nil {
 			continue
@@ -40,6 +45,7 @@ func (o *Optimizer) Restore(state map[string]*tensor.Tensor) (err error) {
 	defer kernel.Catch(&err)
 	r := reader(maps.Clone(state))
 	steps, rate := r.count("steps"), tensor.Item[float64](r.take("rate"))
+	skipped := r.optionalCount("skipped")
 	restored := make([]member, len(o.members))
 	for i, m := range o.members {
 		if r[key(i, "step")] == nil {
@@ -54,7 +60,7 @@ func (o *Optimizer) Restore(state map[string]*tensor.Tensor) (err error) {
 	}
 	r.finish()
 	o.Release()
-	o.steps, o.rate = steps, rate
+	o.steps, o.rate, o.skips = steps, rate, tensor.Scalar(skipped)
 	for i, m := range o.members {
 		m.state, m.step = restored[i].state, restored[i].step
 	}
@@ -81,6 +87,14 @@ func (r reader) count(name string) int {
 		kernel.Failf("the saved %q is %d", name, n)
 	}
 	return n
+}
+
+// optionalCount is count for an entry that is left out when it is 0.
+func (r reader) optionalCount(name string) int {
+	if r[name] == nil {
+		return 0
+	}
+	return r.count(name)
 }
 
 func (r reader) finish() {

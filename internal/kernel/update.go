@@ -11,6 +11,8 @@ type Update struct {
 	Rate *tensor.Tensor
 	// Guard, a float64 scalar, cancels the step, counters included, unless it is finite.
 	Guard *tensor.Tensor
+	// Skips, an int64 scalar, gains 1 if Guard cancels the step.
+	Skips *tensor.Tensor
 }
 
 // A ParamUpdate is one parameter's part of an Update. All but Step are dense in

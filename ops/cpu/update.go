@@ -28,7 +28,13 @@ func cut(n int, nth func(int) *tensor.Tensor) (pieces []piece, workers int) {
 func finite(v float64) bool { return math.Abs(v) <= math.MaxFloat64 }
 
 func (*backend) Update(u *kernel.Update) {
-	if len(u.Params) == 0 || u.Guard != nil && !finite(kernel.Data[float64](u.Guard)[0]) {
+	if len(u.Params) == 0 {
+		return
+	}
+	if u.Guard != nil && !finite(kernel.Data[float64](u.Guard)[0]) {
+		if u.Skips != nil {
+			kernel.Data[int64](u.Skips)[0]++
+		}
 		return
 	}
 	computing(u.Params[0].Value.DType(), update[float32], update[float64], nil)(u)

@@ -241,6 +241,8 @@ func TestUpdate(t *testing.T) {
 		for _, dtype := range []tensor.DType{tensor.Float32, tensor.Float64} {
 			agree(t, dev, fmt.Sprintf("%v %+v", dtype, c.rule), func(b *bench) results {
 				r, u := results{}, &kernel.Update{Rule: c.rule, Rate: b.full(tensor.Float64, 0.01)}
+				u.Skips = b.full(tensor.Int64, 0)
+				r["skips"] = u.Skips
 				for i, value := range b.many(func(int) tensor.DType { return dtype })[:updateTensors+3] {
 					p := kernel.ParamUpdate{Value: value, Grad: b.random(dtype, layout.RowMajor, value.Len()), Step: b.full(tensor.Int64, float64(i%2))}
 					for _, s := range c.states {

@@ -32,7 +32,7 @@ type updateEntry struct {
 }
 
 type updateArgs struct {
-	rate, guard                                uintptr
+	rate, guard, skips                         uintptr
 	fault                                      faultArgs
 	ticket                                     uintptr
 	decay, momentum, dampening, eps, rateDecay float64
@@ -46,7 +46,7 @@ type updateArgs struct {
 
 func (b *backend) Update(u *kernel.Update) {
 	args := updateArgs{
-		rate: kernel.Addr(u.Rate), guard: kernel.Addr(u.Guard), fault: b.faults(), ticket: b.tickets,
+		rate: kernel.Addr(u.Rate), guard: kernel.Addr(u.Guard), skips: kernel.Addr(u.Skips), fault: b.faults(), ticket: b.tickets,
 		decay: u.WeightDecay, momentum: u.Momentum, dampening: u.Dampening, eps: u.Eps, rateDecay: u.RateDecay,
 		beta: [2]float64{u.Beta1, u.Beta2}, logBeta: [2]float64{math.Log(u.Beta1), math.Log(u.Beta2)},
 		decoupled: u.Decoupled, maximize: u.Maximize, nesterov: u.Nesterov, centered: u.Centered,
@@ -63,6 +63,7 @@ func (b *backend) Update(u *kernel.Update) {
 		}
 		args.count = len(params)
 		enqueue(b, updateKernel{params[0].Value.DType(), u.Method}, blocks(n), &args)
+		args.skips = 0 // the first launch counts for all
 	}
 }
 

@@ -18,6 +18,7 @@ struct Param {
 
 struct Args {
   const double *rate, *guard;
+  i64 *skips;
   Fault fault;
   u32 *ticket;
   double decay, momentum, dampening, eps, rate_decay;
@@ -84,7 +85,9 @@ KERNEL update(ARGS Args args) {
     UNROLLED for (int s = 0; s < STATES; s++) if (param.state[s]) states[u][s] = load_some<V>(param.state[s] + i, left);
   }
   Rule rule(args, param, *param.step);
-  if (args.fault.pending() | (args.guard && !is_finite(*args.guard))) return;
+  bool skip = args.guard && !is_finite(*args.guard);
+  if (skip && args.skips && blockIdx.x == 0 && threadIdx.x == 0) ++*args.skips;
+  if (args.fault.pending() | skip) return;
   // The counters advance once every block has read its own.
   if (last_of(gridDim.x, args.ticket)) {
     if (threadIdx.x < args.table.count) ++*args.table.entries[threadIdx.x].step;
