@@ -61,11 +61,12 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 	}
 	t.exec.Claim()
 	root, seed := t.start(loss, b.seed)
+	nodes := root.ancestry()
 	precision, place := t.precision, t.exec.Place()
 	outer := *place
 	defer func() {
 		t.recording, t.precision = true, precision
-		for _, n := range t.nodes {
+		for _, n := range nodes {
 			n.dropGrad()
 		}
 	}()
@@ -75,16 +76,16 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 	if precision == tensor.Float16 {
 		seed, unscale = t.scaler.apply(t, seed)
 	}
-	for _, n := range t.nodes {
+	for _, n := range nodes {
 		n.wanted = n.watched || n.param != nil && (b.only == nil || b.only[n.param]) ||
 			slices.ContainsFunc(n.inputs, isWanted)
 	}
 	if root.wanted {
 		t.accumulate(root, seed)
 	}
-	g := &Grads{tape: t, index: make(map[*Param]int, len(t.leaves))}
+	g := &Grads{tape: t}
 	var scaled []*tensor.Tensor
-	for _, n := range slices.Backward(t.nodes) {
+	for _, n := range slices.Backward(nodes) {
 		if n.grad == nil {
 			continue
 		}
@@ -120,6 +121,26 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 	*place = outer
 	t.exec.Yield()
 	return g
+}
+
+// ancestry returns n and the nodes that it depends on, in the tape's order. A pass
+// looks at no others, so it costs nothing for what else the tape holds.
+func (n *node) ancestry() []*node {
+	nodes := []*node{n}
+	n.listed = true
+	for i := 0; i < len(nodes); i++ {
+		for _, input := range nodes[i].inputs {
+			if input != nil && !input.listed {
+				input.listed, nodes = true, append(nodes, input)
+			}
+		}
+	}
+	for _, n := range nodes {
+		n.listed = false
+	}
+	slices.Reverse(nodes) // which is nearly the order
+	slices.SortFunc(nodes, func(a, b *node) int { return a.place - b.place })
+	return nodes
 }
 
 func isWanted(n *node) bool { return n != nil && n.wanted }

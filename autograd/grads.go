@@ -26,7 +26,7 @@ type Grads struct {
 	grads  []*tensor.Tensor
 	index  map[*Param]int
 
-	inputs     []*node
+	inputs     map[*node]*tensor.Tensor
 	inputGrads []*tensor.Tensor
 
 	guard *tensor.Tensor
@@ -36,7 +36,10 @@ func (g *Grads) add(n *node, grad *tensor.Tensor) {
 	if n.param != nil {
 		g.params, g.grads = append(g.params, n.param), append(g.grads, grad)
 	} else {
-		g.inputs, g.inputGrads = append(g.inputs, n), append(g.inputGrads, grad)
+		if g.inputs == nil {
+			g.inputs = map[*node]*tensor.Tensor{}
+		}
+		g.inputs[n], g.inputGrads = grad, append(g.inputGrads, grad)
 	}
 }
 
@@ -44,6 +47,7 @@ func (g *Grads) add(n *node, grad *tensor.Tensor) {
 func (g *Grads) sort() {
 	slices.Reverse(g.params)
 	slices.Reverse(g.grads)
+	g.index = make(map[*Param]int, len(g.params))
 	for i, p := range g.params {
 		g.index[p] = i
 	}
@@ -67,10 +71,7 @@ func (g *Grads) Input(x *tensor.Tensor) *tensor.Tensor {
 	if n == nil || !n.watched {
 		kernel.Failf("Grads.Input takes a tensor that Watch returned")
 	}
-	if i := slices.Index(g.inputs, n); i >= 0 {
-		return g.inputGrads[i]
-	}
-	return nil
+	return g.inputs[n]
 }
 
 // All yields each parameter that has a gradient, in the order of first use.
@@ -88,7 +89,8 @@ func (g *Grads) All() iter.Seq2[*Param, *tensor.Tensor] {
 func (g *Grads) Tape() *Tape { return g.tape }
 
 // Guard is for optimizers. Under mixed precision it returns a float64 scalar
-// that is finite unless the step must be skipped, and otherwise nil.
+// that is finite unless the step must be skipped, and otherwise nil; Norm then
+// serves the same end.
 func (g *Grads) Guard() *tensor.Tensor { return g.guard }
 
 // Norm returns the 2-norm of all the parameters' gradients, as a float64 scalar.

@@ -13,6 +13,7 @@ import (
 // A node is the tape's record of one tensor that a gradient flows through.
 type node struct {
 	tape      *Tape
+	place     int // among the tape's nodes
 	op, layer string
 	shape     []int
 	dtype     tensor.DType
@@ -30,8 +31,8 @@ type node struct {
 	consumed bool
 
 	// During Backward:
-	wanted       bool
-	grad, second *tensor.Tensor
+	listed, wanted bool
+	grad, second   *tensor.Tensor
 }
 
 // Leaf reports whether the gradient ends at n, so that its tensor may be overwritten.
@@ -120,7 +121,7 @@ func (t *Tape) attach(op string, y *tensor.Tensor) *node {
 	n := &node{tape: t, op: op, layer: t.exec.Place().Layer, shape: kernel.Shape(y), dtype: y.DType(), order: kernel.Order(y)}
 	kernel.Handle(t.descend(y, viaRetain)).Node = n
 	t.exec.Claim()
-	t.nodes = append(t.nodes, n)
+	n.place, t.nodes = len(t.nodes), append(t.nodes, n)
 	t.exec.Yield()
 	return n
 }

@@ -94,13 +94,40 @@ func (p part) saved(params map[string]*autograd.Param) (map[string]*tensor.Tenso
 	return stored, nil
 }
 
-// state returns what f has for p, as its Restore takes it.
-func (f *File) state(p part, params map[string]*autograd.Param, renames []rename) (map[string]*tensor.Tensor, error) {
-	if p.inModel {
-		generators, err := renamed(under(f.Tensors, statePrefix+generatorPrefix), renames)
-		return under(generators, strings.TrimPrefix(p.name, generatorPrefix)+"/"), err
+// savedParts sorts a file's training state by the part that it belongs to, in one
+// pass for all parts.
+type savedParts struct {
+	named, generators map[string]map[string]*tensor.Tensor
+	renameErr         error
+}
+
+func (f *File) savedParts(renames []rename) savedParts {
+	group := func(tensors map[string]*tensor.Tensor, slash func(s, substr string) int) map[string]map[string]*tensor.Tensor {
+		groups := map[string]map[string]*tensor.Tensor{}
+		for key, x := range tensors {
+			if i := slash(key, "/"); i >= 0 {
+				if groups[key[:i]] == nil {
+					groups[key[:i]] = map[string]*tensor.Tensor{}
+				}
+				groups[key[:i]][key[i+1:]] = x
+			}
+		}
+		return groups
 	}
-	stored := under(f.Tensors, p.prefix())
+	generators, err := renamed(under(f.Tensors, statePrefix+generatorPrefix), renames)
+	// A generator's name may have a slash, and its keys have none.
+	return savedParts{group(under(f.Tensors, statePrefix), strings.Index), group(generators, strings.LastIndex), err}
+}
+
+// state returns what the file has for p, as its Restore takes it.
+func (s savedParts) state(p part, params map[string]*autograd.Param, renames []rename) (map[string]*tensor.Tensor, error) {
+	if p.inModel {
+		return s.generators[strings.TrimPrefix(p.name, generatorPrefix)], s.renameErr
+	}
+	stored := s.named[p.name]
+	if stored == nil {
+		stored = map[string]*tensor.Tensor{}
+	}
 	holder, ok := p.Stateful.(perParam)
 	if !ok {
 		return stored, nil
@@ -142,9 +169,10 @@ func (f *File) restore(parts []part, params map[string]*autograd.Param, renames 
 		from, to map[string]*tensor.Tensor
 	}
 	var changes []change
+	saved := f.savedParts(renames)
 	for _, p := range parts {
 		from, stateErr := p.State()
-		to, fileErr := f.state(p, params, renames)
+		to, fileErr := saved.state(p, params, renames)
 		switch err := errors.Join(stateErr, fileErr); {
 		case err != nil:
 			return fmt.Errorf("state %q: %w", p.name, err)

@@ -94,6 +94,7 @@ type exchange struct {
 	params  []*autograd.Param // trainable, in the order in which gradients are likely to come
 	grads   map[*autograd.Param]*tensor.Tensor
 	unsent  [][]*autograd.Param
+	filled  int // the first unsent bucket has gradients up to here
 	sent    []arrival
 	midway  bool // the other ranks count on the rest
 }
@@ -126,8 +127,10 @@ func (e *exchange) Ready(t *autograd.Tape, p *autograd.Param, grad *tensor.Tenso
 		o.Map(kernel.Map{Op: kernel.Add, Out: grad, A: grad, B: sum})
 	}
 	e.grads[p] = grad
-	for len(e.unsent) > 0 && !slices.ContainsFunc(e.unsent[0], e.lacks) {
-		e.sendBucket(o)
+	for len(e.unsent) > 0 && !e.lacks(e.unsent[0][e.filled]) {
+		if e.filled++; e.filled == len(e.unsent[0]) {
+			e.sendBucket(o)
+		}
 	}
 	o.End()
 }
@@ -144,7 +147,7 @@ func (e *exchange) gradsOf(params []*autograd.Param) []*tensor.Tensor {
 
 func (e *exchange) sendBucket(o exec.Op) {
 	params := e.unsent[0]
-	e.unsent = e.unsent[1:]
+	e.unsent, e.filled = e.unsent[1:], 0
 	if dtype := params[0].Value().DType(); dtype != kernel.Wide(dtype) {
 		kernel.Failf("%s is %v: keep parameters in float32, and use autograd.WithPrecision", params[0].Name(), dtype)
 	}

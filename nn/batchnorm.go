@@ -128,7 +128,7 @@ func (b *BatchNorm) forward(t *autograd.Tape, x, residual *tensor.Tensor, activa
 		cfg.Activation = rectifier
 		y := t.BatchNorm(x, cfg)
 		if activation != nil && !fused {
-			y = activation.Forward(t, y)
+			y = forward(t, "the activation", activation, y)
 		}
 		return y
 	})
@@ -187,7 +187,12 @@ func EstimateStats(ctx context.Context, dev tensor.Device, model Module, inputs 
 			return readErr
 		}
 		err = autograd.Train(ctx, dev, func(t *autograd.Tape) error {
-			t.NoGrad(func() *tensor.Tensor { return model.Forward(t, t.Input(x)) })
+			x := t.Input(x)
+			// It would count as a batch, and so leave a share to the starting values.
+			if x.Len() > 0 && !tensor.Item[bool](t.Min(t.IsFinite(x))) {
+				kernel.Failf("an input of EstimateStats holds a NaN or an infinity")
+			}
+			t.NoGrad(func() *tensor.Tensor { return forward(t, "the model", model, x) })
 			return nil
 		}, opts...)
 		if err != nil {

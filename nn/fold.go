@@ -33,7 +33,7 @@ func (b *BatchNorm) afterFolding(t *autograd.Tape, x, residual *tensor.Tensor, a
 		x = t.Add(x, residual)
 	}
 	if activation != nil && b.folded != allFolded {
-		x = activation.Forward(t, x)
+		x = forward(t, "the activation", activation, x)
 	}
 	return x
 }
@@ -66,9 +66,8 @@ func Fold(ctx context.Context, dev tensor.Device, model Module, example *tensor.
 	var calls []trace.Call
 	ctx = trace.With(ctx, func(c trace.Call) { calls = append(calls, c) })
 	err = autograd.Infer(ctx, dev, func(t *autograd.Tape) error {
-		exec.Require("the model", model != nil)
 		layers := foldables(model) // which names them for the trace
-		y := model.Forward(t, t.Input(example))
+		y := forward(t, "the model", model, t.Input(example))
 		var commits []func()
 		for _, p := range layers.pairs(append(calls, trace.Call{Inputs: []*tensor.Tensor{y}})) {
 			commits = append(commits, p.prepare((*exec.Context)(t.Ops())))
@@ -76,7 +75,7 @@ func Fold(ctx context.Context, dev tensor.Device, model Module, example *tensor.
 		for _, commit := range commits {
 			commit()
 		}
-		walk(model) // to name the new biases
+		walk(model, walker{}) // to name the new biases
 		folded = len(commits)
 		return nil
 	})
@@ -98,7 +97,7 @@ type candidates struct {
 // foldables leaves out layers with tied state, whose other holders the example
 // may not run.
 func foldables(model Module) candidates {
-	parts, names := walk(model), map[any]int{}
+	parts, names := walk(model, walker{repeats: true}), map[any]int{}
 	for _, p := range parts {
 		names[p.value]++
 	}

@@ -18,9 +18,12 @@
 package nn
 
 import (
+	"reflect"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
@@ -36,6 +39,29 @@ type Func func(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor
 
 // Forward calls f.
 func (f Func) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor { return f(t, x) }
+
+// isNil reports whether m is nil, or holds a nil pointer or function.
+func isNil(m Module) bool {
+	v := reflect.ValueOf(m)
+	return m == nil || (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
+}
+
+// forward is m.Forward for a module that a user gave, which an error calls what.
+// A nil one is called too, since its type may allow for that.
+func forward(t *autograd.Tape, what string, m Module, x *tensor.Tensor) *tensor.Tensor {
+	if isNil(m) {
+		defer func() {
+			switch r := recover().(type) {
+			case nil:
+			case runtime.Error:
+				kernel.Failf("%s is nil (%T)", what, m)
+			default:
+				panic(r)
+			}
+		}()
+	}
+	return m.Forward(t, x)
+}
 
 // A Mode says whether a layer such as BatchNorm or Dropout is active.
 type Mode uint8

@@ -48,6 +48,9 @@ func (r *ClampedReLU) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor
 // fusable returns m as an activation that a kernel can apply, if it is one.
 // It goes by exact type, since a struct that embeds a ReLU may override Forward.
 func fusable(m Module) (r ops.Rectifier, ok bool) {
+	if isNil(m) {
+		return r, false
+	}
 	switch m := m.(type) {
 	case *ReLU:
 		return ops.ReLU(), true

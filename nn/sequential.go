@@ -19,7 +19,8 @@ type Sequential struct {
 func NewSequential(layers ...Module) *Sequential {
 	require(!slices.Contains(layers, nil), "NewSequential", "layer %d is nil", slices.Index(layers, nil))
 	s := &Sequential{slices.Clone(layers)}
-	label(list(s))
+	// Each enclosing Sequential does this again, so it leaves what lies deep to Find.
+	label((&walker{limit: 32}).list(s))
 	return s
 }
 
@@ -36,13 +37,12 @@ func (s *Sequential) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor 
 
 // forwardFirst applies the first layer, or the first two if they fuse.
 func forwardFirst(t *autograd.Tape, x *tensor.Tensor, layers []Module) (*tensor.Tensor, []Module) {
-	exec.Require("a layer of a Sequential", layers[0] != nil)
-	if bn, ok := layers[0].(*BatchNorm); ok && bn.Activation == nil && len(layers) > 1 {
+	if bn, ok := layers[0].(*BatchNorm); ok && bn != nil && bn.Activation == nil && len(layers) > 1 {
 		if _, ok := fusable(layers[1]); ok {
 			return bn.forward(t, x, nil, layers[1]), layers[2:]
 		}
 	}
-	return layers[0].Forward(t, x), layers[1:]
+	return forward(t, "a layer of a Sequential", layers[0], x), layers[1:]
 }
 
 // Flatten merges every axis after the first, in row-major order.

@@ -3,7 +3,6 @@ package nn
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -22,10 +21,10 @@ import (
 // evaluation, such as Dropout, has none. A parameter that no layer read has its own.
 func Summary(ctx context.Context, dev tensor.Device, model Module, example *tensor.Tensor) (string, error) {
 	params := Params(model) // the walk also tells the layers their names
-	s := summary{counted: map[*autograd.Param]bool{}}
+	s := summary{byLayer: map[string]*summaryRow{}, counted: map[*autograd.Param]bool{}}
 	var output []int
 	err := autograd.Infer(trace.With(ctx, s.observe), dev, func(t *autograd.Tape) error {
-		output = model.Forward(t, t.Input(example)).Shape()
+		output = forward(t, "the model", model, t.Input(example)).Shape()
 		return nil
 	})
 	if err != nil {
@@ -55,6 +54,7 @@ func Summary(ctx context.Context, dev tensor.Device, model Module, example *tens
 
 type summary struct {
 	rows    []*summaryRow
+	byLayer map[string]*summaryRow
 	counted map[*autograd.Param]bool
 }
 
@@ -67,11 +67,11 @@ func (s *summary) observe(c trace.Call) {
 	if c.Layer == "" {
 		return
 	}
-	i := slices.IndexFunc(s.rows, func(r *summaryRow) bool { return r.layer == c.Layer })
-	if i < 0 {
-		i, s.rows = len(s.rows), append(s.rows, &summaryRow{layer: c.Layer})
+	row := s.byLayer[c.Layer]
+	if row == nil {
+		row = &summaryRow{layer: c.Layer}
+		s.rows, s.byLayer[c.Layer] = append(s.rows, row), row
 	}
-	row := s.rows[i]
 	row.output = fmt.Sprint(c.Output.Shape())
 	for _, arg := range c.Args {
 		switch arg := arg.(type) {

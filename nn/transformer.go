@@ -73,7 +73,7 @@ func (l *transformer) attendSelf(t *autograd.Tape, x *tensor.Tensor, mask Mask) 
 
 func (l *transformer) feedForward(t *autograd.Tape, x *tensor.Tensor, norm *LayerNorm) *tensor.Tensor {
 	return l.sublayer(t, x, norm, func(x *tensor.Tensor) *tensor.Tensor {
-		return l.Linear2.Forward(t, l.Dropout.Forward(t, l.Activation.Forward(t, l.Linear1.Forward(t, x))))
+		return l.Linear2.Forward(t, l.Dropout.Forward(t, forward(t, "the activation", l.Activation, l.Linear1.Forward(t, x))))
 	})
 }
 

@@ -33,8 +33,8 @@ import (
 // hides the field.
 func Find[T any](model any) iter.Seq2[string, T] {
 	return func(yield func(string, T) bool) {
-		for _, p := range walk(model) {
-			if v, ok := p.value.(T); ok && !p.repeat && !yield(p.name, v) {
+		for _, p := range walk(model, walker{}) {
+			if v, ok := p.value.(T); ok && !yield(p.name, v) {
 				return
 			}
 		}
@@ -57,7 +57,7 @@ func Params(model any) []*autograd.Param {
 // does: a tied one comes under each of its names.
 func StateDict(model any) iter.Seq2[string, *autograd.Param] {
 	return func(yield func(string, *autograd.Param) bool) {
-		for _, p := range walk(model) {
+		for _, p := range walk(model, walker{repeats: true}) {
 			if v, ok := p.value.(*autograd.Param); ok && !yield(p.name, v) {
 				return
 			}
@@ -73,8 +73,8 @@ type part struct {
 }
 
 // walk lists the model's parts, and tells its layers and parameters their names.
-func walk(model any) []part {
-	parts := list(model)
+func walk(model any, w walker) []part {
+	parts := w.list(model)
 	for _, p := range parts {
 		// A walk over some of a model must not shorten the names from all of it.
 		if param, ok := p.value.(*autograd.Param); ok && !p.repeat && !endsWith(param.Name(), p.name) {
@@ -103,13 +103,19 @@ func builtIn(part any) bool { return reflect.TypeOf(part).Elem().PkgPath() == la
 
 func endsWith(path, tail string) bool { return path == tail || strings.HasSuffix(path, "."+tail) }
 
-func list(model any) []part {
-	w := walker{state: map[identity]visit{}}
+func (w *walker) list(model any) []part {
+	w.state = map[identity]visit{}
 	w.walk(reflect.ValueOf(model), "")
 	return w.parts
 }
 
 type walker struct {
+	// repeats lists a shared part under each of its names, of which there can be
+	// exponentially many.
+	repeats bool
+	limit   int // on the depth, unless it is 0
+
+	depth int
 	parts []part
 	state map[identity]visit
 }
@@ -117,6 +123,7 @@ type walker struct {
 type identity struct {
 	at  unsafe.Pointer
 	typ reflect.Type
+	len int // of a slice or map
 }
 
 type visit uint8
@@ -156,16 +163,18 @@ func (w *walker) enter(v reflect.Value, name string) {
 		clone.Set(v)
 		v = clone
 	}
-	id := identity{v.Addr().UnsafePointer(), v.Type()}
+	id := identity{at: v.Addr().UnsafePointer(), typ: v.Type()}
 	if v.Kind() == reflect.Map || v.Kind() == reflect.Slice {
-		id.at = v.UnsafePointer()
+		id.at, id.len = v.UnsafePointer(), v.Len()
 	}
 	before := w.state[id]
-	if before == entered {
+	if before == entered || before == left && !w.repeats || w.limit > 0 && w.depth == w.limit {
 		return
 	}
 	w.state[id] = entered
+	w.depth++
 	children(v, func(step string, child reflect.Value) { w.walk(child, strings.Trim(name+"."+step, ".")) })
+	w.depth--
 	w.state[id] = left
 	if v.Kind() == reflect.Struct && !shared(v.Type()) {
 		w.parts = append(w.parts, part{name, v.Addr().Interface(), before == left})
