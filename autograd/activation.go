@@ -11,6 +11,7 @@ import (
 // ELU returns x where that is positive, and alpha·(eˣ − 1) elsewhere.
 func (t *Tape) ELU(x *tensor.Tensor, alpha float64) *tensor.Tensor {
 	return t.derive("ELU", x, func() *tensor.Tensor {
+		x := t.floating(x)
 		// eˣ − 1 = tanh(x/2)·(eˣ + 1), which loses nothing near 0.
 		low := t.Clamp(x, math.Inf(-1), 0)
 		curve := t.Mul(t.Tanh(t.Scale(low, 0.5)), t.Affine(t.Exp(low), alpha, alpha))
@@ -21,7 +22,7 @@ func (t *Tape) ELU(x *tensor.Tensor, alpha float64) *tensor.Tensor {
 // HardSigmoid returns min(max(x + 3, 0), 6)/6.
 func (t *Tape) HardSigmoid(x *tensor.Tensor) *tensor.Tensor {
 	return t.derive("HardSigmoid", x, func() *tensor.Tensor {
-		return t.Scale(t.Rectify(t.Shift(x, 3), ops.ClampedReLU(6)), 1.0/6)
+		return t.Scale(t.Rectify(t.Shift(t.floating(x), 3), ops.ClampedReLU(6)), 1.0/6)
 	})
 }
 
@@ -32,12 +33,15 @@ func (t *Tape) HardSwish(x *tensor.Tensor) *tensor.Tensor {
 
 // Mish returns x·tanh(softplus(x)).
 func (t *Tape) Mish(x *tensor.Tensor) *tensor.Tensor {
-	return t.derive("Mish", x, func() *tensor.Tensor { return t.Mul(x, t.as(t.Tanh(t.Softplus(x)), x.DType())) })
+	return t.derive("Mish", x, func() *tensor.Tensor {
+		x := t.floating(x)
+		return t.Mul(x, t.as(t.Tanh(t.Softplus(x)), x.DType()))
+	})
 }
 
 // LogSigmoid returns log(sigmoid(x)), without underflow.
 func (t *Tape) LogSigmoid(x *tensor.Tensor) *tensor.Tensor {
-	return t.derive("LogSigmoid", x, func() *tensor.Tensor { return t.Neg(t.Softplus(t.Neg(x))) })
+	return t.derive("LogSigmoid", x, func() *tensor.Tensor { return t.Neg(t.Softplus(t.Neg(t.floating(x)))) })
 }
 
 // GLU halves x along an axis, and returns the first half times the sigmoid of
@@ -59,6 +63,7 @@ func (t *Tape) PReLU(x, slopes *tensor.Tensor) *tensor.Tensor {
 		if slopes.Rank() != 1 || slopes.Len() != 1 && (x.Rank() < 2 || slopes.Len() != x.Dim(1)) {
 			kernel.Failf("the slopes have shape %v, want one, or one for each channel", slopes.Shape())
 		}
+		x := t.floating(x)
 		slope := t.as(slopes, x.DType())
 		if slope.Len() == 1 {
 			slope = t.Squeeze(slope, 0)

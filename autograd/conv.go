@@ -41,6 +41,35 @@ func (t *Tape) convOperand(x *tensor.Tensor) *tensor.Tensor {
 	return t.arranged(x, t.narrow(x), layout.ChannelsLast(x.Rank()))
 }
 
+// lengthen turns each whole stride of a valid output padding into a zero at the end
+// of x, and returns the rest. The adjoints are then those of a plain convolution.
+func (t *Tape) lengthen(x *tensor.Tensor, cfg ops.ConvConfig) (_ *tensor.Tensor, rest []int) {
+	if x == nil || len(cfg.OutputPadding) == 0 || len(cfg.Dilation) == 0 {
+		return x, cfg.OutputPadding
+	}
+	axes := x.Rank() - 2
+	for _, list := range [][]int{cfg.OutputPadding, cfg.Stride, cfg.Dilation} {
+		if len(list) > 1 && len(list) != axes {
+			return x, cfg.OutputPadding
+		}
+	}
+	var widths []int
+	for i := range axes {
+		extra, stride, whole := cfg.OutputPadding[i%len(cfg.OutputPadding)], 1, 0
+		if len(cfg.Stride) > 0 {
+			stride = cfg.Stride[i%len(cfg.Stride)]
+		}
+		if 0 < stride && stride <= extra && extra < cfg.Dilation[i%len(cfg.Dilation)] && x.Dim(2+i) > 0 {
+			whole, extra = extra/stride, extra%stride
+		}
+		widths, rest = append([]int{0, whole}, widths...), append(rest, extra)
+	}
+	if slices.ContainsFunc(widths, func(n int) bool { return n > 0 }) {
+		x = t.Pad(x, 0, widths...)
+	}
+	return x, rest
+}
+
 func (t *Tape) conv(x, weight, bias *tensor.Tensor, cfg ops.ConvConfig, transposed bool) *tensor.Tensor {
 	if act := cfg.Activation; act != (ops.Rectifier{}) && t.tracks(x, weight, bias) {
 		cfg.Activation = ops.Rectifier{}
@@ -51,6 +80,9 @@ func (t *Tape) conv(x, weight, bias *tensor.Tensor, cfg ops.ConvConfig, transpos
 		name, forward = "ConvTranspose", ops.ConvTranspose
 	}
 	x, weight, bias = t.convOperand(x), t.convOperand(weight), t.narrowed(bias)
+	if transposed && t.tracks(x, weight) {
+		x, cfg.OutputPadding = t.lengthen(x, cfg)
+	}
 	y := forward(t.ops, x, weight, bias, cfg)
 	n := t.node(call(name, cfg), y, x, weight, bias)
 	if n == nil {

@@ -21,6 +21,14 @@ func (t *Tape) as(x *tensor.Tensor, dtype tensor.DType) *tensor.Tensor {
 	return t.Cast(x, dtype)
 }
 
+// floating returns x as floats: integers become float32, as they do in Exp.
+func (t *Tape) floating(x *tensor.Tensor) *tensor.Tensor {
+	if x.DType().IsFloat() {
+		return x
+	}
+	return t.Cast(x, tensor.Float32)
+}
+
 // precise returns the floats x in the type of statistics and losses.
 func (t *Tape) precise(x *tensor.Tensor) *tensor.Tensor {
 	exec.Float("the input", x)

@@ -107,9 +107,11 @@ func (t *Tape) PowScalar(x *tensor.Tensor, p float64) *tensor.Tensor {
 	}, x))
 }
 
-// Square returns x².
+// Square returns x². Bools become int64.
 func (t *Tape) Square(x *tensor.Tensor) *tensor.Tensor {
-	x = t.widened(x)
+	if x = t.widened(x); x != nil && x.DType() == tensor.Bool {
+		x = t.Cast(x, tensor.Int64)
+	}
 	return t.Mul(x, x)
 }
 

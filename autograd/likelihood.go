@@ -49,10 +49,10 @@ func (t *Tape) NLL(logProbs, labels *tensor.Tensor, opts ...ClassLossOption) *te
 		ignored := t.Equal(labels, t.Full(tensor.Int64, float64(ignore)))
 		labels := t.MaskedFill(labels, ignored, 0)
 		weights := t.Embedding(l.Weight, labels)
-		terms := t.Mul(weights, t.Squeeze(t.Gather(x, l.axis, t.Unsqueeze(labels, l.axis)), l.axis))
+		terms := t.weigh(weights, t.Squeeze(t.Gather(x, l.axis, t.Unsqueeze(labels, l.axis)), l.axis))
 		if l.Smoothing > 0 {
-			all := t.Mean(t.Mul(x, t.along(l.Weight, l.axis, x.Rank())), l.axis)
-			terms = t.Add(t.Scale(terms, 1-l.Smoothing), t.Scale(all, l.Smoothing))
+			all := t.Mean(t.weigh(t.along(l.Weight, l.axis, x.Rank()), x), l.axis)
+			terms = t.Add(t.weigh(t.Full(x.DType(), 1-l.Smoothing), terms), t.Scale(all, l.Smoothing))
 		}
 		terms = t.MaskedFill(t.Neg(terms), ignored, 0)
 		if l.Reduction != ops.MeanReduction {
@@ -76,6 +76,6 @@ func (t *Tape) SoftCrossEntropy(scores, target *tensor.Tensor, opts ...ClassLoss
 		exec.Expect("the target", target, target.DType(), kernel.Shape(x)...)
 		smoothed := t.Affine(t.as(target, x.DType()), 1-l.Smoothing, l.Smoothing/float64(l.classes))
 		weighted := t.Mul(smoothed, t.along(t.Neg(l.Weight), l.axis, x.Rank()))
-		return t.reduce(t.Sum(t.Mul(weighted, t.LogSoftmax(x, l.axis)), l.axis), l.Reduction)
+		return t.reduce(t.Sum(t.weigh(weighted, t.LogSoftmax(x, l.axis)), l.axis), l.Reduction)
 	}, target)
 }

@@ -33,6 +33,13 @@ func (t *Tape) reduce(terms *tensor.Tensor, reduction ops.Reduction) *tensor.Ten
 	return t.Mean(terms)
 }
 
+// weigh returns weight·cost, which is 0 where the weight is even if the cost is
+// infinite: what never happens costs nothing, however unlikely it was held to be.
+func (t *Tape) weigh(weight, cost *tensor.Tensor) *tensor.Tensor {
+	infinite := t.Equal(t.Abs(t.Detach(cost)), t.Full(cost.DType(), math.Inf(1)))
+	return t.Mul(weight, t.MaskedFill(cost, t.And(t.Not(weight), infinite), 0))
+}
+
 func reductionOf(opts []LossOption) (reduction ops.Reduction) {
 	for _, opt := range opts {
 		reduction = opt.reduction
@@ -95,13 +102,13 @@ func (t *Tape) BCEWithLogits(logits, target *tensor.Tensor, opts ...BinaryLossOp
 		opt.applyBinary(&l)
 	}
 	return t.pointwise("BCEWithLogits", logits, target, l.reduction, func(x, target *tensor.Tensor) *tensor.Tensor {
-		negative := t.Mul(t.Affine(target, -1, 1), t.Softplus(x))
+		negative := t.weigh(t.Affine(target, -1, 1), t.Softplus(x))
 		if l.positive != nil {
 			weight := t.as(t.Input(l.positive), x.DType())
 			broadcasts("the positive weight", weight, kernel.Shape(x))
 			target = t.Mul(target, weight)
 		}
-		return t.MulAdd(target, t.Softplus(t.Neg(x)), negative)
+		return t.Add(t.weigh(target, t.Softplus(t.Neg(x))), negative)
 	})
 }
 

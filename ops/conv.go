@@ -144,6 +144,17 @@ func ConvBackwardWeight(c *Context, dy, x *tensor.Tensor, weightShape []int, cfg
 	return o.End(k.W)
 }
 
+// lengthen returns x with zeros at the far ends, up to shape. An output padding of
+// a whole stride makes room for windows that x has no element for.
+func lengthen(o exec.Op, x *tensor.Tensor, shape []int) *tensor.Tensor {
+	if slices.Equal(kernel.Shape(x), shape) {
+		return x
+	}
+	long := o.Fill(newChannelsLast(o, x.DType(), shape), 0)
+	o.Copy(long.Strided(0, x.Shape(), long.Strides()), x)
+	return long
+}
+
 // ConvTranspose returns the transposed convolution of x [N, C, spatial…] with
 // weight [C, O/groups, kernel…], plus bias [O], which may be nil. An axis of n
 // grows to (n−1)·stride − 2·padding + dilation·(kernel−1) + outputPadding + 1.
@@ -161,15 +172,15 @@ func ConvTranspose(c *Context, x, weight, bias *tensor.Tensor, cfg ConvConfig) *
 	exec.Expect("the bias", bias, weight.DType(), shape[1])
 	extra := perAxis("output padding", cfg.OutputPadding, x.Rank()-2, 0, 0)
 	for i, size := range shape[2:] {
-		if extra[i] >= k.Stride[i] {
-			kernel.Failf("output padding %d is not less than stride %d", extra[i], k.Stride[i])
+		if extra[i] >= max(k.Stride[i], k.Dilation[i]) {
+			kernel.Failf("output padding %d is not less than stride %d or dilation %d", extra[i], k.Stride[i], k.Dilation[i])
 		}
 		shape[2+i] = (size-1)*k.Stride[i] - 2*k.Padding[i] + k.Dilation[i]*(weight.Dim(2+i)-1) + extra[i] + 1
 		if size == 0 || shape[2+i] < 1 {
 			kernel.Failf("axis %d, of size %d, would leave no output", 2+i, size)
 		}
 	}
-	y := inputGrad(o, &k, x, weight, shape)
+	y := inputGrad(o, &k, lengthen(o, x, convShape(&k, shape, kernel.Shape(weight))), weight, shape)
 	if bias != nil {
 		o.Map(kernel.Map{Op: kernel.Add, Out: y, A: y, B: bias.Reshape([]int{-1, 1, 1, 1}[:y.Rank()-1]...)})
 	}

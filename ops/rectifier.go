@@ -46,10 +46,15 @@ func (r Rectifier) kernel() kernel.Rectifier {
 	return kernel.Rectifier{Slope: r.slope, Max: r.max}
 }
 
-// Rectify applies r to each element of x.
+// Rectify applies r to each element of x. Integers keep their type, unless r has
+// a slope, or a ceiling that is not whole.
 func Rectify(c *Context, x *tensor.Tensor, r Rectifier) *tensor.Tensor {
 	o := c.begin("Rectify", x)
-	if k := r.kernel(); k.On() {
+	switch k := r.kernel(); {
+	case !k.On():
+	case !x.DType().IsFloat() && k.Slope == 0:
+		x = Clamp(c, x, 0, k.Max)
+	default:
 		x = c.apply("Rectify", floats, kernel.Map{Op: kernel.Rectify, P: k.Slope, Q: k.Max}, x)
 	}
 	return o.Fresh(x)
