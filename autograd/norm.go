@@ -14,46 +14,99 @@ import (
 // statistics taken over x's axes from the given one to the last. The weight and
 // the bias have those axes' shape, or are nil.
 func (t *Tape) LayerNorm(x *tensor.Tensor, from int, weight, bias *tensor.Tensor, eps float64) *tensor.Tensor {
-	return t.statistic("LayerNorm", x, func(x *tensor.Tensor) *tensor.Tensor {
-		from := exec.Axis(x, from)
-		return t.rescale(t.standardize(x, from, eps), kernel.Shape(x)[from:], x.Rank()-1, weight, bias)
-	})
+	return t.lastAxesNorm("LayerNorm", x, from, weight, bias, rowNorm{eps: eps})
 }
 
 // RMSNorm returns weight·x/√(mean(x²) + eps), over axes as for LayerNorm.
 func (t *Tape) RMSNorm(x *tensor.Tensor, from int, weight *tensor.Tensor, eps float64) *tensor.Tensor {
-	return t.statistic("RMSNorm", x, func(x *tensor.Tensor) *tensor.Tensor {
-		checkEps(eps)
-		var axes []int
-		for axis := exec.Axis(x, from); axis < x.Rank(); axis++ {
-			axes = append(axes, axis)
-		}
-		inverse := t.Rsqrt(t.Shift(t.Mean(t.Square(x), axes...), eps))
-		return t.rescale(t.Mul(x, t.kept(inverse, x, axes)), kernel.Shape(x)[axes[0]:], x.Rank()-1, weight, nil)
-	})
+	return t.lastAxesNorm("RMSNorm", x, from, weight, nil, rowNorm{eps: eps, rms: true})
 }
 
 // GroupNorm is LayerNorm over each group of channels in each sample of
 // x [N, C, …], with a weight and a bias of one value for each channel, or nil.
 func (t *Tape) GroupNorm(x *tensor.Tensor, groups int, weight, bias *tensor.Tensor, eps float64) *tensor.Tensor {
-	return t.statistic("GroupNorm", x, func(x *tensor.Tensor) *tensor.Tensor {
+	return t.normalization("GroupNorm", x, eps, func(dtype tensor.DType) *tensor.Tensor {
 		if x.Rank() < 2 || groups < 1 || x.Dim(1)%groups != 0 {
 			kernel.Failf("the input is not [batch, channels, …] with channels that split into %d groups", groups)
 		}
-		shape := x.Shape()
-		grouped := t.Reshape(x, shape[0], groups, layout.Len(shape[1:])/groups)
-		return t.byChannel(t.Reshape(t.standardize(grouped, 2, eps), shape...), x, weight, bias)
+		return t.groupNorm("GroupNorm", x, weight, bias, rowNorm{groups: groups, eps: eps, dtype: dtype})
 	})
 }
 
 // InstanceNorm is GroupNorm with a group for each channel, for x [N, C, spatial…].
 func (t *Tape) InstanceNorm(x, weight, bias *tensor.Tensor, eps float64) *tensor.Tensor {
-	return t.statistic("InstanceNorm", x, func(x *tensor.Tensor) *tensor.Tensor {
+	return t.normalization("InstanceNorm", x, eps, func(dtype tensor.DType) *tensor.Tensor {
 		if x.Rank() < 3 || layout.Len(kernel.Shape(x)[2:]) == 1 {
 			kernel.Failf("the input is not [batch, channels, spatial…] with more than one value for each channel")
 		}
-		return t.byChannel(t.standardize(x, 2, eps), x, weight, bias)
+		return t.groupNorm("InstanceNorm", x, weight, bias, rowNorm{groups: max(x.Dim(1), 1), eps: eps, dtype: dtype})
 	})
+}
+
+// normalization is statistic for an f that takes x in its own type, and is told the result's.
+func (t *Tape) normalization(name string, x *tensor.Tensor, eps float64, f func(tensor.DType) *tensor.Tensor) *tensor.Tensor {
+	return t.derive(name, x, func() *tensor.Tensor {
+		exec.Float("the input", x)
+		if !(eps >= 0) || math.IsInf(eps, 0) {
+			kernel.Failf("eps is %g, want a finite number that is not negative", eps)
+		}
+		dtype := x.DType()
+		if t.precision != 0 {
+			dtype = kernel.Wide(dtype)
+		}
+		return t.as(f(dtype), dtype)
+	})
+}
+
+func (t *Tape) lastAxesNorm(name string, x *tensor.Tensor, from int, weight, bias *tensor.Tensor, r rowNorm) *tensor.Tensor {
+	return t.normalization(name, x, r.eps, func(dtype tensor.DType) *tensor.Tensor {
+		from := exec.Axis(x, from)
+		shape := x.Shape()[from:]
+		rows, size := layout.Len(kernel.Shape(x)[:from]), layout.Len(shape)
+		r.order, r.groups = layout.RowMajor, 1
+		var y *tensor.Tensor
+		switch composed := t.composes(x) || size == 1; {
+		case composed && r.rms:
+			y = t.overRMS(t.precise(x), from, r.eps)
+		case composed:
+			y = t.standardize(t.precise(x), from, r.eps)
+		case size > kernel.MaxRow:
+			r.shape, r.dtype = []int{rows, 1, size}, kernel.Wide(dtype)
+			y = t.rowNorm(name, r, x, nil, nil, nil)
+		default:
+			r.shape, r.dtype = []int{rows, size}, dtype
+			return t.rowNorm(name, r, x, weight, bias, shape)
+		}
+		return t.rescale(y, shape, x.Rank()-1, weight, bias)
+	})
+}
+
+func (t *Tape) groupNorm(name string, x, weight, bias *tensor.Tensor, r rowNorm) *tensor.Tensor {
+	shape := x.Shape()
+	places, size := layout.Len(shape[2:]), layout.Len(shape[1:])/r.groups
+	if t.composes(x) || places == 1 {
+		grouped := t.Reshape(t.precise(x), shape[0], r.groups, size)
+		return t.byChannel(t.Reshape(t.standardize(grouped, 2, r.eps), shape...), x, weight, bias)
+	}
+	r.shape, r.order = []int{shape[0], shape[1], places}, imageOrder(x)
+	return t.rowNorm(name, r, x, weight, bias, shape[1:2])
+}
+
+// imageOrder returns the nearer to x's layout of row-major and channels-last.
+func imageOrder(x *tensor.Tensor) layout.Order {
+	if kernel.Order(x)[x.Rank()-1] == 1 {
+		return layout.ChannelsLast(x.Rank())
+	}
+	return layout.RowMajor
+}
+
+// overRMS divides x by its root mean square over its axes from one on.
+func (t *Tape) overRMS(x *tensor.Tensor, from int, eps float64) *tensor.Tensor {
+	var axes []int
+	for axis := from; axis < x.Rank(); axis++ {
+		axes = append(axes, axis)
+	}
+	return t.Mul(x, t.kept(t.Rsqrt(t.Shift(t.Mean(t.Square(x), axes...), eps)), x, axes))
 }
 
 // byChannel rescales each channel of y, and returns it laid out like x.
@@ -79,16 +132,9 @@ func (t *Tape) rescale(y *tensor.Tensor, shape []int, last int, weight, bias *te
 	return y
 }
 
-func checkEps(eps float64) {
-	if !(eps >= 0) || math.IsInf(eps, 0) {
-		kernel.Failf("eps is %g, want a finite number that is not negative", eps)
-	}
-}
-
 // standardize gives x mean 0 and variance 1 over its axes from one on. To
 // BatchNorm's kernels, that is one sample with a channel for each of the rest.
 func (t *Tape) standardize(x *tensor.Tensor, from int, eps float64) *tensor.Tensor {
-	checkEps(eps)
 	shape := x.Shape()
 	channels, size := layout.Len(shape[:from]), layout.Len(shape[from:])
 	if channels == 0 || size < 2 {

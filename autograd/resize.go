@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -29,32 +30,59 @@ func (t *Tape) Resize(x *tensor.Tensor, how Interpolation, size ...int) *tensor.
 		case slices.Min(size) < 1 || slices.Min(kernel.Shape(x)[2:]) < 1:
 			kernel.Failf("cannot resize %v to %v", x.Shape()[2:], size)
 		}
-		y := x
-		for i, out := range slices.Backward(size) {
-			switch axis, in := 2+i, x.Dim(2+i); {
-			case in == out:
-			case how == Nearest:
-				scale := float32(in) / float32(out) // PyTorch's rounding decides the close calls
-				y = t.pick(y, axis, out, func(i int) int { return min(int(float32(i)*scale), in-1) })
-			default:
-				y = t.blend(t.precise(y), axis, out, how == LinearAligned)
-			}
+		switch {
+		case slices.Equal(size, kernel.Shape(x)[2:]):
+			return x
+		case t.composes(x) || !x.DType().IsFloat() || len(size) > 3 || max(slices.Max(size), slices.Max(kernel.Shape(x))) >= 1<<30:
+			return t.resizeAxes(x, kernel.Interpolation(how), size)
 		}
-		return t.as(y, x.DType())
+		return t.resize(x, kernel.Interpolation(how), size)
 	})
 }
 
+// resize runs the kernel.
+func (t *Tape) resize(x *tensor.Tensor, how kernel.Interpolation, size []int) *tensor.Tensor {
+	order, shape := imageOrder(x), x.Shape()
+	view := func(x *tensor.Tensor) *tensor.Tensor {
+		if order != layout.RowMajor {
+			return x
+		}
+		return x.Reshape(slices.Concat([]int{-1, 1}, kernel.Shape(x)[2:])...) // images of one channel
+	}
+	y := t.exec.New(x.DType(), order, slices.Concat(shape[:2], size)...)
+	t.exec.Backend().Resize(&kernel.Resize{Y: view(y), X: view(t.exec.Arrange(x, x.DType(), order)), How: how})
+	return t.record(call("Resize"), y, grad(x, func(t *Tape, dy *tensor.Tensor) *tensor.Tensor {
+		o := t.exec.Begin("ResizeBackward", dy)
+		dx := o.New(dy.DType(), order, shape...)
+		o.Backend().ResizeGrad(&kernel.Resize{Y: view(o.Arrange(dy, dy.DType(), order)), X: view(dx), How: how})
+		return o.End(dx)
+	}))
+}
+
+// resizeAxes composes a resizing, an axis at a time.
+func (t *Tape) resizeAxes(x *tensor.Tensor, how kernel.Interpolation, size []int) *tensor.Tensor {
+	y := x
+	for i, out := range slices.Backward(size) {
+		switch axis, in := 2+i, x.Dim(2+i); {
+		case in == out:
+		case how == kernel.Nearest:
+			y = t.pick(y, axis, out, func(i int) int {
+				below, _ := how.Source(in, out, i)
+				return below
+			})
+		default:
+			y = t.blend(t.precise(y), axis, out, how)
+		}
+	}
+	return t.as(y, x.DType())
+}
+
 // blend resizes one axis by linear interpolation.
-func (t *Tape) blend(x *tensor.Tensor, axis, out int, aligned bool) *tensor.Tensor {
+func (t *Tape) blend(x *tensor.Tensor, axis, out int, how kernel.Interpolation) *tensor.Tensor {
 	in := x.Dim(axis)
 	below, near, far := make([]int, axisLength(out)), make([]float64, out), make([]float64, out)
 	for i := range out {
-		at := max((float64(i)+0.5)*float64(in)/float64(out)-0.5, 0)
-		if aligned {
-			at = float64(i*(in-1)) / float64(max(out-1, 1))
-		}
-		below[i] = int(at)
-		far[i] = at - float64(below[i])
+		below[i], far[i] = how.Source(in, out, i)
 		near[i] = 1 - far[i]
 	}
 	weights := func(w []float64) *tensor.Tensor {

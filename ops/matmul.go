@@ -62,7 +62,9 @@ func product(o exec.Op, a, b, bias *tensor.Tensor) *tensor.Tensor {
 	case len(batch) > 0:
 		a, b = a.Expand(append(batch, m, k)...), b.Expand(append(batch, k, n)...)
 	}
-	o.Engine(o.Backend().MatMul(y.Reshape(count, m, n), matrices(o, a, count, m, k), matrices(o, b, count, k, n), bias))
+	o.Engine(o.Backend().MatMul(&kernel.MatMul{
+		Out: y.Reshape(count, m, n), A: matrices(o, a, count, m, k), B: matrices(o, b, count, k, n), Bias: bias,
+	}))
 	return y
 }
 

@@ -59,11 +59,7 @@ type Backend interface {
 	// DropoutGrad takes dy as X and writes dx to Y, laid out as in the forward.
 	DropoutGrad(d *Dropout, reserve *tensor.Tensor)
 
-	// MatMul sets the contiguous out[B,M,N] = a[B,M,K]·b[B,K,N] + bias[N], for one
-	// float type. a and b have stride 1 on one of their last two axes, at least
-	// that axis's size on the other, and any batch stride, 0 included; for axes
-	// of size 1 this holds as far as any stride could make it so.
-	MatMul(out, a, b, bias *tensor.Tensor) string
+	MatMul(*MatMul) string
 	// Conv writes Y from X, W, Bias and Act.
 	Conv(*Conv) string
 	// ConvInputGrad writes dx to X, from dy in Y and from W.
@@ -76,9 +72,15 @@ type Backend interface {
 	PoolGrad(*Pool)
 	BatchNorm(*BatchNorm) string
 	BatchNormGrad(*BatchNormGrad) string
+	RowNorm(*RowNorm)
+	RowNormGrad(*RowNormGrad)
+	// Resize writes Y from X.
+	Resize(*Resize)
+	// ResizeGrad writes all of dx to X, from dy in Y.
+	ResizeGrad(*Resize)
 	CrossEntropy(*CrossEntropy)
 	// CrossEntropyGrad writes dx, shaped like X, from what CrossEntropy wrote and
-	// from dy, which is contiguous and like Loss.
+	// from dy, which is contiguous and like Loss. dx may be the very same elements as X.
 	CrossEntropyGrad(ce *CrossEntropy, dx, dy *tensor.Tensor)
 
 	// Update applies one optimizer step to all of its parameters together.

@@ -18,7 +18,7 @@ func TestKeptWeightsFollowTheirVersionAndView(t *testing.T) {
 	check := func(name string, w *tensor.Tensor, want ...float32) {
 		t.Helper()
 		for use := range 3 { // unkept, packed to keep, and kept
-			if b.MatMul(out, x, w, nil); !slices.Equal(kernel.Data[float32](out), want) {
+			if b.MatMul(&kernel.MatMul{Out: out, A: x, B: w}); !slices.Equal(kernel.Data[float32](out), want) {
 				t.Errorf("%s, use %d: got %v, want %v", name, use, kernel.Data[float32](out), want)
 			}
 		}

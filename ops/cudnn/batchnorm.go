@@ -1,9 +1,7 @@
 package cudnn
 
 import (
-	"fmt"
 	"math"
-	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/tensor"
@@ -32,7 +30,7 @@ func activationOf(r kernel.Rectifier) activation {
 	}
 }
 
-// A normProblem is all of a call that the choice of its engine depends on.
+// A normProblem is the problem of a BatchNorm call, in either direction.
 type normProblem struct {
 	DType                  tensor.DType
 	Batch                  int // a factor of Outer
@@ -40,21 +38,21 @@ type normProblem struct {
 	Act                    activation
 	Backward, Training     bool
 	Residual               bool // is added, or its gradient wanted
-	Mask                   bool
-	// Unusual marks what cuDNN has no call for: statistics or sums alone, a second
-	// gradient, sums over a larger batch, or memory that is not aligned.
+	Mask, Second           bool
+	// Unusual marks what cuDNN has no call for: statistics or sums alone, sums over a
+	// larger batch, or memory that is not aligned.
 	Unusual bool
 }
 
 func newNormProblem(n *kernel.Norm, data ...*tensor.Tensor) normProblem {
 	p := normProblem{
 		DType: n.X.DType(), Batch: n.Outer, Outer: n.Outer, Channels: n.Channels, Inner: n.Inner,
-		Act: activationOf(n.Act), Training: n.Training,
+		Act: activationOf(n.Act), Training: n.Training, Mask: n.Mask != nil,
 	}
 	if batch := n.X.Dim(0); n.Inner == 1 && n.Outer%batch == 0 {
 		p.Batch = batch
 	}
-	addrs := kernel.Addr(n.X) | kernel.Addr(n.Scale) | kernel.Addr(n.Bias) | kernel.Addr(n.Mean) | kernel.Addr(n.InvStd)
+	addrs := kernel.Addr(n.X) | kernel.Addr(n.Scale) | kernel.Addr(n.Bias) | kernel.Addr(n.Mean) | kernel.Addr(n.InvStd) | kernel.Addr(n.Mask)
 	for _, x := range data {
 		addrs |= kernel.Addr(x)
 	}
@@ -62,107 +60,43 @@ func newNormProblem(n *kernel.Norm, data ...*tensor.Tensor) normProblem {
 	return p
 }
 
-// A normEngine runs the calls of one normProblem, under the lock.
-type normEngine interface {
-	resource
-	forward(b *backend, f *kernel.BatchNorm)
-	backward(b *backend, g *kernel.BatchNormGrad)
-}
+func (p normProblem) families(b *backend, call any) []family {
+	graph := family{prefix: string(EngineGraph), list: listed(candidate{string(EngineGraph), true, func() (engine, error) { return b.newGraphNorm(p) }})}
+	classic := family{prefix: string(EngineClassic), list: listed(candidate{name: string(EngineClassic), build: func() (engine, error) { return b.newClassicNorm(p) }})}
+	own := family{prefix: string(EngineSpool), list: listed(p.ownCandidates()...)}
 
-// A normPlan is the engine chosen for a problem.
-type normPlan struct {
-	normEngine
-	name Engine
-}
-
-// engines lists those that may accept p, in order of preference.
-func (b *backend) engines(p normProblem) []Engine {
-	list := slices.DeleteFunc([]Engine{EngineGraph, EngineClassic}, func(e Engine) bool {
-		fits := e == EngineGraph && p.fitsGraph() || e == EngineClassic && p.fitsClassic()
-		return !fits || b.engine == EngineSpool
-	})
-	if b.engine == EngineClassic {
-		// It cannot fuse, and standing in with the other of cuDNN's engines would hide that.
-		list = slices.DeleteFunc(list, func(e Engine) bool { return e != EngineClassic })
+	// Classic cannot fuse, and standing in with the other of cuDNN's engines would hide that.
+	var list []family
+	if p.fitsGraph() && b.engine != EngineSpool && b.engine != EngineClassic {
+		list = append(list, graph)
 	}
-	if b.tuning > 0 && b.engine == EngineAuto && len(list) > 1 {
-		return slices.Insert(list, 1, EngineSpool) // before the budget is spent
+	if p.fitsClassic() && b.engine != EngineSpool {
+		list = append(list, classic)
 	}
-	return append(list, EngineSpool)
-}
-
-// normPlanFor returns p's plan. If there is none yet, trial must run the call on an
-// engine, changing nothing but its results.
-func (b *backend) normPlanFor(p normProblem, trial func(normEngine)) normPlan {
-	return planFor(b, p, func() normPlan {
-		names := b.engines(p)
-		made := make([]normEngine, len(names))
-		defer func() {
-			for _, e := range made {
-				if e != nil {
-					e.destroy()
-				}
-			}
-		}()
-		candidates := make([]candidate, len(names))
-		for i, name := range names {
-			candidates[i] = candidate{name: string(name), run: func() { trial(made[i]) }, prepare: func() bool {
-				if made[i] == nil {
-					made[i] = b.newNormEngine(name, p, trial)
-				}
-				return made[i] != nil
-			}}
-		}
-		var i int
-		if b.engine == EngineAuto {
-			i = b.choose(fmt.Sprintf("BatchNorm %+v", p), candidates)
-		} else {
-			i = slices.IndexFunc(candidates, candidate.ready)
-		}
-		plan := normPlan{made[i], names[i]}
-		made[i] = nil
-		return plan
-	})
-}
-
-// newNormEngine returns nil if the engine refuses p.
-func (b *backend) newNormEngine(name Engine, p normProblem, trial func(normEngine)) normEngine {
-	switch name {
-	case EngineGraph:
-		return b.newGraphNorm(p)
-	case EngineClassic:
-		return b.newClassicNorm(p, trial)
-	default:
-		return ownNorm{}
+	if b.measured && b.engine == EngineAuto {
+		return append([]family{own}, list...) // it serves if there is no time for a race
 	}
+	list = append(list, own)
+	for i := 1; i < len(list); i++ {
+		list[i].spare = true
+	}
+	if b.engine != EngineAuto || b.deterministic || list[0].prefix == classic.prefix || !p.fitsStopgap() {
+		return list
+	}
+	stopgap := candidate{build: func() (engine, error) { return b.newStopgapNorm(p, list, call) }}
+	return append([]family{{list: listed(stopgap)}}, list...)
 }
 
 func (b *backend) BatchNorm(f *kernel.BatchNorm) string {
-	p := newNormProblem(&f.Norm, f.Residual, f.Y, f.Mask)
-	p.Residual, p.Mask = f.Residual != nil, f.Mask != nil
+	p := newNormProblem(&f.Norm, f.Residual, f.Y)
+	p.Residual = f.Residual != nil
 	p.Unusual = p.Unusual || f.Y == nil || f.Training && (f.Mean == nil || f.InvStd == nil)
-
-	b.lock()
-	defer b.unlock()
-	plan := b.normPlanFor(p, func(e normEngine) {
-		dry := *f
-		if dry.Training {
-			dry.RunningMean, dry.RunningVar, dry.Count = nil, nil, nil
-		}
-		e.forward(b, &dry)
-	})
-	plan.forward(b, f)
-	return string(plan.name)
+	return b.solve(p, f)
 }
 
 func (b *backend) BatchNormGrad(g *kernel.BatchNormGrad) string {
-	p := newNormProblem(&g.Norm, g.DY, g.DX, g.DResidual, g.DScale, g.DBias, g.Mask)
-	p.Backward, p.Residual, p.Mask = true, g.DResidual != nil, g.Mask != nil
-	p.Unusual = p.Unusual || g.DX == nil || g.DY2 != nil || g.Total != nil
-
-	b.lock()
-	defer b.unlock()
-	plan := b.normPlanFor(p, func(e normEngine) { e.backward(b, g) })
-	plan.backward(b, g)
-	return string(plan.name)
+	p := newNormProblem(&g.Norm, g.DY, g.DY2, g.DX, g.DResidual, g.DScale, g.DBias)
+	p.Backward, p.Residual, p.Second = true, g.DResidual != nil, g.DY2 != nil
+	p.Unusual = p.Unusual || g.DX == nil || g.Total != nil
+	return b.solve(p, g)
 }

@@ -20,15 +20,20 @@ func (p normProblem) fitsCuDNN() bool {
 func (p normProblem) fitsGraph() bool {
 	fused := p.Act == relu && (p.Mask || !p.Backward) || p.Act == noActivation && !p.Residual
 	packed := p.Inner == 1 && p.Channels%int(widthOf(p.DType)) == 0 && (!p.Mask || p.Channels%8 == 0)
-	return p.fitsCuDNN() && fused && packed && p.Training && p.DType != tensor.Float64
+	return p.fitsCuDNN() && !p.Second && fused && packed && p.Training && p.DType != tensor.Float64
 }
 
 func (p normProblem) fitsClassic() bool {
+	return p.fitsStopgap() && p.Act == noActivation && !p.Residual && !p.Second
+}
+
+// fitsStopgap holds where the classic calls and a gate can do the work.
+func (p normProblem) fitsStopgap() bool {
 	batch := 65535 // larger ones are refused, or give wrong results
 	if p.Training {
 		batch = 880801
 	}
-	return p.fitsCuDNN() && p.Act == noActivation && !p.Residual && p.Batch <= batch
+	return p.fitsCuDNN() && (p.Act == noActivation || p.Act == relu && (p.Mask || !p.Backward)) && p.Batch <= batch
 }
 
 // describe gives the problem the four axes that cuDNN wants.
@@ -76,7 +81,7 @@ type graphNorm struct {
 	dy, dx, dResidual, dScale, dBias *GraphTensor
 }
 
-func (b *backend) newGraphNorm(p normProblem) normEngine {
+func (b *backend) newGraphNorm(p normProblem) (engine, error) {
 	g := &graphNorm{Graph: b.newGraph(GraphTypes{IO: p.DType})}
 	dims, strides := p.describe()
 	data := func(name string) *GraphTensor { return g.Tensor(name, dims, strides) }
@@ -114,9 +119,19 @@ func (b *backend) newGraphNorm(p normProblem) normEngine {
 		}
 	}
 	if !g.build() {
-		return nil
+		return nil, g.err
 	}
-	return g
+	return g, nil
+}
+
+func (g *graphNorm) run(b *backend, call any) string {
+	switch call := call.(type) {
+	case *kernel.BatchNorm:
+		g.forward(b, call)
+	case *kernel.BatchNormGrad:
+		g.backward(b, call)
+	}
+	return string(EngineGraph)
 }
 
 // runOn binds what both directions share, and runs the graph.
@@ -128,7 +143,9 @@ func (g *graphNorm) runOn(b *backend, n *kernel.Norm) {
 	g.mean.bind(n.Mean)
 	g.invStd.bind(n.InvStd)
 	g.mask.bind(n.Mask)
-	g.run(b)
+	if !b.dry() {
+		g.Graph.run(b)
+	}
 }
 
 func (g *graphNorm) forward(b *backend, f *kernel.BatchNorm) {
@@ -156,36 +173,36 @@ func (g *graphNorm) backward(b *backend, grad *kernel.BatchNormGrad) {
 type classicNorm struct {
 	calls *dnn.BatchNorm
 	// These calls tell whether they accept a problem only when they are made.
-	probing, refused bool
+	refused bool
 }
 
-func (b *backend) newClassicNorm(p normProblem, trial func(normEngine)) normEngine {
+func (b *backend) newClassicNorm(p normProblem) (*classicNorm, error) {
 	dims, strides := p.describe()
 	calls, err := dnn.NewBatchNorm(dnn.Spatial, dnnTypes[p.DType], dims, strides)
-	if !b.accepted(err) {
-		return nil
-	}
-	c := &classicNorm{calls: calls, probing: true}
-	defer func() {
-		if c.probing {
-			c.destroy()
-		}
-	}()
-	if trial(c); c.refused {
-		return nil
-	}
-	c.probing = false
-	return c
+	return &classicNorm{calls: calls}, refusal(err)
 }
 
 func (c *classicNorm) destroy() { c.calls.Destroy() }
 
-func (c *classicNorm) check(b *backend, err error) {
-	if c.probing {
-		c.refused = !b.accepted(err)
-	} else {
-		b.check(err)
+func (c *classicNorm) run(b *backend, call any) string {
+	switch call := call.(type) {
+	case *kernel.BatchNorm:
+		c.forward(b, call)
+	case *kernel.BatchNormGrad:
+		c.backward(b, call)
 	}
+	if c.refused {
+		return ownNorm{}.run(b, call)
+	}
+	return string(EngineClassic)
+}
+
+// ask makes one of cuDNN's calls, and reports whether it was accepted.
+func (c *classicNorm) ask(b *backend, call func() error) bool {
+	if !c.refused && !b.dry() {
+		c.refused = !b.accepted(call())
+	}
+	return !c.refused
 }
 
 var overwrite = dnn.Blend{Alpha: 1}
@@ -198,15 +215,19 @@ func (c *classicNorm) forward(b *backend, f *kernel.BatchNorm) {
 	args := dnn.BatchNormForward{
 		X: kernel.Addr(f.X), Y: kernel.Addr(f.Y), Scale: kernel.Addr(scale), Bias: kernel.Addr(bias), Epsilon: f.Eps, Blend: overwrite,
 	}
+	if f.Residual != nil { // blending adds it before the result is rounded
+		b.Map(&kernel.Map{Op: kernel.Copy, Out: f.Y, A: f.Residual})
+		args.Blend.Beta = 1
+	}
 	if f.Training {
 		args.Mean, args.InvStd = kernel.Addr(f.Mean), kernel.Addr(f.InvStd)
-		c.check(b, c.calls.Training(b.dnn, args))
-		b.track(f)
+		if c.ask(b, func() error { return c.calls.Training(b.dnn, args) }) {
+			b.track(f)
+		}
 		return
 	}
 	args.RunningMean, args.RunningVar = kernel.Addr(f.RunningMean), kernel.Addr(f.RunningVar)
-	c.check(b, c.calls.Inference(b.dnn, args))
-	if given(f.Mean, f.InvStd, f.Variance) > 0 {
+	if c.ask(b, func() error { return c.calls.Inference(b.dnn, args) }) && given(f.Mean, f.InvStd, f.Variance) > 0 {
 		statistics := *f
 		statistics.Y = nil
 		ownNorm{}.forward(b, &statistics)
@@ -216,9 +237,10 @@ func (c *classicNorm) forward(b *backend, f *kernel.BatchNorm) {
 func (c *classicNorm) backward(b *backend, g *kernel.BatchNormGrad) {
 	scale := b.orConstant(g.Scale, 1, &g.Norm)
 	defer scale.Release()
-	c.check(b, c.calls.Backward(b.dnn, dnn.BatchNormBackward{
+	args := dnn.BatchNormBackward{
 		X: kernel.Addr(g.X), DY: kernel.Addr(g.DY), DX: kernel.Addr(g.DX),
 		Scale: kernel.Addr(scale), DScale: kernel.Addr(g.DScale), DBias: kernel.Addr(g.DBias),
 		Mean: kernel.Addr(g.Mean), InvStd: kernel.Addr(g.InvStd), Epsilon: g.Eps, DataBlend: overwrite, ParamBlend: overwrite,
-	}))
+	}
+	c.ask(b, func() error { return c.calls.Backward(b.dnn, args) })
 }

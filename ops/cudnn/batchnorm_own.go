@@ -1,6 +1,9 @@
 package cudnn
 
 import (
+	"cmp"
+	"fmt"
+
 	"github.com/spoolml/spool/internal/cuda/driver"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/store"
@@ -8,9 +11,34 @@ import (
 )
 
 // ownNorm is Spool's own BatchNorm, which kernels/batchnorm.cuh describes.
-type ownNorm struct{}
+type ownNorm struct {
+	rowBytes int // 0 for normRowBytes' guess
+}
 
 func (ownNorm) destroy() {}
+
+func (e ownNorm) run(b *backend, call any) string {
+	switch call := call.(type) {
+	case *kernel.BatchNorm:
+		e.forward(b, call)
+	case *kernel.BatchNormGrad:
+		e.backward(b, call)
+	}
+	return string(EngineSpool)
+}
+
+// ownCandidates lists the guess, and then the other widths that would make a difference.
+func (p normProblem) ownCandidates() []candidate {
+	list := []candidate{ready(string(EngineSpool), ownNorm{})}
+	row := ceilPow2(p.Channels * p.DType.Size())
+	guess := min(normRowBytes(p.Outer*p.Channels*p.DType.Size()), row)
+	for rowBytes := 64; rowBytes <= min(row, 512) && p.Inner == 1; rowBytes *= 2 {
+		if rowBytes != guess {
+			list = append(list, ready(fmt.Sprint(EngineSpool, rowBytes), ownNorm{rowBytes}))
+		}
+	}
+	return list
+}
 
 // How the kernel divides its work. Each multiprocessor runs one block.
 const (
@@ -75,7 +103,7 @@ type normPasses struct {
 	stashes      int // the tensors that the first can keep for the second
 }
 
-func (b *backend) planNorm(k normKernel, n *kernel.Norm, passes normPasses) normLaunch {
+func (e ownNorm) plan(b *backend, k normKernel, n *kernel.Norm, passes normPasses) normLaunch {
 	size, wide := n.X.DType().Size(), kernel.Wide(n.X.DType()).Size()
 	k.dtype, k.planar, k.residual, k.mask = n.X.DType(), n.Inner > 1, n.Residual != nil, n.Mask != nil
 	k.act, k.unroll = activationOf(n.Act), ceilDiv(normInFlight, passes.reads)
@@ -87,7 +115,7 @@ func (b *backend) planNorm(k normKernel, n *kernel.Norm, passes normPasses) norm
 		rows *= inner
 	} else {
 		k.width = k.width.dividing(n.Channels)
-		k.lanes = min(ceilPow2(n.Channels/int(k.width)), normRowBytes(n.X.Len()*size)/size/int(k.width), 32)
+		k.lanes = min(ceilPow2(n.Channels/int(k.width)), cmp.Or(e.rowBytes, normRowBytes(n.X.Len()*size))/size/int(k.width), 32)
 		group = k.lanes * int(k.width)
 	}
 	groups, step := ceilDiv(n.Channels, group), normThreads/k.lanes
@@ -141,9 +169,9 @@ type normForwardArgs struct {
 	running     runningArgs
 }
 
-func (ownNorm) forward(b *backend, f *kernel.BatchNorm) {
+func (e ownNorm) forward(b *backend, f *kernel.BatchNorm) {
 	k := normKernel{entry: "batchnorm_forward", width: widthOf(f.X.DType()).aligned(f.X, f.Residual, f.Y)}
-	l := b.planNorm(k, &f.Norm, normPasses{sums: f.Training, writes: f.Y != nil, reads: given(f.X, f.Residual), stashes: 1})
+	l := e.plan(b, k, &f.Norm, normPasses{sums: f.Training, writes: f.Y != nil, reads: given(f.X, f.Residual), stashes: 1})
 	defer l.release()
 	if f.Mask != nil && l.kernel.width < 8 {
 		b.Map(&kernel.Map{Op: kernel.Fill, Out: f.Mask}) // threads share its bytes
@@ -156,7 +184,7 @@ type normBackwardArgs struct {
 	dy, dy2, dx, dResidual, dScale, dBias, total uintptr
 }
 
-func (ownNorm) backward(b *backend, g *kernel.BatchNormGrad) {
+func (e ownNorm) backward(b *backend, g *kernel.BatchNormGrad) {
 	n, sums := g.Norm, g.Total == nil
 	if g.Mask != nil || !n.Act.On() {
 		n.Residual = nil
@@ -165,7 +193,7 @@ func (ownNorm) backward(b *backend, g *kernel.BatchNormGrad) {
 		entry: "batchnorm_backward", second: g.DY2 != nil, relay: sums && g.DResidual != nil,
 		width: widthOf(g.X.DType()).aligned(n.X, n.Residual, g.DY, g.DY2, g.DX, g.DResidual),
 	}
-	l := b.planNorm(k, &n, normPasses{sums: sums, writes: g.DX != nil, reads: given(n.X, n.Residual, g.DY, g.DY2), stashes: 2})
+	l := e.plan(b, k, &n, normPasses{sums: sums, writes: g.DX != nil, reads: given(n.X, n.Residual, g.DY, g.DY2), stashes: 2})
 	defer l.release()
 	enqueue(b, l.kernel, l.config, &normBackwardArgs{
 		l.args, kernel.Addr(g.DY), kernel.Addr(g.DY2), kernel.Addr(g.DX), kernel.Addr(g.DResidual),

@@ -19,7 +19,8 @@ func recordLayer(t *testing.T, model nn.Module, x *tensor.Tensor) (dev *Device, 
 	if err := nn.To(model, dev); err != nil {
 		t.Fatal(err)
 	}
-	for range 2 {
+	for range stopgapCalls + 2 {
+		dev.b.background.Wait()
 		err := autograd.Train(t.Context(), dev, func(tape *autograd.Tape) error {
 			var y *tensor.Tensor
 			x := tape.Watch(tape.Input(x))
@@ -82,7 +83,7 @@ func TestFusedBatchNormCallsCuDNNWithItsCache(t *testing.T) {
 	}
 	var caches [][3]uintptr
 	for _, entry := range dev.b.plans.byKey {
-		if g, ok := entry.Value.(*cachedPlan).plan.(normPlan).normEngine.(*graphNorm); ok && g.mask != nil {
+		if g, ok := entry.Value.(*cachedPlan).plan.(solution).engine.(*stopgapNorm).better.engine.(*graphNorm); ok && g.mask != nil {
 			calls := forward
 			if g.dy != nil {
 				calls = adjoint

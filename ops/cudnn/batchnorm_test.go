@@ -173,7 +173,7 @@ func TestBatchNormLayouts(t *testing.T) {
 
 // In float32 cuDNN takes any multiple of 4 channels, but a mask only works with 8.
 func TestBatchNormMasksOfHalfAByte(t *testing.T) {
-	dev := openGPU(t)
+	dev := openGPU(t, WithEngine(EngineGraph))
 	for _, channels := range []int{4, 8, 12} {
 		for _, c := range []normCase{{}, {act: plainReLU}, {act: plainReLU, residual: true}} {
 			c.dtype, c.order, c.shape = tensor.Float32, nhwc, []int{2, channels, 5, 6}

@@ -37,7 +37,7 @@ func (b *backend) Capture(record func(kernel.Backend)) kernel.Graph {
 		}
 	}()
 
-	recorder := &backend{card: b.card, alloc: g.pool, capture: g}
+	recorder := &backend{card: b.card, alloc: g.pool, capture: g, measured: b.measured}
 	kernel.Check(b.with(func() (err error) {
 		recorder.stream, err = driver.NewStream()
 		return err

@@ -49,6 +49,12 @@ type card struct {
 	blas      blaslt.Handle
 	plans     planCache
 
+	settling sync.Mutex // one caller at a time times engines
+	choices  sync.Map   // from a problem to the name of its fastest engine
+
+	background sync.WaitGroup // builds that no call waits for
+	building   chan struct{}  // has a token for each that is running
+
 	failure atomic.Pointer[error] // the device is lost or closed
 	closers []func() error
 	ownedMu sync.Mutex
@@ -204,6 +210,7 @@ func (c *card) close() error { return c.main.alloc.Close(c.free) }
 func (c *card) free() (err error) {
 	err = c.with(c.main.stream.Synchronize)
 	c.failure.Store(new(store.ErrClosed))
+	c.background.Wait()
 	c.ownedMu.Lock()
 	owned := slices.Collect(maps.Keys(c.owned))
 	c.ownedMu.Unlock()

@@ -39,7 +39,7 @@ func builds() (list []build) {
 		}
 	}
 	for i, dtype := range allTypes {
-		add(buildOf[indexArgs](typedKernel{"index.cu", "gather", dtype}))
+		add(buildOf[indexArgs](indexKernel{"gather", dtype, widthOf(dtype)}))
 		add(buildOf[reduceArgs](reduceKernel{kernel.Largest, dtype, dtype, widthOf(dtype), i%2 == 0}))
 		add(buildOf[reduceArgs](reduceKernel{kernel.ArgMin, dtype, tensor.Int64, 1, i%2 == 1}))
 	}
@@ -47,11 +47,21 @@ func builds() (list []build) {
 	for i, dtype := range floatTypes {
 		w, odd := widthOf(dtype), i%2 == 1
 		add(buildOf[reduceArgs](reduceKernel{kernel.Sum, dtype, kernel.Wide(dtype), w, odd}))
-		add(buildOf[softmaxArgs](rowKernel{"softmax", dtype, 1}))
-		add(buildOf[lossArgs](rowKernel{"cross_entropy", dtype, w}))
+		add(buildOf[softmaxArgs](rowKernel{"softmax", dtype, 1, odd}))
+		add(buildOf[lossArgs](rowKernel{"cross_entropy", dtype, w, false}))
 		add(buildOf[topKArgs](typedKernel{"topk.cu", "top_k", dtype}))
 		add(buildOf[randomArgs](typedKernel{"random.cu", "dropout", dtype}))
 		add(buildOf[trackArgs](typedKernel{"batchnorm_track.cu", "batchnorm_track", dtype}))
+		add(buildOf[gateArgs](typedKernel{"batchnorm_gate.cu", "gate", dtype}))
+		add(buildOf[filterArgs](typedKernel{"depthwise_filter.cu", "spread_filter", dtype}))
+		depthwise := depthwiseKernel{entry: "depthwise", dtype: dtype, width: 2, size: [2]int{2, 3}, up: [2]int{1 + i%2, 1}, down: [2]int{1, 2}, strip: 2, banded: i > 1}
+		add(buildOf[depthwiseArgs](depthwise))
+		depthwise.entry = "depthwise_weight"
+		add(buildOf[depthwiseWeightArgs](depthwise))
+		add(buildOf[indexArgs](indexKernel{"scatter_add", dtype, 4}))
+		add(buildOf[resizeArgs](resizeKernel{"resize", dtype, w, 1 + i%3, odd}))
+		add(buildOf[rowNormArgs](rowNormKernel{"row_norm", dtype, kernel.Wide(dtype), 2, 8 << (2 * i), 3, odd}))
+		add(buildOf[groupNormArgs](groupNormKernel{"group_moments", dtype, kernel.Wide(dtype), 2, odd}))
 		add(buildOf[updateArgs](updateKernel{kernel.Wide(dtype), kernel.Method(i)}))
 		add(buildOf[poolArgs](poolKernel{
 			entry: "pool", dtype: dtype, width: w, place: allTypes[1-i/2], max: odd, adaptive: i >= 2, long: i == 3,

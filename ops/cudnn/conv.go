@@ -2,24 +2,19 @@ package cudnn
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/spoolml/spool/internal/cuda/dnn"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
+	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
 
 func (b *backend) Conv(c *kernel.Conv) string {
 	engine := b.convolve(dnn.Fprop, c)
-	if c.Bias != nil {
-		b.addAlong(1, c.Y, c.Bias)
-	}
-	if c.Act.On() {
-		b.Map(&kernel.Map{Op: kernel.Rectify, Out: c.Y, A: c.Y, P: c.Act.Slope, Q: c.Act.Max})
-	}
+	b.rectify(c.Y, c.Act)
 	return engine
 }
 
@@ -27,8 +22,21 @@ func (b *backend) ConvInputGrad(c *kernel.Conv) string { return b.convolve(dnn.D
 
 func (b *backend) ConvWeightGrad(c *kernel.Conv) string { return b.convolve(dnn.Wgrad, c) }
 
-// addAlong adds a vector to y along one of its axes.
+func (b *backend) convolve(pass dnn.Pass, c *kernel.Conv) string {
+	return b.solve(newConvProblem(pass, c), c)
+}
+
+func (b *backend) rectify(y *tensor.Tensor, act kernel.Rectifier) {
+	if act.On() {
+		b.Map(&kernel.Map{Op: kernel.Rectify, Out: y, A: y, P: act.Slope, Q: act.Max})
+	}
+}
+
+// addAlong adds a vector, if there is one, to y along one of its axes.
 func (b *backend) addAlong(axis int, y, vector *tensor.Tensor) {
+	if vector == nil {
+		return
+	}
 	var strides [layout.MaxRank]int
 	strides[axis] = 1
 	b.Map(&kernel.Map{Op: kernel.Add, Out: y, A: y, B: vector.Strided(0, kernel.Shape(y), strides[:y.Rank()])})
@@ -44,7 +52,7 @@ const (
 // convOutput is the operand that each pass writes.
 var convOutput = [...]int{dnn.Fprop: convY, dnn.Dgrad: convX, dnn.Wgrad: convW}
 
-// A convProblem is all that a plan depends on. It has 2 or 3 spatial axes.
+// A convProblem has 2 or 3 spatial axes.
 type convProblem struct {
 	pass      dnn.Pass
 	dtype     tensor.DType
@@ -52,6 +60,7 @@ type convProblem struct {
 	dims      [3][5]int
 	alignment [3]int
 	window    kernel.Window
+	bias      int // its alignment, or 0 for none
 }
 
 func newConvProblem(pass dnn.Pass, c *kernel.Conv) convProblem {
@@ -62,6 +71,9 @@ func newConvProblem(pass dnn.Pass, c *kernel.Conv) convProblem {
 		p.dims[i] = [5]int{shape[0], shape[1], 1}
 		copy(p.dims[i][2+added:], shape[2:])
 		p.alignment[i] = alignmentOf(kernel.Addr(x), graphAlignment)
+	}
+	if pass == dnn.Fprop && c.Bias != nil {
+		p.bias = alignmentOf(kernel.Addr(c.Bias), store.Align)
 	}
 	p.window.Stride[0], p.window.Dilation[0] = 1, 1
 	axes := c.X.Rank() - 2
@@ -75,141 +87,115 @@ func (p *convProblem) shape(operand int) []int { return p.dims[operand][:p.rank]
 
 func (p *convProblem) bytes(operand int) int { return layout.Len(p.shape(operand)) * p.dtype.Size() }
 
-// A convPlan computes a problem in one of its forms.
-type convPlan struct {
-	form     convForm
-	graph    *Graph
-	operands [3]*GraphTensor
-	engine   string
+func (p convProblem) families(b *backend, call any) (list []family) {
+	if engines := p.depthwise(); len(engines) > 0 {
+		candidates := make([]candidate, len(engines))
+		for i, e := range engines {
+			candidates[i] = ready(e.name(), e)
+		}
+		return []family{{list: listed(candidates...)}}
+	}
+	for _, form := range p.fastForms() {
+		list = append(list, form.family(b))
+	}
+	if p.isProduct() {
+		// cuDNN is slow on large patches of few channels.
+		at := len(list)
+		if w := p.shape(convW); w[1] < 8 && layout.Len(w[2:]) >= 16 {
+			at = 0
+		}
+		list = slices.Insert(list, at, productFamily(b, p.pass, call.(*kernel.Conv)))
+	}
+	return append(list, p.rowMajorForm().family(b))
 }
 
-func (p *convPlan) destroy() { p.graph.destroy() }
+// family lists cuDNN's engines for the form.
+func (f convForm) family(b *backend) family {
+	return family{prefix: f.name + "eng", spare: f.rowMajor, list: func() ([]candidate, resource, error) {
+		g := b.describeConv(f)
+		if !g.list(nil) {
+			return nil, nil, g.err
+		}
+		// Some engines, such as those that use FFTs, would take gigabytes. A race has many
+		// to choose from, and can be stricter.
+		operands := f.bytes(convX) + f.bytes(convW) + f.bytes(convY)
+		maxWorkspace := max(256<<20, 2*operands)
+		if b.measured && !f.rowMajor {
+			maxWorkspace = max(64<<20, operands)
+		}
+		configs := g.configs
+		if f.dims[convW][1] == f.dims[convX][1] { // with groups, the others can be fifty times slower
+			configs = compiledLast(configs)
+		}
+		candidates := make([]candidate, len(configs))
+		for i, config := range configs {
+			candidates[i] = candidate{f.name + config.Name, config.Compiled, func() (engine, error) { return g.engine(config, maxWorkspace) }}
+		}
+		return candidates, g, nil
+	}}
+}
 
-func (b *backend) convolve(pass dnn.Pass, c *kernel.Conv) string {
-	problem, tensors := newConvProblem(pass, c), [3]*tensor.Tensor{c.X, c.W, c.Y}
-	b.lock()
-	defer b.unlock()
-	plan := planFor(b, problem, func() *convPlan { return b.planConv(problem, tensors) })
-	plan.run(b, tensors)
-	return plan.engine
+// A convGraph describes a problem in one of its forms. Its engines share it.
+type convGraph struct {
+	*Graph
+	form    convForm
+	tensors [3]*GraphTensor
+}
+
+// A cudnnConv is an engine.
+type cudnnConv struct {
+	graph *convGraph
+	plan  *dnn.Plan
+	name  string
+}
+
+func (g *convGraph) engine(config dnn.Config, maxWorkspace int) (engine, error) {
+	plan, err := g.newPlan(config)
+	if err != nil {
+		return nil, err
+	}
+	if plan.Workspace > maxWorkspace {
+		plan.Destroy()
+		return nil, fmt.Errorf("%w within a modest workspace", ErrNotSupported)
+	}
+	return &cudnnConv{g, plan, "cudnn " + g.form.name + config.Name}, nil
+}
+
+func (e *cudnnConv) destroy() {
+	if e.plan.Compiled {
+		e.graph.b.drain()
+	}
+	e.plan.Destroy()
 }
 
 // run gives cuDNN each tensor itself or, if the form rearranges it, a copy.
-func (p *convPlan) run(b *backend, tensors [3]*tensor.Tensor) {
+func (e *cudnnConv) run(b *backend, call any) string {
+	c, g := call.(*kernel.Conv), e.graph
+	tensors, output := [3]*tensor.Tensor{c.X, c.W, c.Y}, convOutput[g.form.pass]
 	var copies [3]*tensor.Tensor
 	defer func() {
 		for _, x := range copies {
 			x.Release()
 		}
 	}()
-	output := convOutput[p.form.pass]
 	for i, x := range tensors {
-		if copies[i] = p.form.newCopy(b, i, x); copies[i] != nil && i != output {
-			p.form.convert(b, i, x, copies[i], true)
+		if copies[i] = g.form.newCopy(b, i, x); copies[i] != nil && i != output {
+			g.form.convert(b, i, x, copies[i], true)
 		}
-		p.operands[i].bind(cmp.Or(copies[i], x))
 	}
-	p.graph.run(b)
+	if !b.dry() {
+		for i, x := range tensors {
+			g.tensors[i].bind(cmp.Or(copies[i], x))
+		}
+		g.runPlan(b, e.plan)
+	}
 	if copies[output] != nil {
-		p.form.convert(b, output, tensors[output], copies[output], false)
+		g.form.convert(b, output, tensors[output], copies[output], false)
 	}
-}
-
-// planConv chooses a form and an engine. Trials write the real output, which the
-// caller is about to overwrite.
-func (b *backend) planConv(problem convProblem, tensors [3]*tensor.Tensor) *convPlan {
-	var refusals []error
-	for _, forms := range [][]convForm{problem.fastForms(), {problem.rowMajorForm()}} {
-		for len(forms) > 0 {
-			n := 1
-			if b.tuning > 0 {
-				n = len(forms)
-			}
-			plan, err := b.chooseConv(problem, forms[:n], tensors)
-			if err == nil {
-				return plan
-			}
-			forms, refusals = forms[n:], append(refusals, err)
-		}
+	if output == convY {
+		b.addAlong(1, c.Y, c.Bias)
 	}
-	kernel.Fail(refusals[len(refusals)-1])
-	return nil
-}
-
-// maxTunedEngines bounds the candidates of one form. Later ones hardly ever win.
-const maxTunedEngines = 32
-
-func (b *backend) chooseConv(problem convProblem, forms []convForm, tensors [3]*tensor.Tensor) (winner *convPlan, err error) {
-	type entry struct {
-		candidate
-		place  int // in its form's ranking
-		plan   *convPlan
-		engine *dnn.Plan
-	}
-	var plans []*convPlan
-	var entries []*entry
-	var chosen *entry
-	defer func() {
-		if b.tuning > 0 {
-			b.drain()
-		}
-		for _, e := range entries {
-			if e.plan.graph.plan = nil; e != chosen && e.engine != nil {
-				e.engine.Destroy()
-			}
-		}
-		for _, p := range plans {
-			if p == winner {
-				p.graph.plan = chosen.engine
-			} else {
-				p.destroy()
-			}
-		}
-	}()
-
-	// Some engines, such as those that use FFTs, would take gigabytes.
-	maxWorkspace := max(256<<20, 2*(problem.bytes(convX)+problem.bytes(convW)+problem.bytes(convY)))
-	err = ErrNotSupported
-	for _, form := range forms {
-		p := b.describeConv(form)
-		if plans = append(plans, p); !p.graph.list(nil) {
-			err = p.graph.err
-			continue
-		}
-		for place, config := range compiledLast(p.graph.configs) {
-			if b.tuning > 0 && place == maxTunedEngines {
-				break
-			}
-			e := &entry{place: place, plan: p}
-			e.name = form.name + config.Name
-			e.prepare = func() bool {
-				if e.engine == nil {
-					if e.engine, err = p.graph.newPlan(config); !errors.Is(err, ErrNotSupported) {
-						b.check(err)
-					}
-				}
-				return e.engine != nil && e.engine.Workspace <= maxWorkspace
-			}
-			e.run = func() {
-				p.graph.plan = e.engine
-				p.run(b, tensors)
-			}
-			entries = append(entries, e)
-		}
-	}
-	// The forms take turns, so that a short budget sees the best of each.
-	slices.SortStableFunc(entries, func(a, b *entry) int { return cmp.Compare(a.place, b.place) })
-	candidates := make([]candidate, len(entries))
-	for i, e := range entries {
-		candidates[i] = e.candidate
-	}
-	i := b.choose(fmt.Sprintf("convolution %+v", problem), candidates)
-	if i < 0 {
-		return nil, cmp.Or(err, ErrNotSupported)
-	}
-	chosen = entries[i]
-	chosen.plan.engine = "cudnn " + chosen.name
-	return chosen.plan, nil
+	return e.name
 }
 
 // compiledLast moves back the engines that take seconds to build.
@@ -225,12 +211,12 @@ func compiledLast(configs []dnn.Config) []dnn.Config {
 	return append(quick, slow...)
 }
 
-func (b *backend) describeConv(form convForm) *convPlan {
+func (b *backend) describeConv(form convForm) *convGraph {
 	g, axes := b.newGraph(GraphTypes{IO: form.dtype}), form.rank-2
-	p := &convPlan{form: form, graph: g}
+	p := &convGraph{Graph: g, form: form}
 	input := func(name string, operand int) *GraphTensor {
-		p.operands[operand] = g.Tensor(name, form.shape(operand), form.strides(operand))
-		return p.operands[operand]
+		p.tensors[operand] = g.Tensor(name, form.shape(operand), form.strides(operand))
+		return p.tensors[operand]
 	}
 	geometry := ConvGeometry{form.window.Padding[:axes], form.window.Stride[:axes], form.window.Dilation[:axes]}
 	var result *GraphTensor
@@ -243,8 +229,8 @@ func (b *backend) describeConv(form convForm) *convPlan {
 		result = g.ConvWgrad(input("dy", convY), input("x", convX), form.shape(convW), geometry)
 	}
 	output := convOutput[form.pass]
-	p.operands[output] = result.SetStrides(form.strides(output)...).Output()
-	for i, t := range p.operands {
+	p.tensors[output] = result.SetStrides(form.strides(output)...).Output()
+	for i, t := range p.tensors {
 		t.alignment = form.alignment[i]
 	}
 	return p

@@ -17,6 +17,7 @@ type convForm struct {
 	name     string // the start of its engines' names
 	rowMajor bool   // all operands are copied out of channels-last
 	packing         // or X and W are packed, unless this is zero
+	merged   int    // or so many groups count as one, unless this is zero
 	plain    [2][5]int
 	padding  [2]int // of the plain X, if packing takes it over
 }
@@ -31,11 +32,14 @@ type convForm struct {
 // pixels that its fast kernels are for. An Inf or NaN spreads along those zeros.
 type packing struct{ fold, channels, depth, span int }
 
-// fastForms lists the forms that may be fastest. The first serves without tuning.
+// fastForms lists the forms that may be fastest. The first serves unless they are timed.
 func (p convProblem) fastForms() []convForm {
 	plain := convForm{convProblem: p}
 	channels, fold := p.dims[convX][1], p.window.Stride[0]
-	if p.dtype.Size() != 2 || p.rank != 4 || channels >= 8 || p.dims[convW][1] != channels {
+	if p.dtype.Size() == 2 && p.dims[convW][1] < channels {
+		return p.groupedForms()
+	}
+	if p.dtype.Size() != 2 || p.rank != 4 || channels >= 8 {
 		return []convForm{plain}
 	}
 	var forms []convForm
@@ -57,6 +61,35 @@ func (p convProblem) fastForms() []convForm {
 	}
 	add(packing{1, channels, 8, 1})
 	return append(forms, plain)
+}
+
+// groupedForms merges narrow groups into ones that suit the tensor cores. The filter is
+// then zero between the channels of different groups, and an Inf or NaN spreads along
+// those zeros.
+func (p convProblem) groupedForms() []convForm {
+	const widest = 256
+	narrow := p.dims[convW][1]
+	groups, forms := p.dims[convX][1]/narrow, []convForm{{convProblem: p}}
+	for n := 2; n <= groups && n*narrow <= widest; n++ {
+		if width := n * narrow; groups%n == 0 && (width == 16 || width == 32 || width == 64 || n == groups || narrow%8 == 0 && ceilPow2(narrow) != narrow && width > widest/3) {
+			f := convForm{convProblem: p, name: fmt.Sprintf("merge%d_", n), merged: n}
+			f.dims[convW][1], f.alignment[convW] = width, graphAlignment
+			forms = append(forms, f)
+		}
+	}
+	if narrow < 8 || narrow < 64 && ceilPow2(narrow) != narrow { // cuDNN has no quick kernel for those
+		return append(forms[1:], forms[0])
+	}
+	return forms
+}
+
+// diagonal views the places of the plain filter w in its merged copy, and w likewise.
+func (f *convForm) diagonal(w, merged *tensor.Tensor) (inW, inMerged *tensor.Tensor) {
+	narrow, wide := w.Dim(1), merged.Dim(1)
+	outputs, taps := w.Dim(0)/(f.dims[convX][1]/narrow), w.Len()/w.Dim(0)/narrow
+	shape := []int{w.Dim(0) / outputs / f.merged, f.merged, outputs * taps, narrow}
+	group := outputs * taps * wide
+	return w.Strided(0, shape, denseStrides(layout.RowMajor, shape)), merged.Strided(0, shape, []int{f.merged * group, group + narrow, wide, 1})
 }
 
 func (p convProblem) packedForm(k packing) convForm {
@@ -95,7 +128,7 @@ func (f *convForm) newCopy(b *backend, operand int, x *tensor.Tensor) *tensor.Te
 	switch {
 	case f.rowMajor:
 		return kernel.New(b.alloc, f.dtype, layout.RowMajor, kernel.Shape(x)...)
-	case f.fold > 0 && operand != convY:
+	case f.fold > 0 && operand != convY, f.merged > 0 && operand == convW:
 		return kernel.New(b.alloc, f.dtype, layout.ChannelsLast(f.rank), f.shape(operand)...)
 	default:
 		return nil
@@ -120,7 +153,13 @@ func (k packKernel) program() program {
 
 // convert copies x to its rearranged copy, or back.
 func (f *convForm) convert(b *backend, operand int, x, rearranged *tensor.Tensor, forward bool) {
-	if f.rowMajor {
+	if f.merged > 0 {
+		if forward {
+			b.Map(&kernel.Map{Op: kernel.Fill, Out: rearranged})
+		}
+		x, rearranged = f.diagonal(x, rearranged)
+	}
+	if f.fold == 0 {
 		if !forward {
 			x, rearranged = rearranged, x
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/spoolml/spool/internal/cuda/dnn"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
+	"github.com/spoolml/spool/ops/cpu"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -89,28 +90,97 @@ func TestConv(t *testing.T) {
 	}
 }
 
+// everyEngine calls f with each of the first few candidates of each family for a pass.
+func everyEngine(b *backend, pass dnn.Pass, c *kernel.Conv, few int, f func(name string, e engine)) {
+	b.lock()
+	defer b.unlock()
+	for _, family := range newConvProblem(pass, c).families(b, c) {
+		candidates, shared, _ := family.list()
+		for _, candidate := range candidates[:min(len(candidates), few)] {
+			if e, err := candidate.build(); err == nil {
+				f(candidate.name, e)
+				b.drain()
+				e.destroy()
+			}
+		}
+		destroy(shared)
+	}
+}
+
+// checkEngines compares engines that timing might choose with the CPU.
+func (c convCase) checkEngines(t *testing.T, dev *Device, dtype tensor.DType, few int) {
+	t.Helper()
+	operands := func(b *bench) *kernel.Conv {
+		in := c.operands(dtype, b.random)
+		in.Bias = b.random(dtype, layout.RowMajor, c.w[0])
+		return in
+	}
+	host, b := newBench(cpu.New()), newBench(dev)
+	defer b.release()
+	want := passes(host, operands(host), host.pass)
+	must(t, attempt(func() {
+		passes(b, operands(b), func(pass dnn.Pass, conv *kernel.Conv) {
+			key, out := [...]string{dnn.Fprop: "y", dnn.Dgrad: "dx", dnn.Wgrad: "dw"}[pass], [3]*tensor.Tensor{conv.X, conv.W, conv.Y}[convOutput[pass]]
+			got := results{}
+			everyEngine(dev.b, pass, conv, few, func(name string, e engine) {
+				b.Map(&kernel.Map{Op: kernel.Fill, Out: out, P: math.NaN()})
+				e.run(dev.b, conv)
+				got[name] = b.like(out)
+				b.Map(&kernel.Map{Op: kernel.Copy, Out: got[name], A: out})
+			})
+			if len(got) == 0 {
+				t.Errorf("%v: no engine makes %s", c, key)
+			}
+			for name, x := range got {
+				compare(t, fmt.Sprint(dtype, c, " on ", name, ": ", key), tensor.ToSlice[float64](x), tensor.ToSlice[float64](want[key]), tolerance(dtype))
+			}
+		})
+	}))
+}
+
 func TestConvForms(t *testing.T) {
 	dev := openGPU(t)
-	for _, c := range convCases[1:4] {
-		for form := range 9 {
-			agree(t, dev, fmt.Sprint(c.name, ", form ", form), func(b *bench) results {
-				in := c.operands(tensor.Float16, b.random)
-				if b.Device() != dev {
-					return passes(b, in, b.pass)
-				}
-				return passes(b, in, func(pass dnn.Pass, conv *kernel.Conv) {
-					problem, tensors := newConvProblem(pass, conv), [3]*tensor.Tensor{conv.X, conv.W, conv.Y}
-					forms := append(problem.fastForms(), problem.rowMajorForm())
-					dev.b.lock()
-					defer dev.b.unlock()
-					plan, err := dev.b.chooseConv(problem, forms[form%len(forms):][:1], tensors)
-					kernel.Check(err)
-					defer plan.destroy()
-					plan.run(dev.b, tensors)
-					dev.b.drain()
-				})
-			})
-		}
+	for _, c := range slices.Concat(convCases[1:5], []convCase{
+		{"patches", []int{2, 3, 16, 24}, []int{16, 3, 4, 4}, window(4, 0, 1)},
+		{"patches with a remainder", []int{2, 8, 9, 11}, []int{8, 8, 2, 2}, window(3, 0, 1)},
+		{"patches of a volume", []int{2, 2, 4, 6, 4}, []int{8, 2, 2, 2, 2}, window(2, 0, 1)},
+		{"patches of a signal", []int{3, 1, 64}, []int{8, 1, 16}, window(16, 0, 1)},
+		{"groups of 2", []int{2, 32, 7, 6}, []int{48, 2, 3, 3}, window(2, 1, 1)},
+		{"groups of 24", []int{2, 96, 5, 6}, []int{96, 24, 3, 3}, window(1, 1, 1)},
+		{"depthwise volume", []int{2, 32, 4, 5, 6}, []int{32, 1, 3, 3, 3}, window(1, 1, 1)},
+		{"grouped signal", []int{2, 12, 30}, []int{8, 3, 5}, window(1, 2, 1)},
+		{"1x1", []int{3, 24, 5, 7}, []int{40, 24, 1, 1}, window(1, 0, 1)},
+	}) {
+		c.checkEngines(t, dev, tensor.Float16, 1)
+	}
+}
+
+func TestDepthwise(t *testing.T) {
+	dev := openGPU(t)
+	uneven := kernel.Window{Stride: [3]int{2, 1}, Padding: [3]int{0, 3}, Dilation: [3]int{1, 2}}
+	for i, c := range []convCase{
+		{"3x3", []int{3, 40, 30, 17}, []int{40, 1, 3, 3}, window(1, 1, 1)},
+		{"3x3 by 2", []int{2, 144, 28, 27}, []int{144, 1, 3, 3}, window(2, 1, 1)},
+		{"5x5 by 2", []int{2, 24, 45, 14}, []int{24, 1, 5, 5}, window(2, 2, 1)},
+		{"7x7", []int{2, 96, 31, 14}, []int{96, 1, 7, 7}, window(1, 3, 1)},
+		{"odd channels", []int{2, 7, 9, 10}, []int{7, 1, 2, 4}, window(3, 1, 1)},
+		{"dilated", []int{2, 16, 41, 19}, []int{16, 1, 3, 3}, window(1, 3, 3)},
+		{"dilated beyond the image", []int{1, 8, 9, 7}, []int{8, 1, 3, 3}, window(1, 12, 12)},
+		{"dilated and strided", []int{2, 8, 21, 18}, []int{8, 1, 3, 3}, window(2, 2, 2)},
+		{"uneven", []int{2, 6, 12, 9}, []int{6, 1, 1, 3}, uneven},
+		{"padding beyond the filter", []int{2, 4, 5, 6}, []int{4, 1, 2, 1}, window(2, 3, 1)},
+		{"stride beyond the filter", []int{2, 4, 11, 12}, []int{4, 1, 1, 1}, window(2, 1, 1)},
+		{"in bands", []int{2, 8, 20, 15}, []int{8, 1, 13, 13}, window(1, 6, 1)},
+		{"in bands by 2", []int{1, 4, 24, 17}, []int{4, 1, 11, 11}, window(2, 4, 1)},
+		{"two filters a channel", []int{2, 5, 8, 9}, []int{10, 1, 3, 3}, window(1, 1, 1)},
+		{"signal", []int{9, 32, 70}, []int{32, 1, 31}, window(1, 15, 1)},
+		{"short signal filter", []int{5, 520, 33}, []int{520, 1, 4}, window(2, 3, 1)},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			c.checkEngines(t, dev, floatTypes[i%len(floatTypes)], 2)
+			c.checkEngines(t, dev, tensor.BFloat16, 1)
+		})
 	}
 }
 
@@ -127,7 +197,7 @@ func TestFloat32MeansFloat32(t *testing.T) {
 		b.Map(&kernel.Map{Op: kernel.Fill, Out: conv.W, P: 1.0 / 256})
 		b.Conv(conv)
 		product := b.blank(tensor.Float32, layout.RowMajor, 1, 512, 512)
-		b.MatMul(product, b.full(tensor.Float32, fine, 1, 512, 512), b.full(tensor.Float32, 1.0/512, 1, 512, 512), nil)
+		b.MatMul(&kernel.MatMul{Out: product, A: b.full(tensor.Float32, fine, 1, 512, 512), B: b.full(tensor.Float32, 1.0/512, 1, 512, 512)})
 		for name, x := range (results{"convolution": conv.Y, "product": product}) {
 			if got := tensor.ToSlice[float64](x)[0]; math.Abs(got-want) > 1e-6 {
 				t.Errorf("with TF32 %t the %s gives %v, want %v", tf32, name, got, want)
@@ -143,7 +213,7 @@ func TestCachedPathBuildsNothing(t *testing.T) {
 	out := b.like(x)
 	step := func() {
 		b.Conv(conv)
-		b.MatMul(out, x, x, nil)
+		b.MatMul(&kernel.MatMul{Out: out, A: x, B: x})
 	}
 	step()
 	counts := countCalls(step)
@@ -226,7 +296,7 @@ func matMulScenario(dtype tensor.DType, batch, m, n, k int, flipA, flipB, withBi
 			bias = b.random(dtype, layout.RowMajor, n)
 		}
 		out := b.blank(dtype, layout.RowMajor, batch, m, n)
-		b.MatMul(out, matrix(m, k, flipA), matrix(k, n, flipB), bias)
+		b.MatMul(&kernel.MatMul{Out: out, A: matrix(m, k, flipA), B: matrix(k, n, flipB), Bias: bias})
 		return results{"out": out}
 	}
 }
@@ -239,50 +309,29 @@ func TestMatMul(t *testing.T) {
 				agree(t, dev, fmt.Sprint(dtype, s, " variant ", i), matMulScenario(dtype, s[0], s[1], s[2], s[3], i&1 != 0, i&2 != 0, i&4 != 0))
 			}
 		}
+		for i, out := range []tensor.DType{dtype, dtype, kernel.Wide(dtype), kernel.Wide(dtype)} {
+			agreeWithin(t, dev, fmt.Sprint(dtype, " with an addend, variant ", i), tolerance(dtype), func(b *bench) results {
+				m := &kernel.MatMul{
+					Out: b.random(out, layout.RowMajor, 1, 40, 24), Act: kernel.Rectifier{Slope: 0.5, Max: math.Inf(1)},
+					A: b.random(dtype, layout.RowMajor, 1, 40, 16), B: b.random(dtype, layout.RowMajor, 1, 16, 24),
+				}
+				if m.Addend = m.Out; i%2 == 1 {
+					m.Addend = b.random(out, layout.RowMajor, 1, 40, 24)
+				}
+				if i < 2 {
+					m.Bias = b.random(dtype, layout.RowMajor, 24)
+				}
+				b.MatMul(m)
+				return results{"out": m.Out}
+			})
+		}
 		agree(t, dev, fmt.Sprint(dtype, " views"), func(b *bench) results {
 			x := b.random(dtype, layout.RowMajor, 3, 16, 19).Slice(2, 1, 17, 1)
 			y := b.random(dtype, layout.RowMajor, 1, 16, 8).Expand(3, 16, 8)
 			out := b.blank(dtype, layout.RowMajor, 3, 16, 8)
-			b.MatMul(out, x, y, b.random(dtype, layout.RowMajor, 9).Slice(0, 1, 9, 1))
+			b.MatMul(&kernel.MatMul{Out: out, A: x, B: y, Bias: b.random(dtype, layout.RowMajor, 9).Slice(0, 1, 9, 1)})
 			return results{"out": out}
 		})
-	}
-}
-
-// BenchmarkStem times each form of the first convolutions of the usual networks.
-func BenchmarkStem(b *testing.B) {
-	b.Run("untuned", func(b *testing.B) { benchmarkStem(b, openGPU(b)) })
-	b.Run("tuned", func(b *testing.B) {
-		dev := openGPU(b, WithTuning(25*time.Millisecond))
-		dev.b.winners = ""
-		benchmarkStem(b, dev)
-	})
-}
-
-func benchmarkStem(b *testing.B, dev *Device) {
-	on := newBench(dev)
-	for _, c := range []convCase{
-		{"resnet50", []int{256, 3, 224, 224}, []int{64, 3, 7, 7}, window(2, 3, 1)},
-		{"resnet18", []int{512, 3, 32, 32}, []int{64, 3, 3, 3}, window(1, 1, 1)},
-		{"mnist", []int{128, 1, 28, 28}, []int{32, 1, 3, 3}, window(1, 1, 1)},
-	} {
-		conv := c.operands(tensor.BFloat16, on.noise)
-		tensors := [3]*tensor.Tensor{conv.X, conv.W, conv.Y}
-		for pass, name := range []string{dnn.Fprop: "fprop", dnn.Dgrad: "dgrad", dnn.Wgrad: "wgrad"} {
-			problem := newConvProblem(dnn.Pass(pass), conv)
-			for _, form := range problem.fastForms() {
-				b.Run(c.name+"/"+name+"/"+form.name, func(b *testing.B) {
-					dev.b.lock()
-					defer dev.b.unlock()
-					plan, err := dev.b.chooseConv(problem, []convForm{form}, tensors)
-					must(b, err)
-					defer plan.destroy()
-					run := func() { plan.run(dev.b, tensors) }
-					run()
-					b.ReportMetric(float64(dev.b.timeRuns(run, b.N)), "ns/op")
-				})
-			}
-		}
 	}
 }
 

@@ -68,6 +68,9 @@ type backend struct {
 	stream  driver.Stream
 	alloc   *store.Allocator
 	capture *capture // nil on the device's own stream
+
+	measured  bool       // its engines are those that were chosen by timing
+	rehearsal *rehearsal // nil unless it is dry
 }
 
 func (b *backend) Device() tensor.Device { return b.device }

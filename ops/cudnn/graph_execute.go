@@ -6,6 +6,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/spoolml/spool/internal/cuda/dnn"
 	"github.com/spoolml/spool/internal/half"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
@@ -167,11 +168,13 @@ func (t *GraphTensor) set(v float64) {
 }
 
 // run queues the graph on b's stream, with the tensors last bound.
-func (g *Graph) run(b *backend) {
+func (g *Graph) run(b *backend) { g.runPlan(b, g.plan) }
+
+func (g *Graph) runPlan(b *backend, plan *dnn.Plan) {
 	for i, t := range g.operands {
 		if t.byValue && g.addrs[i] == 0 {
 			t.set(t.value)
 		}
 	}
-	b.withScratch(g.plan.Workspace, func(workspace uintptr) { b.check(g.plan.Execute(g.addrs, workspace)) })
+	b.withScratch(plan.Workspace, func(workspace uintptr) { b.check(plan.Execute(g.addrs, workspace)) })
 }

@@ -6,6 +6,16 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
+type indexKernel struct {
+	entry string
+	dtype tensor.DType
+	width width
+}
+
+func (k indexKernel) program() program {
+	return newProgram("index.cu", k.entry, macros{"T": k.dtype, "V": k.width})
+}
+
 type indexArgs struct {
 	listed, index, indexed            uintptr
 	fault                             faultArgs
@@ -16,7 +26,7 @@ type indexArgs struct {
 
 // indexing describes a walk over shape through listed, which is shaped like the
 // index, and through indexed, whose place on axis the index gives.
-func (b *backend) indexing(shape []int, listed, index, indexed *tensor.Tensor, axis int) indexArgs {
+func (b *backend) indexing(entry string, shape []int, listed, index, indexed *tensor.Tensor, axis int) (indexKernel, indexArgs) {
 	strides := kernel.Handle(indexed).Steps
 	args := indexArgs{
 		listed: kernel.Addr(listed), index: kernel.Addr(index), indexed: kernel.Addr(indexed), fault: b.faults(),
@@ -25,13 +35,22 @@ func (b *backend) indexing(shape []int, listed, index, indexed *tensor.Tensor, a
 	}
 	strides[axis] = 0
 	l := layout.NewLoop(shape, kernel.Strides(listed), kernel.Strides(index), strides[:])
+	k, inner := indexKernel{entry, listed.DType(), 1}, l.Rank-1
+	if l.Strides[0][inner] == 1 && l.Strides[1][inner] == 0 && l.Strides[2][inner] == 1 { // as in an embedding's rows
+		k.width = min(widthOf(listed.DType()), widthOf(indexed.DType())).aligned(listed, indexed)
+		k.width = k.width.dividing(l.Shape[inner]).dividing(args.stride).dividing(args.listedStride)
+		for i := range inner {
+			k.width = k.width.dividing(l.Strides[0][i]).dividing(l.Strides[2][i])
+		}
+		coarsen(&l, inner, int(k.width))
+	}
 	args.loop = newLoop[[3]int](&l)
-	return args
+	return k, args
 }
 
 func (b *backend) Gather(out, src, index *tensor.Tensor, axis int) {
-	args := b.indexing(kernel.Shape(out), out, index, src, axis)
-	enqueue(b, typedKernel{"index.cu", "gather", out.DType()}, threads(args.loop.size), &args)
+	k, args := b.indexing("gather", kernel.Shape(out), out, index, src, axis)
+	enqueue(b, k, threads(args.loop.size), &args)
 }
 
 func (b *backend) ScatterAdd(dst, src, index *tensor.Tensor, axis int) {
@@ -49,16 +68,16 @@ func (b *backend) ScatterAdd(dst, src, index *tensor.Tensor, axis int) {
 
 func (b *backend) scatterAdd(dst, src, index *tensor.Tensor, axis int) {
 	if !b.deterministic || dst.DType() == tensor.Int64 {
-		args := b.indexing(kernel.Shape(src), src, index, dst, axis)
-		enqueue(b, typedKernel{"index.cu", "scatter_add", src.DType()}, threads(args.loop.size), &args)
+		k, args := b.indexing("scatter_add", kernel.Shape(src), src, index, dst, axis)
+		enqueue(b, k, threads(args.loop.size), &args)
 		return
 	}
 	lines := kernel.Handle(src).Dims
 	lines[axis] = 1
-	args := b.indexing(lines[:src.Rank()], src, index, dst, axis)
+	k, args := b.indexing("scatter_add_ordered", lines[:src.Rank()], src, index, dst, axis)
 	config := threads(args.loop.size)
 	config.Grid[1] = ceilPow2(min(args.bound, ceilDiv(2*b.info.Multiprocessors, config.Grid[0])))
-	enqueue(b, typedKernel{"index.cu", "scatter_add_ordered", src.DType()}, config, &args)
+	enqueue(b, k, config, &args)
 }
 
 type topKArgs struct {

@@ -16,7 +16,7 @@ import (
 func TestSoftmax(t *testing.T) {
 	dev := openGPU(t)
 	for _, dtype := range floatTypes {
-		for _, shape := range [][]int{{130, 10, 1}, {3, 4104, 1}, {2, 21, 45}, {5, 300, 3}, {1, 1, 1}} {
+		for _, shape := range [][]int{{130, 10, 1}, {3, 4104, 1}, {3, 1001, 1}, {2, 21, 45}, {5, 300, 3}, {1, 1, 1}} {
 			agree(t, dev, fmt.Sprint(dtype, shape), func(b *bench) results {
 				x := b.of(dtype, layout.RowMajor, shape, func(i int) float64 {
 					if i%97 == 5 {
@@ -52,16 +52,22 @@ func (b *bench) crossEntropy(dtype tensor.DType, rows, classes int, reduction ke
 func TestCrossEntropy(t *testing.T) {
 	dev := openGPU(t)
 	for _, dtype := range floatTypes {
-		for _, shape := range [][2]int{{128, 10}, {70, 1000}, {3000, 7}} {
+		for _, shape := range [][2]int{{128, 10}, {70, 1000}, {3000, 7}, {5, 20001}, {300, 67}} {
 			for variant := range 12 {
 				agree(t, dev, fmt.Sprint(dtype, shape, " variant ", variant), func(b *bench) results {
 					ce := b.crossEntropy(dtype, shape[0], shape[1], kernel.Reduction(variant%3))
 					ce.Smoothing = 0.1 * float64(variant/3%2)
+					if variant == 2 {
+						b.Map(&kernel.Map{Op: kernel.Affine, Out: ce.X, A: ce.X, P: 1, Q: 3000})
+					}
 					if variant >= 6 {
 						ce.Weight = b.of(kernel.Wide(dtype), layout.RowMajor, shape[1:], func(int) float64 { return 0.5 + b.rng.Float64() })
 					}
 					b.CrossEntropy(ce)
 					dx := b.like(ce.X)
+					if variant%2 == 1 {
+						dx = ce.X
+					}
 					b.CrossEntropyGrad(ce, dx, b.full(ce.Loss.DType(), 1000, ce.Loss.Shape()...))
 					return results{"loss": ce.Loss, "dx": dx}
 				})
@@ -113,6 +119,23 @@ func TestGatherAndScatter(t *testing.T) {
 						b.ScatterAdd(src, b.random(dtype, layout.RowMajor, shape...), index, axis)
 					}
 					return results{"gathered": out, "scattered": src}
+				})
+			}
+		}
+	}
+}
+
+func TestEmbeddingRows(t *testing.T) {
+	for _, deterministic := range []bool{false, true} {
+		dev := openDeterministic(t, deterministic)
+		for _, dtype := range floatTypes {
+			for _, width := range []int{48, 6} {
+				agree(t, dev, fmt.Sprint(dtype, " rows of ", width), func(b *bench) results {
+					table, index := b.random(dtype, layout.RowMajor, 11, width), b.below(11, 70, 1).Expand(70, width)
+					rows := b.blank(dtype, layout.RowMajor, 70, width)
+					b.Gather(rows, table, index, 0)
+					b.ScatterAdd(table, b.random(dtype, layout.RowMajor, 70, width), index, 0)
+					return results{"rows": rows, "sums": table}
 				})
 			}
 		}

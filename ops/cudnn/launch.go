@@ -1,6 +1,7 @@
 package cudnn
 
 import (
+	"cmp"
 	"embed"
 	"io/fs"
 	"path"
@@ -56,8 +57,14 @@ func (p program) source(arch int) nvrtc.Source {
 // none is ever dropped.
 type functions struct {
 	loaded  sync.Map // from any comparable key to a driver.Function
-	mu      sync.Mutex
-	modules []driver.Module
+	modules sync.Map // from a program to a *module
+}
+
+// A module is a compiled file. All of its kernels that are no templates share it.
+type module struct {
+	mu     sync.Mutex // is held while it is compiled
+	code   driver.Module
+	symbol string // of a template's instance
 }
 
 // function returns p's kernel, compiling it at first use.
@@ -72,20 +79,10 @@ func functionFor[K comparable](c *card, key K, describe func() program) driver.F
 		return f.(driver.Function)
 	}
 	p := describe()
-	binary, err := nvrtc.CompileCached(c.cubins, p.source(c.info.Arch))
-	kernel.Check(err)
-	c.makeRoom()
-	c.functions.mu.Lock()
-	defer c.functions.mu.Unlock()
-	if f, ok := c.functions.loaded.Load(key); ok {
-		return f.(driver.Function)
-	}
+	m := c.module(p)
 	c.pin()
 	defer c.unpin()
-	module, err := driver.LoadModule(binary.Image)
-	c.check(err)
-	c.functions.modules = append(c.functions.modules, module)
-	f, err := module.Function(binary.Symbol)
+	f, err := m.code.Function(cmp.Or(m.symbol, p.entry))
 	c.check(err)
 	if p.shared > 0 {
 		c.check(f.AllowShared(p.shared))
@@ -94,14 +91,40 @@ func functionFor[K comparable](c *card, key K, describe func() program) driver.F
 	return f
 }
 
+func (c *card) module(p program) *module {
+	if p.shared = 0; !strings.Contains(p.entry, "<") {
+		p.entry = ""
+	}
+	known, _ := c.functions.modules.LoadOrStore(p, new(module))
+	m := known.(*module)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.code == 0 {
+		binary, err := nvrtc.CompileCached(c.cubins, p.source(c.info.Arch))
+		kernel.Check(err)
+		c.makeRoom()
+		kernel.Check(c.with(func() (err error) {
+			m.code, err = driver.LoadModule(binary.Image)
+			return err
+		}))
+		m.symbol = binary.Symbol
+	}
+	return m
+}
+
 func (f *functions) unload() {
-	for _, m := range f.modules {
-		_ = m.Unload()
+	for _, m := range f.modules.Range {
+		if code := m.(*module).code; code != 0 {
+			_ = code.Unload()
+		}
 	}
 }
 
 // launch queues a kernel whose one parameter is a struct laid out like T.
 func launch[T any](b *backend, f driver.Function, config driver.Config, argument *T) {
+	if b.dry() {
+		return
+	}
 	b.pin()
 	defer b.unpin()
 	config.Overlap = config.Overlap && b.overlaps

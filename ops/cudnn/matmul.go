@@ -20,46 +20,40 @@ var blasTypes = map[tensor.DType]blaslt.DataType{
 	tensor.Float16: blaslt.Float16, tensor.BFloat16: blaslt.BFloat16, tensor.Float32: blaslt.Float32, tensor.Float64: blaslt.Float64,
 }
 
-// A matMulPlan has no Plan if cuBLASLt cannot add the problem's bias.
-type matMulPlan struct {
-	*blaslt.Plan
-	algorithm int
+func (b *backend) MatMul(m *kernel.MatMul) string {
+	if batch := m.Out.Dim(0); batch > maxMatMulBatch {
+		for start := 0; start < batch; start += maxMatMulBatch {
+			part := *m
+			for _, x := range [...]**tensor.Tensor{&part.Out, &part.A, &part.B, &part.Addend} {
+				if *x != nil {
+					*x = (*x).Slice(0, start, start+maxMatMulBatch, 1)
+				}
+			}
+			b.MatMul(&part)
+		}
+		return productEngine
+	}
+	b.solve(b.productProblem(m), m)
+	b.rectify(m.Out, m.Act) // cuBLASLt's own ReLU does not promise to pass NaN on
+	return productEngine
 }
 
-func (p *matMulPlan) destroy() {
-	if p.Plan != nil {
-		p.Destroy()
-	}
-}
+const productEngine = "cublaslt"
 
-// MatMul computes outᵀ = yᵀ·xᵀ, since cuBLASLt reads a matrix by columns.
-func (b *backend) MatMul(out, x, y, bias *tensor.Tensor) string {
-	shape := kernel.Shape(out)
-	if shape[0] > maxMatMulBatch {
-		for start := 0; start < shape[0]; start += maxMatMulBatch {
-			end := start + maxMatMulBatch
-			b.MatMul(out.Slice(0, start, end, 1), x.Slice(0, start, end, 1), y.Slice(0, start, end, 1), bias)
-		}
-		return "cublaslt"
+// A productProblem is Outᵀ = Bᵀ·Aᵀ, since cuBLASLt reads a matrix by columns. Its Bias
+// says that cuBLASLt may add it.
+type productProblem struct{ blaslt.Problem }
+
+func (b *backend) productProblem(m *kernel.MatMul) productProblem {
+	shape := kernel.Shape(m.Out)
+	p := blaslt.Problem{
+		Type: blasTypes[m.A.DType()], OutType: blasTypes[m.Out.DType()], TF32: b.tf32,
+		Batch: shape[0], M: shape[2], N: shape[1], K: kernel.Shape(m.A)[2],
+		A: transposedMatrix(m.B), B: transposedMatrix(m.A), C: transposedMatrix(m.Out),
+		Bias: m.Bias != nil && shape[0] == 1 && kernel.Addr(m.Bias)%store.Align == 0, Add: m.Addend != nil,
 	}
-	problem := blaslt.Problem{
-		Type: blasTypes[out.DType()], TF32: b.tf32,
-		Batch: shape[0], M: shape[2], N: shape[1], K: kernel.Shape(x)[2],
-		A: transposedMatrix(y), B: transposedMatrix(x), C: transposedMatrix(out),
-	}
-	operands := blaslt.Operands{A: kernel.Addr(y), B: kernel.Addr(x), C: kernel.Addr(out)}
-	if bias != nil && problem.Batch == 1 && kernel.Addr(bias)%store.Align == 0 {
-		fused, with := problem, operands
-		fused.Bias, with.Bias = true, kernel.Addr(bias)
-		if b.multiply(fused, with) {
-			return "cublaslt"
-		}
-	}
-	b.multiply(problem, operands)
-	if bias != nil {
-		b.addAlong(2, out, bias)
-	}
-	return "cublaslt"
+	p.C.Alignment = alignmentOf(kernel.Addr(m.Addend), p.C.Alignment)
+	return productProblem{p}
 }
 
 // transposedMatrix describes the transpose of each matrix of x, [batch, rows, columns].
@@ -81,42 +75,58 @@ func transposedMatrix(x *tensor.Tensor) blaslt.Matrix {
 	return m
 }
 
-// multiply reports false, and does nothing, if cuBLASLt cannot add the problem's bias.
-func (b *backend) multiply(problem blaslt.Problem, operands blaslt.Operands) bool {
-	b.lock()
-	defer b.unlock()
-	plan := planFor(b, problem, func() *matMulPlan { return b.planMatMul(problem, operands) })
-	if plan.Plan != nil {
-		b.runMatMul(plan.Plan, plan.algorithm, operands)
-	}
-	return plan.Plan != nil
-}
+func (p productProblem) families(b *backend, _ any) []family { return []family{p.algorithms(b)} }
 
-func (b *backend) runMatMul(plan *blaslt.Plan, algorithm int, operands blaslt.Operands) {
-	b.withScratch(plan.Workspace(algorithm), func(workspace uintptr) {
-		operands.Workspace = workspace
-		b.check(plan.Run(b.stream, algorithm, operands))
-	})
-}
-
-func (b *backend) planMatMul(problem blaslt.Problem, operands blaslt.Operands) (chosen *matMulPlan) {
+func (p productProblem) algorithms(b *backend) family {
 	count := 1
-	if b.tuning > 0 {
+	if b.measured {
 		count = maxTunedMatMuls
 	}
-	plan, err := b.blas.NewPlan(problem, operands.Bias, count, matMulWorkspace)
-	if err != nil && problem.Bias {
-		return new(matMulPlan)
-	}
-	b.check(err)
-	defer func() {
-		if chosen == nil {
-			plan.Destroy()
+	return family{prefix: productEngine, list: func() ([]candidate, resource, error) {
+		problem := p.Problem
+		plan, err := b.blas.NewPlan(problem, count, matMulWorkspace)
+		if err != nil && problem.Bias {
+			problem.Bias = false
+			plan, err = b.blas.NewPlan(problem, count, matMulWorkspace)
 		}
-	}()
-	candidates := make([]candidate, plan.Algorithms())
-	for i := range candidates {
-		candidates[i] = candidate{name: fmt.Sprint(i), run: func() { b.runMatMul(plan, i, operands) }}
+		if err != nil {
+			return nil, nil, fmt.Errorf("%w: %w", errUnfit, b.explain(err))
+		}
+		candidates := make([]candidate, plan.Algorithms())
+		for i := range candidates {
+			candidates[i] = ready(fmt.Sprint(productEngine, i), productAlgorithm{plan, i, problem.Bias})
+		}
+		return candidates, productPlan{plan}, nil
+	}}
+}
+
+type productPlan struct{ *blaslt.Plan }
+
+func (p productPlan) destroy() { p.Destroy() }
+
+// A productAlgorithm is an engine.
+type productAlgorithm struct {
+	plan     *blaslt.Plan
+	index    int
+	addsBias bool
+}
+
+func (productAlgorithm) destroy() {}
+
+func (e productAlgorithm) run(b *backend, call any) string {
+	m := call.(*kernel.MatMul)
+	operands := blaslt.Operands{A: kernel.Addr(m.B), B: kernel.Addr(m.A), C: kernel.Addr(m.Out), Addend: kernel.Addr(m.Addend)}
+	if e.addsBias {
+		operands.Bias = kernel.Addr(m.Bias)
 	}
-	return &matMulPlan{plan, b.choose(fmt.Sprintf("matrix product %+v", problem), candidates)}
+	if !b.dry() {
+		b.withScratch(e.plan.Workspace(e.index), func(workspace uintptr) {
+			operands.Workspace = workspace
+			b.check(e.plan.Run(b.stream, e.index, operands))
+		})
+	}
+	if !e.addsBias {
+		b.addAlong(2, m.Out, m.Bias)
+	}
+	return productEngine
 }

@@ -117,7 +117,8 @@ func (c *card) open() (err error) {
 	if c.context, err = primaryContext(c.info); err != nil {
 		return c.explain(err)
 	}
-	b := &backend{card: c}
+	b := &backend{card: c, measured: c.tuning > 0}
+	c.building = make(chan struct{}, backgroundBuilds)
 	c.main, c.device = b, &Device{Seal: store.NewSeal(kernel.Backend(b)), b: b}
 	b.alloc = store.NewAllocator(&store.Home{Device: c.device, Read: c.read}, &source{card: c})
 	if err = c.with(c.start); err != nil {

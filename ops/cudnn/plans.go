@@ -37,6 +37,25 @@ func planFor[K comparable, P resource](b *backend, key K, build func() P) P {
 	return cached.plan.(P)
 }
 
+// provide puts a plan into the cache, unless it has one. It holds the lock only briefly,
+// and not while it builds.
+func (c *card) provide(key any, build func() resource) {
+	c.mu.Lock()
+	_, cached := c.plans.byKey[key]
+	c.mu.Unlock()
+	if cached {
+		return
+	}
+	plan := build()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, cached = c.plans.byKey[key]; cached {
+		plan.destroy()
+	} else {
+		c.plans.add(c, key, plan)
+	}
+}
+
 func (c *planCache) add(owner *card, key any, plan resource) *list.Element {
 	if c.byKey == nil {
 		c.byKey = map[any]*list.Element{}

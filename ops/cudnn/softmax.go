@@ -6,17 +6,31 @@ import (
 )
 
 type rowKernel struct {
-	entry string
-	dtype tensor.DType
-	width width
+	entry  string
+	dtype  tensor.DType
+	width  width
+	staged bool
 }
 
 func (k rowKernel) program() program {
-	return newProgram("softmax.cu", k.entry, macros{"T": k.dtype, "V": k.width})
+	return newProgram("softmax.cu", k.entry, macros{"T": k.dtype, "V": k.width, "STAGED": k.staged})
 }
 
 // rowShare is the least of a row's accesses that one thread takes.
 const rowShare = 4
+
+// maxStagedRow is the most bytes in a row that a thread takes by itself.
+const maxStagedRow = 128
+
+// rowWidth returns the width for contiguous rows of n. If they are long it need not divide
+// them, since the few elements at their ends can go singly.
+func rowWidth(n int, xs ...*tensor.Tensor) width {
+	w := widthOf(xs[0].DType()).aligned(xs...)
+	if n < 8*int(w) {
+		return w.dividing(n)
+	}
+	return w
+}
 
 type softmaxArgs struct {
 	y, x    uintptr
@@ -28,12 +42,12 @@ type softmaxArgs struct {
 
 func (b *backend) Softmax(y, x *tensor.Tensor, log bool) {
 	n, inner := x.Dim(1), x.Dim(2)
-	k := rowKernel{"softmax", x.DType(), 1}
+	k := rowKernel{"softmax", x.DType(), 1, false}
 	if inner == 1 {
-		k.width = widthOf(k.dtype).aligned(x, y).dividing(n)
+		k.width = rowWidth(n, x, y)
 	}
 	args := softmaxArgs{y: kernel.Addr(y), x: kernel.Addr(x), rows: x.Dim(0) * inner, n: n, inner: newDivisor(inner), log: log}
-	args.teams = newTeams(inner, n/int(k.width), rowShare, inner == 1)
+	args.teams = newTeams(inner, ceilDiv(n, int(k.width)), rowShare, inner == 1)
 	enqueue(b, k, blocks(args.teams.blocks(args.rows)), &args)
 }
 
@@ -63,13 +77,19 @@ func (b *backend) loss(entry string, ce *kernel.CrossEntropy, dx, dy *tensor.Ten
 		dx: kernel.Addr(dx), dy: kernel.Addr(dy), ticket: b.tickets, fault: b.faults(),
 		rows: ce.X.Dim(0), classes: ce.X.Dim(1), ignore: ce.Ignore, smoothing: ce.Smoothing, reduction: ce.Reduction,
 	}
-	k := rowKernel{entry, ce.X.DType(), widthOf(ce.X.DType()).aligned(ce.X, dx).dividing(args.classes)}
-	args.teams = newTeams(args.rows, args.classes/int(k.width), rowShare, true)
+	k := rowKernel{entry, ce.X.DType(), rowWidth(args.classes, ce.X, dx), false}
+	args.teams = newTeams(args.rows, ceilDiv(args.classes, int(k.width)), rowShare, true)
+	stage := 0
+	if rowBytes := args.classes * k.dtype.Size(); rowBytes%accessBytes != 0 && rowBytes <= maxStagedRow && args.rows >= blockThreads {
+		k.width, k.staged, args.teams, stage = 1, true, teams{1, 1}, blockThreads*rowBytes
+	}
 	n := args.teams.blocks(args.rows)
 	if dx == nil && n > 1 {
 		parts := b.scratch(n * 2 * tensor.Float64.Size())
 		defer parts.Release()
 		args.parts = parts.Addr
 	}
-	enqueue(b, k, blocks(n), &args)
+	config := blocks(n)
+	config.Shared = stage
+	enqueue(b, k, config, &args)
 }

@@ -62,7 +62,7 @@ func TestCaptureReplays(t *testing.T) {
 		defer x.Release()
 		on.Map(&kernel.Map{Op: kernel.Affine, Out: x, A: x, P: 2})
 		on.Map(&kernel.Map{Op: kernel.Add, Out: total, A: total, B: x})
-		on.MatMul(square, total, total, nil)
+		on.MatMul(&kernel.MatMul{Out: square, A: total, B: total})
 	}
 	step(dev.b)
 	eager, live := tensor.ToSlice[float32](conv.Y), dev.Memory().Live
@@ -132,7 +132,7 @@ func TestEverChangingShapes(t *testing.T) {
 	x, w, out := b.full(tensor.Float32, 1, 1, most, 4), b.full(tensor.Float32, 2, 1, 4, 4), b.full(tensor.Float32, 0, 1, most, 4)
 	counts := countCalls(func() {
 		for n := 1; n <= most; n++ {
-			b.MatMul(out.Slice(1, 0, n, 1), x.Slice(1, 0, n, 1), w, nil)
+			b.MatMul(&kernel.MatMul{Out: out.Slice(1, 0, n, 1), A: x.Slice(1, 0, n, 1), B: w})
 		}
 	})
 	if held := counts["cublasLtMatmulDescCreate"] - counts["cublasLtMatmulDescDestroy"]; held > maxPlans || held != len(dev.b.plans.byKey) {

@@ -18,6 +18,7 @@ type MatMul[T Float] struct {
 	Batch, M, N, K int
 	C, Bias        []T // contiguous; Bias may be nil
 	A, B           Operand[T]
+	ReLU           bool   // rectifies C
 	Keep           Keeper // of B
 }
 
@@ -28,7 +29,7 @@ func (m *MatMul[T]) Run(mem Memory) {
 		need("the bias", m.Bias, m.N)
 	}
 	p := product[T]{
-		kernels: activeKernels[T](), batch: m.Batch, bias: m.Bias, keep: m.Keep,
+		kernels: activeKernels[T](), batch: m.Batch, bias: m.Bias, relu: m.ReLU, keep: m.Keep,
 		c: matrix[T]{data: m.C, rows: straight(m.M, m.N), step: m.M * m.N},
 		a: m.A.matrix("A", m.Batch, m.M, m.K),
 		b: m.B.matrix("B", m.Batch, m.K, m.N),

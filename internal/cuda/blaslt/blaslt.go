@@ -3,6 +3,7 @@
 package blaslt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -91,12 +92,13 @@ type Matrix struct {
 	Alignment   int // bytes that divide the address of each; a power of two up to 256
 }
 
-// A Problem is C = A·B (+ bias), with A of M×K and B of K×N. C cannot be transposed.
+// A Problem is C = A·B (+ bias) (+ addend), with A of M×K and B of K×N. C cannot be transposed.
 type Problem struct {
-	Type           DataType
+	Type, OutType  DataType // of A and B, and of C
 	M, N, K, Batch int
 	A, B, C        Matrix
 	Bias           bool // add a vector of M elements to each column
+	Add            bool // add a matrix laid out like C, which may be C
 	TF32           bool
 }
 
@@ -121,9 +123,9 @@ type Plan struct {
 	bias        uintptr
 }
 
-// NewPlan finds up to count algorithms that need at most workspace bytes, and
-// that can read a bias aligned as this one is.
-func (h Handle) NewPlan(p Problem, bias uintptr, count, workspace int) (*Plan, error) {
+// NewPlan finds up to count algorithms that need at most workspace bytes. A bias
+// must be aligned to 256 bytes.
+func (h Handle) NewPlan(p Problem, count, workspace int) (*Plan, error) {
 	if p.Batch > math.MaxInt32 {
 		return nil, fmt.Errorf("cuBLASLt cannot multiply a batch of %d matrices", p.Batch)
 	}
@@ -131,9 +133,12 @@ func (h Handle) NewPlan(p Problem, bias uintptr, count, workspace int) (*Plan, e
 	if p.Type == Float64 {
 		plan.alpha = math.Float64bits(1)
 	}
+	if p.Add {
+		plan.beta = plan.alpha
+	}
 	err := plan.describe(p)
-	if err == nil {
-		err = plan.setBias(bias)
+	if err == nil && p.Bias {
+		err = plan.setBias(256) // the heuristic looks only at its alignment
 	}
 	if err == nil {
 		err = plan.findAlgorithms(p, count, workspace)
@@ -166,13 +171,14 @@ func (plan *Plan) describe(p Problem) error {
 		errs = append(errs, set(ltDescSet, plan.desc, descEpilogue, uint32(epilogueBias)))
 	}
 	shapes := [3][2]int{{p.M, p.K}, {p.K, p.N}, {p.M, p.N}}
+	types := [3]DataType{p.Type, p.Type, p.OutType}
 	for i, m := range [3]Matrix{p.A, p.B, p.C} {
 		rows, cols := shapes[i][0], shapes[i][1]
 		if m.Transposed {
 			rows, cols = cols, rows
 		}
 		layout := &plan.layouts[i]
-		if err := call(ltLayoutCreate, uintptr(unsafe.Pointer(layout)), uintptr(p.Type), uintptr(rows), uintptr(cols), uintptr(m.Leading)); err != nil {
+		if err := call(ltLayoutCreate, uintptr(unsafe.Pointer(layout)), uintptr(types[i]), uintptr(rows), uintptr(cols), uintptr(m.Leading)); err != nil {
 			return err
 		}
 		if p.Batch > 1 {
@@ -226,7 +232,7 @@ func (plan *Plan) Algorithms() int { return len(plan.algos) }
 func (plan *Plan) Workspace(algo int) int { return int(plan.algos[algo].workspace) }
 
 // Operands are the device addresses of a product. The workspace is aligned to 256 bytes.
-type Operands struct{ A, B, C, Bias, Workspace uintptr }
+type Operands struct{ A, B, C, Bias, Addend, Workspace uintptr }
 
 func (plan *Plan) setBias(bias uintptr) error {
 	if bias == plan.bias {
@@ -245,7 +251,7 @@ func (plan *Plan) Run(s driver.Stream, algo int, o Operands) error {
 	h, l := &plan.algos[algo], plan.layouts
 	return check(ltMatmul, ltMatmul.CallRaw(uintptr(plan.handle), plan.desc,
 		uintptr(unsafe.Pointer(&plan.alpha)), o.A, l[0], o.B, l[1],
-		uintptr(unsafe.Pointer(&plan.beta)), o.C, l[2], o.C, l[2],
+		uintptr(unsafe.Pointer(&plan.beta)), cmp.Or(o.Addend, o.C), l[2], o.C, l[2],
 		uintptr(unsafe.Pointer(&h.algo)), o.Workspace, uintptr(h.workspace), uintptr(s)))
 }
 

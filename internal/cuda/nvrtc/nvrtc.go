@@ -63,7 +63,7 @@ type Source struct {
 	File    string            // its name, for messages
 	Text    string            // C++17
 	Headers map[string]string // all that it may include: CUDA's own headers need not be installed
-	Kernel  string            // a __global__ function, with any template arguments: "sum<float, 4>"
+	Kernel  string            // a __global__ function, with any template arguments: "sum<float, 4>"; or none, if all are extern "C"
 	Options []string          // such as "-DVECTOR=4"
 	Arch    int               // the card's compute capability, as 10·major + minor
 }
@@ -115,8 +115,10 @@ func Compile(s Source) (*Binary, error) {
 
 	kernel := dl.CString(s.Kernel)
 	defer runtime.KeepAlive(kernel)
-	if err := call(nvrtcAddNameExpression, program, uintptr(unsafe.Pointer(kernel))); err != nil {
-		return nil, err
+	if s.Kernel != "" {
+		if err := call(nvrtcAddNameExpression, program, uintptr(unsafe.Pointer(kernel))); err != nil {
+			return nil, err
+		}
 	}
 	// NVRTC 13.0 takes a generic lambda for a host function unless told otherwise.
 	options := append([]string{"--gpu-architecture=" + target, "--std=c++17", "--device-as-default-execution-space"}, s.Options...)
@@ -124,13 +126,15 @@ func Compile(s Source) (*Binary, error) {
 	log, logErr := output(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog)
 	b := &Binary{Log: strings.Trim(string(log), "\x00\n")}
 	if err = errors.Join(err, logErr); err != nil {
-		return nil, fmt.Errorf("compiling %s in %s: %w\n%s", s.Kernel, s.File, err, b.Log)
+		return nil, fmt.Errorf("compiling %s: %w\n%s", strings.TrimPrefix(s.Kernel+" in "+s.File, " in "), err, b.Log)
 	}
-	var symbol unsafe.Pointer
-	if err := call(nvrtcGetLoweredName, program, uintptr(unsafe.Pointer(kernel)), uintptr(unsafe.Pointer(&symbol))); err != nil {
-		return nil, err
+	if s.Kernel != "" {
+		var symbol unsafe.Pointer
+		if err := call(nvrtcGetLoweredName, program, uintptr(unsafe.Pointer(kernel)), uintptr(unsafe.Pointer(&symbol))); err != nil {
+			return nil, err
+		}
+		b.Symbol = dl.GoString(symbol)
 	}
-	b.Symbol = dl.GoString(symbol)
 	if native {
 		b.Image, err = output(program, nvrtcGetCUBINSize, nvrtcGetCUBIN)
 	} else {

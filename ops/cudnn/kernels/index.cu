@@ -1,6 +1,7 @@
 // Gather and its adjoint.
 //
 //   T  the element type
+//   V  the neighbours that share an index, and are moved together
 #include "common.cuh"
 
 struct Args {
@@ -21,7 +22,8 @@ KERNEL gather(ARGS Args args) {
   args.loop.locate(thread_index(), at);
   i64 i = args.index[at[1]];
   bool valid = args.fault.allows(Fault::BAD_INDEX, i, args.bound);
-  args.listed[at[0]] = valid ? args.indexed[at[2] + i * args.stride] : narrow<T>(is_float<T> ? not_a_number() : 0);
+  auto missing = [](int) { return narrow<T>(is_float<T> ? not_a_number() : 0); };
+  store(args.listed + at[0], valid ? load<V>(args.indexed + at[2] + i * args.stride) : generate<T, V>(missing));
 }
 
 // Sums are kept in the wide type.
@@ -36,7 +38,14 @@ KERNEL scatter_add(ARGS Args args) {
   i64 at[3];
   args.loop.locate(thread_index(), at);
   i64 i = args.index[at[1]];
-  if (args.fault.allows(Fault::BAD_INDEX, i, args.bound)) add((W *)args.indexed + at[2] + i * args.stride, widen(args.listed[at[0]]));
+  if (!args.fault.allows(Fault::BAD_INDEX, i, args.bound)) return;
+  W *to = (W *)args.indexed + at[2] + i * args.stride;
+  auto p = load<V>(args.listed + at[0]);
+  if constexpr (same<W, float> && V == 4 && __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201) {
+    asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(float(p[0])), "f"(float(p[1])), "f"(float(p[2])), "f"(float(p[3])) : "memory");
+  } else {
+    UNROLLED for (int j = 0; j < V; j++) add(to + j, p[j]);
+  }
 }
 
 // Each sum has one owner, which adds in the order of the index. The gridDim.y
@@ -49,6 +58,7 @@ KERNEL scatter_add_ordered(ARGS Args args) {
   for (i64 j = 0; j < args.length; j++) {
     i64 i = args.index[at[1] + j * args.index_stride];
     if ((i & (gridDim.y - 1)) != blockIdx.y || !args.fault.allows(Fault::BAD_INDEX, i, args.bound)) continue;
-    ((W *)args.indexed)[at[2] + i * args.stride] += widen(args.listed[at[0] + j * args.listed_stride]);
+    auto p = load<V>(args.listed + at[0] + j * args.listed_stride);
+    UNROLLED for (int k = 0; k < V; k++) ((W *)args.indexed)[at[2] + i * args.stride + k] += p[k];
   }
 }
