@@ -92,13 +92,19 @@ func TestFaultsEndTheJob(t *testing.T) {
 			if err == nil || !strings.Contains(output, f.message) {
 				t.Fatalf("the job ended with %v, want a failure that says %q:\n%s", err, f.message, output)
 			}
-			saved, g := newMLP(), join(t)
-			must(t, nn.Cast(saved, tensor.Float64))
-			must(t, checkpoint.Load(path, saved))
-			if d := distance(saved, newLearner(t, g, newMLP(), tensor.Float64, 0).alone(2).model); !(d < 1e-9) {
-				t.Errorf("the checkpoint is %g from the model after two steps", d)
-			}
+			wantTwoSteps(t, path)
 		})
+	}
+}
+
+// wantTwoSteps expects the whole checkpoint that suffer saves before the fault.
+func wantTwoSteps(t *testing.T, path string) {
+	t.Helper()
+	saved, g := newMLP(), join(t)
+	must(t, nn.Cast(saved, tensor.Float64))
+	must(t, checkpoint.Load(path, saved))
+	if d := distance(saved, newLearner(t, g, newMLP(), tensor.Float64, 0).alone(2).model); !(d < 1e-9) {
+		t.Errorf("the checkpoint is %g from the model after two steps", d)
 	}
 }
 

@@ -96,7 +96,7 @@ func Join(ctx context.Context, dev tensor.Device, opts ...Option) (_ *Group, err
 
 	place := "a CPU"
 	if card != nil {
-		place = fmt.Sprintf("GPU %x", card.Card().UUID)
+		place = placeOf(card.Card())
 	}
 	places := g.gatherText(ctx, "Join", place)
 	for rank, other := range places {
@@ -104,14 +104,34 @@ func Join(ctx context.Context, dev tensor.Device, opts ...Option) (_ *Group, err
 			kernel.Failf("rank %d is on %s, and rank %d on %s: their weights would drift apart", g.rank, place, rank, other)
 		}
 	}
-	slices.Sort(places)
-	switch ownCards := card != nil && len(slices.Compact(places)) == g.size; {
+	switch ownCards := card != nil && len(slices.Compact(slices.Sorted(slices.Values(places)))) == g.size; {
 	case ownCards && (launched || g.nccl):
+		kernel.Check(refuseSlices(places))
 		g.transport = newDirect(ctx, g, card)
 	case launched:
 		g.transport = staged{g}
 	}
 	return g, nil
+}
+
+// sliceMark ends the place of a part of a card, which the driver names as in "A100 MIG 3g.20gb".
+const sliceMark = " (MIG)"
+
+func placeOf(card *driver.Device) string {
+	place := fmt.Sprintf("GPU %x", card.UUID)
+	if strings.Contains(card.Name, " MIG ") {
+		place += sliceMark
+	}
+	return place
+}
+
+// refuseSlices spares all ranks the wait for NCCL to fail.
+func refuseSlices(places []string) error {
+	rank := slices.IndexFunc(places, func(place string) bool { return strings.HasSuffix(place, sliceMark) })
+	if rank < 0 || len(places) == 1 {
+		return nil
+	}
+	return store.Invalid("rank %d is on a MIG slice, and NCCL cannot join those: give each rank a whole card, or run one process", rank)
 }
 
 // Rank returns this process's place in the group, from 0.

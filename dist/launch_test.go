@@ -2,12 +2,15 @@ package dist
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
 
+	"github.com/spoolml/spool/internal/cuda/driver"
+	"github.com/spoolml/spool/internal/mpi"
 	"github.com/spoolml/spool/internal/mpi/mpitest"
 	"github.com/spoolml/spool/internal/testdev"
 )
@@ -89,4 +92,43 @@ func TestOtherLibraryIsRefused(t *testing.T) {
 	if output, err := mpitest.Launch(t, 1, "SPOOL_CUDA_PATH="+dir+":"+os.Getenv("SPOOL_CUDA_PATH")); err != nil || !strings.Contains(output, "--- PASS") {
 		t.Errorf("%v\n%s", err, output)
 	}
+}
+
+// Open MPI 5's mpirun leaves Open MPI 4's library so, for one.
+func TestALibraryThatMissesTheLauncherIsRefused(t *testing.T) {
+	if mpitest.InJob() {
+		t.Setenv("OMPI_COMM_WORLD_SIZE", "4")
+		_, err := Join(t.Context(), testdev.Shared(t))
+		wantError(t, err, "different installations of MPI")
+	} else if output, err := mpitest.Launch(t, 1); err != nil || !strings.Contains(output, "--- PASS") {
+		t.Errorf("%v\n%s", err, output)
+	}
+}
+
+func TestALoneTaskNeedsNoMPI(t *testing.T) {
+	t.Setenv("PMIX_RANK", "0")
+	for _, tasks := range []string{"", "1"} {
+		t.Setenv("SLURM_STEP_NUM_TASKS", tasks)
+		if g := join(t); g.link != nil {
+			t.Errorf("joined as %v", g)
+		}
+	}
+	for _, env := range [][2]string{{"SLURM_STEP_NUM_TASKS", "2"}, {"PMIX_RANK", "1"}} {
+		t.Run(env[0], func(t *testing.T) {
+			t.Setenv(env[0], env[1])
+			if launched, err := mpi.Launched(); !launched || err != nil {
+				t.Errorf("one task of two is not taken for that: %v", err)
+			}
+		})
+	}
+}
+
+func TestNCCLIsNotTriedOnSlices(t *testing.T) {
+	whole, slice := &driver.Device{Name: "NVIDIA A100-SXM4-40GB"}, &driver.Device{Name: "NVIDIA A100-SXM4-40GB MIG 3g.20gb"}
+	must(t, errors.Join(refuseSlices([]string{placeOf(whole), placeOf(whole)}), refuseSlices([]string{placeOf(slice)})))
+	wantError(t, refuseSlices([]string{placeOf(whole), placeOf(slice)}), "rank 1 is on a MIG slice")
+}
+
+func TestAPanicOnTheLinkReachesTheCaller(t *testing.T) {
+	wantError(t, attempt(func() error { panic("the cause") }), "the cause")
 }

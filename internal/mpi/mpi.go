@@ -142,6 +142,9 @@ func Init() (rank, size int, err error) {
 		call(mpiRank, world.addr, uintptr(unsafe.Pointer(&r))),
 		call(mpiSize, world.addr, uintptr(unsafe.Pointer(&n))),
 	)
+	if mismatch := checkSize(int(n)); err == nil && mismatch != nil {
+		err = errors.Join(mismatch, Finalize())
+	}
 	return int(r), int(n), err
 }
 

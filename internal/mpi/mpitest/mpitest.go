@@ -53,11 +53,17 @@ func InJob() bool { return os.Getenv(jobVariable) != "" }
 func Launch(t testing.TB, ranks int, env ...string) (output string, err error) {
 	t.Helper()
 	Need(t)
+	return launch(t, []string{"mpirun", "-np", fmt.Sprint(ranks)}, env)
+}
+
+// launch is Launch with the start of the command line given.
+func launch(t testing.TB, command, env []string) (output string, err error) {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	flags := []string{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1", "-np", fmt.Sprint(ranks)}
+	flags := []string{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"}
 	name := "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"
-	cmd := exec.CommandContext(ctx, "mpirun", append(flags, os.Args[0], "-test.v", "-test.run="+name)...)
+	cmd := exec.CommandContext(ctx, command[0], slices.Concat(command[1:], flags, []string{os.Args[0], "-test.v", "-test.run=" + name})...)
 	// Jobs that start together must not race to make the same folder.
 	cmd.Env = slices.Concat(os.Environ(), Loopback, env, []string{jobVariable + "=1", "OMPI_MCA_orte_tmpdir_base=" + t.TempDir()})
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // which mpirun passes on
