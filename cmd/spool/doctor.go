@@ -19,6 +19,7 @@ import (
 	"github.com/spoolml/spool/internal/cuda/nvrtc"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
+	"github.com/spoolml/spool/ops/cudnn"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -90,7 +91,22 @@ func examine(name string) (description string, err error) {
 	if !(miss <= 1e-4*norm) {
 		return "", fmt.Errorf("the gradients are off by %.2g of their norm", miss/norm)
 	}
+	if card, ok := dev.(*cudnn.Device); ok {
+		return dev.Description() + ", " + age(card.Capability()), nil
+	}
 	return dev.Description(), nil
+}
+
+// age says what a card's compute capability means for its user.
+func age(capability int) string {
+	text := fmt.Sprintf("compute capability %d.%d", capability/10, capability%10)
+	switch {
+	case capability < 75:
+		text += " (no bfloat16; keep cuDNN at 9.10, since 9.11 dropped the cards below 7.5)"
+	case capability < 80:
+		text += " (no bfloat16: use float16)"
+	}
+	return text
 }
 
 func gradients(dev tensor.Device, dtype tensor.DType) (all []float64, err error) {

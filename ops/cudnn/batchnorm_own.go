@@ -120,6 +120,9 @@ func (e ownNorm) plan(b *backend, k normKernel, n *kernel.Norm, passes normPasse
 	}
 	groups, step := ceilDiv(n.Channels, group), normThreads/k.lanes
 	splits := max(min(b.info.Multiprocessors/groups, rows/(step*normMinSteps)), 1)
+	if !b.info.Cooperative { // blocks that share channels wait for one another
+		splits = 1
+	}
 	tables := (2*normThreads/32+3)*group*wide + 2<<10 // with what the driver reserves
 	k.stashBytes = max(min(normShared, b.info.MaxShared)-tables, 0)
 

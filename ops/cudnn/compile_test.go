@@ -95,18 +95,28 @@ func TestKernelsCompile(t *testing.T) {
 			t.Errorf("nothing compiles %s", file)
 		}
 	}
+	archs := []int{90, 75, 86, 80}
 	for i, b := range list {
-		t.Run(b.entry, func(t *testing.T) {
-			t.Parallel()
-			source := b.source([]int{90, 75, 86}[i%3]) // the code differs from 8.0 on, and from 9.0 on
-			source.Text += fmt.Sprintf(`
-				template <class A> __device__ char (&argument_of(void (*)(A)))[sizeof(A)];
-				static_assert(sizeof argument_of(%s) == %d, "the Go struct has another size");`, b.entry, b.argument)
-			if binary, err := nvrtc.Compile(source); err != nil {
-				t.Errorf("%s: %v", b.defines, err)
-			} else if binary.Log != "" {
-				t.Errorf("%s: %s", b.defines, binary.Log)
+		for j, arch := range archs {
+			// CI compiles everything for every card; elsewhere they take turns.
+			if j == i%len(archs) || os.Getenv("SPOOL_CUDA_INCLUDE") != "" {
+				t.Run(fmt.Sprint(b.entry, "/sm_", arch), func(t *testing.T) {
+					t.Parallel()
+					b.compile(t, arch)
+				})
 			}
-		})
+		}
+	}
+}
+
+func (b build) compile(t *testing.T, arch int) {
+	source := b.source(arch)
+	source.Text += fmt.Sprintf(`
+		template <class A> __device__ char (&argument_of(void (*)(A)))[sizeof(A)];
+		static_assert(sizeof argument_of(%s) == %d, "the Go struct has another size");`, b.entry, b.argument)
+	if binary, err := nvrtc.Compile(source); err != nil {
+		t.Errorf("%s: %v", b.defines, err)
+	} else if binary.Log != "" {
+		t.Errorf("%s: %s", b.defines, binary.Log)
 	}
 }

@@ -28,6 +28,10 @@ func (d *Device) Description() string {
 		v/10000, v/100%100, v%100, cuda/1000, cuda/10%100)
 }
 
+// Capability returns the card's compute capability, as 10·major + minor. Tensor cores
+// take float16 from 70 on, and bfloat16 from 80 on.
+func (d *Device) Capability() int { return d.b.info.Arch }
+
 // Memory returns the allocator's counters.
 func (d *Device) Memory() tensor.MemoryStats { return tensor.MemoryStats(d.b.alloc.Stats()) }
 

@@ -84,6 +84,19 @@ func loadLibraries(newest int) error {
 	return errors.Join(load(blaslt.Library), load(nvrtc.Library))
 }
 
+// checkCardAge refuses a card that cuDNN has dropped, which would otherwise fail at
+// its first convolution, with no word of why.
+func checkCardAge(arch, cudnn, cuda int) error {
+	if arch >= 75 || cudnn < 91100 && cuda < 13000 {
+		return nil
+	}
+	return fmt.Errorf("its compute capability is %d.%d, and cuDNN %d.%d for CUDA %d cannot use it: cuDNN 9.11 and CUDA 13 dropped the cards below 7.5. "+
+		"Install cuDNN 9.10 for CUDA 12 (pip install 'nvidia-cudnn-cu12<9.11' nvidia-cuda-nvrtc-cu12)", arch/10, arch%10, cudnn/10000, cudnn/100%100, cuda/1000)
+}
+
+// leastShared is the shared memory that a block may have at compute capability 7.5.
+const leastShared = 64 << 10
+
 // contexts holds each card's primary context. Like the CUDA runtime, we keep it
 // for the life of the process: the libraries hold on to kernels loaded into it.
 var contexts = struct {
@@ -102,6 +115,9 @@ func primaryContext(info *driver.Device) (ctx driver.Context, err error) {
 }
 
 func (c *card) open() (err error) {
+	if arch := nvrtc.PTXArch; arch != 0 && arch < c.info.Arch {
+		c.info.Arch, c.info.MaxShared = arch, min(c.info.MaxShared, leastShared)
+	}
 	if c.info.Arch < 60 {
 		return errors.New("its compute capability is below 6.0")
 	}
@@ -112,6 +128,9 @@ func (c *card) open() (err error) {
 	// CUDA graphs have had edges for overlapping kernels since 12.3.
 	c.overlaps = c.info.Arch >= 90 && newest >= 12030
 	if err := loadLibraries(newest); err != nil {
+		return err
+	}
+	if err := checkCardAge(c.info.Arch, dnn.Version(), dnn.CUDAVersion()); err != nil {
 		return err
 	}
 	if c.context, err = primaryContext(c.info); err != nil {

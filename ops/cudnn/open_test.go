@@ -170,3 +170,12 @@ func TestLostDeviceIsSticky(t *testing.T) {
 		wantError(t, err, tensor.ErrDeviceLost, "ILLEGAL_ADDRESS")
 	}
 }
+
+func TestCardsThatCuDNNHasDroppedAreRefused(t *testing.T) {
+	must(t, errors.Join(checkCardAge(70, 91002, 12090), checkCardAge(75, 91400, 13000)))
+	for _, err := range []error{checkCardAge(70, 91100, 12090), checkCardAge(61, 91400, 13000)} {
+		if err == nil || !strings.Contains(err.Error(), "Install cuDNN 9.10") {
+			t.Errorf("got %v", err)
+		}
+	}
+}

@@ -11,7 +11,6 @@ import (
 	"math"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 	"time"
 
@@ -125,8 +124,10 @@ func (s *Session) Open(args []string) (err error) {
 	if err := s.join(); err != nil {
 		return errors.Join(err, s.Device.Close())
 	}
-	if s.dtype == 0 && strings.HasPrefix(s.Device.String(), "cuda") {
-		s.dtype = s.GPUType
+	if card, ok := s.Device.(*cudnn.Device); ok && s.dtype == 0 {
+		if s.dtype = s.GPUType; s.dtype == tensor.BFloat16 && card.Capability() < 80 {
+			s.dtype = tensor.Float16
+		}
 	}
 	if s.dtype == 0 {
 		s.dtype = tensor.Float32

@@ -6,7 +6,7 @@ import "golang.org/x/sys/cpu"
 
 func detect() []Set {
 	switch x := &cpu.X86; {
-	case !x.HasAVX2 || !x.HasFMA:
+	case !x.HasAVX2 || !x.HasFMA || !x.HasF16C: // a virtual machine may hide any one
 		return nil
 	case x.HasAVX512F && x.HasAVX512DQ && x.HasAVX512BW && x.HasAVX512VL:
 		return []Set{AVX2, AVX512}

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"unsafe"
 
@@ -58,6 +60,10 @@ func Version() int {
 	return int(1000*major + 10*minor)
 }
 
+// PTXArch is SPOOL_PTX: the compute capability of an older card, such as 75, whose
+// kernels are to be tested on a newer one. They are compiled to PTX, for the driver to finish.
+var PTXArch, _ = strconv.Atoi(os.Getenv("SPOOL_PTX"))
+
 // A Source is a file to compile and the kernel wanted from it.
 type Source struct {
 	File    string            // its name, for messages
@@ -77,7 +83,7 @@ type Binary struct {
 
 // CompileCached is Compile through a cache.
 func CompileCached(cache diskcache.Cache, s Source) (*Binary, error) {
-	key := fmt.Sprintf("%d %#v", Version(), s) // fmt sorts the headers
+	key := fmt.Sprintf("%d %d %#v", Version(), PTXArch, s) // fmt sorts the headers
 	if entry, ok := cache.Get(key); ok {
 		if b := new(Binary); gob.NewDecoder(bytes.NewReader(entry)).Decode(b) == nil {
 			return b, nil
@@ -155,10 +161,10 @@ func targetFor(arch int) (target string, native bool, err error) {
 		return "", false, err
 	}
 	for _, known := range slices.Backward(archs) {
-		if int(known) == arch {
+		if int(known) == arch && arch != PTXArch {
 			return fmt.Sprint("sm_", known), true, nil
 		}
-		if int(known) < arch {
+		if int(known) <= arch {
 			return fmt.Sprint("compute_", known), false, nil
 		}
 	}
