@@ -40,6 +40,9 @@ type Backend interface {
 
 	Map(*Map)
 	Reduce(*Reduce)
+	// Fusion says what Fused takes.
+	Fusion() Fusion
+	Fused(*Fused)
 	// Softmax works along axis 1 of contiguous float [outer, n, inner] tensors.
 	Softmax(y, x *tensor.Tensor, log bool)
 	// Gather sets out[i…] = src[i… with index[i…] on axis]. The int64 index has

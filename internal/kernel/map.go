@@ -1,6 +1,10 @@
 package kernel
 
-import "github.com/spoolml/spool/tensor"
+import (
+	"math"
+
+	"github.com/spoolml/spool/tensor"
+)
 
 // Map computes Out from A, B and C, element by element.
 //
@@ -75,32 +79,84 @@ const (
 	NumMapOps
 )
 
-// A Rectifier is ReLU and its kin: v for 0 < v < Max, Max above, and Slope·v for
-// v ≤ 0 (exactly 0 when Slope is 0). NaN passes. Max is +Inf for no bound, and
-// the zero Rectifier is no activation at all.
-type Rectifier struct{ Slope, Max float64 }
-
-// On reports whether there is an activation.
-func (r Rectifier) On() bool { return r.Max != 0 }
-
-// Reduce folds X along each axis on which Out has size 1.
-//
-// Out has X's rank and is dense; X has any strides. Sums are at least as
-// accurate as blocked sums in the Wide type, and the same on every run.
-type Reduce struct {
-	Op     ReduceOp
-	Out, X *tensor.Tensor
-	Scale  float64 // multiplies a float Sum
+// A Formula defines an element-wise function for every back end.
+type Formula struct {
+	Name string
+	Cost Cost
+	// C is the function in CUDA C++, of operands a, b and c and scalars p and q. The
+	// helpers are in ops/cudnn/kernels/formulas.cuh. Nothing is contracted into a
+	// fused multiply-add unless it says mad.
+	C string
+	// Float and, for an operation on any type, Int are the same in Go. The CPU
+	// runs them wherever it has no vector loop.
+	Float func(a, b, c, p, q float64) float64
+	Int   func(a, b, c, p, q int64) int64
+	// ONNX names the operator that does the same, if one does.
+	ONNX string
 }
 
-// A ReduceOp is a way of folding.
-type ReduceOp uint8
+// A Cost is roughly how many additions a function is worth.
+type Cost uint8
 
-// The folds. A NaN beats every number in all the extremes.
+// The costs.
 const (
-	Sum      ReduceOp = iota // Out is X's float type or its Wide; int64 for any other X
-	Largest                  // any dtype
-	Smallest                 // any dtype
-	ArgMax                   // int64 place of the first extreme, over at most one axis
-	ArgMin                   //
+	Cheap Cost = 1
+	Dear  Cost = 4  // a polynomial or a division
+	Slow  Cost = 32 // no vector loop on a CPU
 )
+
+// Formulas has a row for each operation. Conditions, given or computed, are 0 or 1.
+var Formulas = [NumMapOps]Formula{
+	Fill: {"Fill", Cheap, "p", func(_, _, _, p, _ float64) float64 { return p }, func(_, _, _, p, _ int64) int64 { return p }, ""},
+	Iota: {Name: "Iota", C: "is_float<T> ? W(args.p + args.q * i) : p + q * i"},
+	Copy: {Name: "Copy", Cost: Cheap, C: "a"},
+
+	Affine:    {"Affine", Cheap, "mad(p, a, q)", affine[float64], affine[int64], ""},
+	Abs:       {"Abs", Cheap, "a <= 0 ? 0 - a : a", abs[float64], abs[int64], "Abs"},
+	Sign:      {"Sign", Cheap, "W((a > 0) - (a < 0))", sign[float64], sign[int64], "Sign"},
+	Clamp:     {"Clamp", Cheap, "least(most(a, p), q)", clamp[float64], clamp[int64], ""},
+	Floor:     {"Floor", Slow, "floor(a)", unary(math.Floor), nil, ""},
+	Exp:       {"Exp", Dear, "exponential(a)", unary(math.Exp), nil, "Exp"},
+	Log:       {"Log", Dear, "log(a)", unary(math.Log), nil, "Log"},
+	Log1p:     {"Log1p", Dear, "log1p(a)", unary(math.Log1p), nil, ""},
+	Sqrt:      {"Sqrt", Dear, "sqrt(a)", unary(math.Sqrt), nil, "Sqrt"},
+	Rsqrt:     {"Rsqrt", Dear, "1 / sqrt(a)", unary(func(a float64) float64 { return 1 / math.Sqrt(a) }), nil, ""},
+	PowScalar: {"PowScalar", Slow, "power(a, p)", func(a, _, _, p, _ float64) float64 { return math.Pow(a, p) }, nil, ""},
+	Sin:       {"Sin", Slow, "sin(a)", unary(math.Sin), nil, "Sin"},
+	Cos:       {"Cos", Slow, "cos(a)", unary(math.Cos), nil, "Cos"},
+	Tanh:      {"Tanh", Dear, "tanh(a)", unary(math.Tanh), nil, "Tanh"},
+	Sigmoid:   {"Sigmoid", Dear, "sigmoid(a)", unary(sigmoid), nil, "Sigmoid"},
+	Softplus:  {"Softplus", Dear, "softplus(a)", unary(softplus), nil, "Softplus"},
+	SiLU:      {"SiLU", Dear, "a * sigmoid(a)", unary(func(a float64) float64 { return a * sigmoid(a) }), nil, ""},
+	GELU:      {"GELU", Dear, "a * normal_cdf(a)", unary(func(a float64) float64 { return a * normalCDF(a) }), nil, ""},
+	GELUTanh:  {"GELUTanh", Dear, "a * sigmoid(gelu_gate(a))", unary(func(a float64) float64 { return a * sigmoid(geluGate(a)) }), nil, ""},
+	Rectify:   {"Rectify", Cheap, "rectify(a, p, q)", func(a, _, _, p, q float64) float64 { return Rectified(a, p, q) }, nil, ""},
+
+	Add:   {"Add", Cheap, "a + b", add[float64], add[int64], "Add"},
+	Sub:   {"Sub", Cheap, "a - b", sub[float64], sub[int64], "Sub"},
+	Mul:   {"Mul", Cheap, "a * b", mul[float64], mul[int64], "Mul"},
+	Div:   {"Div", Dear, "a / b", binary(func(a, b float64) float64 { return a / b }), nil, "Div"},
+	Pow:   {"Pow", Slow, "pow(a, b)", binary(math.Pow), nil, "Pow"},
+	Min:   {"Min", Cheap, "is_nan(b) ? b : least(a, b)", least[float64], least[int64], ""},
+	Max:   {"Max", Cheap, "is_nan(b) ? b : most(a, b)", most[float64], most[int64], ""},
+	Axpby: {"Axpby", Cheap, "mad(p, a, q * b)", func(a, b, _, p, q float64) float64 { return p*a + q*b }, nil, ""},
+
+	Equal:     {"Equal", Cheap, "a == b", equal[float64], equal[int64], ""},
+	NotEqual:  {"NotEqual", Cheap, "a != b", notEqual[float64], notEqual[int64], ""},
+	Less:      {"Less", Cheap, "a < b", less[float64], less[int64], ""},
+	LessEqual: {"LessEqual", Cheap, "a <= b", lessEqual[float64], lessEqual[int64], ""},
+
+	RectifyGrad:  {"RectifyGrad", Cheap, "rectify_grad(a, b, p, q)", func(a, b, _, p, q float64) float64 { return RectifiedGrad(a, b, p, q) }, nil, ""},
+	ClampGrad:    {"ClampGrad", Cheap, "p <= b && b <= q ? a : 0", func(a, b, _, p, q float64) float64 { return Choose(p <= b && b <= q, a, 0) }, nil, ""},
+	TanhGrad:     {"TanhGrad", Cheap, "a * mad(-b, b, W(1))", binary(func(a, b float64) float64 { return a * (1 - b*b) }), nil, ""},
+	SigmoidGrad:  {"SigmoidGrad", Cheap, "a * b * (1 - b)", binary(func(a, b float64) float64 { return a * b * (1 - b) }), nil, ""},
+	SiLUGrad:     {"SiLUGrad", Dear, "a * gated_slope(b, b)", chain(func(b float64) float64 { return gatedSlope(b, b) }), nil, ""},
+	GELUGrad:     {"GELUGrad", Dear, "a * mad(b, normal_pdf(b), normal_cdf(b))", chain(geluSlope), nil, ""},
+	GELUTanhGrad: {"GELUTanhGrad", Dear, "a * gelu_tanh_slope(b)", chain(geluTanhSlope), nil, ""},
+
+	MulAdd: {"MulAdd", Cheap, "mad(a, b, c)", func(a, b, c, _, _ float64) float64 { return a*b + c }, nil, ""},
+	Where:  {"Where", Cheap, "c ? a : b", where[float64], where[int64], ""},
+}
+
+// Compares reports whether op gives a bool, 0 or 1, from two numbers.
+func (op MapOp) Compares() bool { return Equal <= op && op <= LessEqual }

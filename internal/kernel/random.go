@@ -1,6 +1,10 @@
 package kernel
 
-import "github.com/spoolml/spool/tensor"
+import (
+	"math"
+
+	"github.com/spoolml/spool/tensor"
+)
 
 // Random fills the dense float Out, in memory order, from a stream that is the
 // same on every back end, and advances the stream on the device.
@@ -22,7 +26,16 @@ type Random struct {
 // does, is below P. An engine with a generator of its own seeds it from State,
 // and keeps it with store.Buffer.Derive: State's version changes only when the
 // user seeds or restores it.
+//
+// Every back end's DropoutGrad also takes, as its reserve, a copy of State from
+// before the draw.
 type Dropout struct {
 	Y, X, State *tensor.Tensor
 	P           float64
 }
+
+// Threshold returns the least uniform that is kept, which a float32 holds exactly.
+func (d *Dropout) Threshold() float64 { return math.Ceil(d.P*0x1p24) * 0x1p-24 }
+
+// Blocks returns how far drawing n numbers advances a stream.
+func Blocks(n int) int { return (n + 3) / 4 }

@@ -17,7 +17,11 @@ func (*backend) Map(m *kernel.Map) {
 		computing(dtype, count[float64], count[float64], count[int64])(m)
 		return
 	case m.Op == kernel.PowScalar:
-		m = cheaperPower(m)
+		short := *m
+		if short.Op = cheaperPower(m.P); short.Op == kernel.Mul {
+			short.B = m.A
+		}
+		m = &short
 	case m.Op == kernel.Copy && m.A.DType().Size() == 1:
 		// Every type holds a byte exactly, so convert on the way in.
 	case m.A != nil:
@@ -26,22 +30,19 @@ func (*backend) Map(m *kernel.Map) {
 	computing(dtype, mapAs[float32], mapAs[float64], mapAs[int64])(m)
 }
 
-// cheaperPower takes the short cuts that PyTorch does.
-func cheaperPower(m *kernel.Map) *kernel.Map {
-	short := kernel.Map{Out: m.Out, A: m.A}
-	switch m.P {
+// cheaperPower takes the short cuts that PyTorch does. A Mul is of a by itself.
+func cheaperPower(p float64) kernel.MapOp {
+	switch p {
 	case 1:
-		short.Op = kernel.Copy
+		return kernel.Copy
 	case 2:
-		short.Op, short.B = kernel.Mul, m.A
+		return kernel.Mul
 	case 0.5:
-		short.Op = kernel.Sqrt
+		return kernel.Sqrt
 	case -0.5:
-		short.Op = kernel.Rsqrt
-	default:
-		return m
+		return kernel.Rsqrt
 	}
-	return &short
+	return kernel.PowScalar
 }
 
 // count is Iota.

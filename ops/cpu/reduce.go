@@ -12,7 +12,21 @@ func (b *backend) Reduce(r *kernel.Reduce) {
 		computing(r.X.DType(), argExtreme[float32], argExtreme[float64], argExtreme[int64])(r)
 		return
 	}
-	computing(r.X.DType(), reduce[float32, float64], reduce[float64, float64], reduce[int64, int64])(b, r)
+	computing(r.X.DType(), reduceStored[float32, float64], reduceStored[float64, float64], reduceStored[int64, int64])(b, r)
+}
+
+// A source gives one goroutine the elements that it folds, each once.
+type source[T number] interface {
+	read(buf []T, at, step, n int) []T
+	readPatch(buf []T, p patch) []T
+	release()
+}
+
+func (*array[T]) release() {}
+
+func reduceStored[T, A number](b *backend, r *kernel.Reduce) {
+	x := arrayOf[T](r.X)
+	reduce[T, A](b, r, func() source[T] { return &x })
 }
 
 // splitAxes returns a loop over the axes that stay, in X and Out, and one over
@@ -28,7 +42,6 @@ func splitAxes(r *kernel.Reduce) (kept, folded layout.Loop) {
 // A reduction folds patches whose rows run along a folded axis, and whose
 // columns are neighbouring results. It computes in T, and keeps totals in A.
 type reduction[T, A number] struct {
-	x            array[T]
 	kept, folded layout.Loop
 	rows, cols   int  // of a whole patch
 	down         int  // patches along the innermost folded axis
@@ -41,7 +54,7 @@ type reduction[T, A number] struct {
 
 func newReduction[T, A number](r *kernel.Reduce) *reduction[T, A] {
 	const short, span = 8, 256
-	k, d := vec.For[T](), &reduction[T, A]{x: arrayOf[T](r.X)}
+	k, d := vec.For[T](), new(reduction[T, A])
 	switch r.Op {
 	case kernel.Largest:
 		d.whole, d.pairs, d.join = k.Largest, k.Map[kernel.Max], func(a, b A) A { return max(a, b) }
@@ -75,12 +88,21 @@ func (d *reduction[T, A]) patch(at, cols, i int) patch {
 }
 
 // foldApart is fold for results that lie far apart: it takes one at a time.
-func (d *reduction[T, A]) foldApart(w *bench, totals []A, at, lo, hi int) {
+func (d *reduction[T, A]) foldApart(w *bench, x source[T], totals []A, at, lo, hi int) {
 	buf := tileOf[T](w, 0)
 	for i := lo; i < hi; i++ {
 		p := d.patch(at, len(totals), i)
+		var all []T
+		if p.rowStep == 1 && p.colStep == p.rows {
+			all = x.read(buf, p.at, 1, p.rows*p.cols)
+		}
 		for c := range totals {
-			v := A(d.whole(d.x.read(buf, p.at+c*p.colStep, p.rowStep, p.rows)))
+			var v A
+			if all != nil {
+				v = A(d.whole(all[c*p.rows:][:p.rows]))
+			} else {
+				v = A(d.whole(x.read(buf, p.at+c*p.colStep, p.rowStep, p.rows)))
+			}
 			if i > lo {
 				v = d.join(totals[c], v)
 			}
@@ -91,19 +113,19 @@ func (d *reduction[T, A]) foldApart(w *bench, totals []A, at, lo, hi int) {
 
 // fold sets totals, for the results that start at a place in x, from the
 // patches numbered lo to hi.
-func (d *reduction[T, A]) fold(w *bench, totals []A, at, lo, hi int) {
+func (d *reduction[T, A]) fold(w *bench, x source[T], totals []A, at, lo, hi int) {
 	const block = 64 // patches that are added in T
 	if d.apart {
-		d.foldApart(w, totals, at, lo, hi)
+		d.foldApart(w, x, totals, at, lo, hi)
 		return
 	}
 	for first := lo; first < hi; first += block {
 		acc := tileOf[T](w, 1)[:0]
 		for i := first; i < min(first+block, hi); i++ {
-			x := d.x.readPatch(tileOf[T](w, 0), d.patch(at, len(totals), i))
-			both := min(len(acc), len(x))
-			d.pairs(acc[:both], acc, x, nil, 0, 0)
-			acc = append(acc, x[both:]...)
+			values := x.readPatch(tileOf[T](w, 0), d.patch(at, len(totals), i))
+			both := min(len(acc), len(values))
+			d.pairs(acc[:both], acc, values, nil, 0, 0)
+			acc = append(acc, values[both:]...)
 		}
 		for ; len(acc) > len(totals); acc = acc[len(totals):] {
 			next := acc[len(totals):][:len(totals)]
@@ -119,7 +141,8 @@ func (d *reduction[T, A]) fold(w *bench, totals []A, at, lo, hi int) {
 	}
 }
 
-func reduce[T, A number](b *backend, r *kernel.Reduce) {
+// reduce takes only the layout of r.X, and its elements from what open returns.
+func reduce[T, A number](b *backend, r *kernel.Reduce, open func() source[T]) {
 	d, out := newReduction[T, A](r), arrayOf[A](r.Out)
 	width, steps, lines := innermost(&d.kept)
 	_, _, sheets := innermost(&d.folded)
@@ -142,12 +165,13 @@ func reduce[T, A number](b *backend, r *kernel.Reduce) {
 	parts := min(ceilDiv(parallel.Chunks(r.X.Len(), grain), groups), patches)
 	if parts == 1 {
 		parallel.For(groups, grain/(r.X.Len()/groups), func(lo, hi int) {
-			w := newBench()
+			w, x := newBench(), open()
 			defer w.release()
+			defer x.release()
 			for g := lo; g < hi; g++ {
 				at, cols := group(g)
 				totals := tileOf[A](w, 2)[:cols]
-				d.fold(w, totals, at[0], 0, patches)
+				d.fold(w, x, totals, at[0], 0, patches)
 				finish(totals, at[1])
 			}
 		})
@@ -156,12 +180,13 @@ func reduce[T, A number](b *backend, r *kernel.Reduce) {
 	partial, buf := scratch[A](b, groups*parts*d.cols)
 	defer buf.Release()
 	parallel.Do(groups*parts, parallel.Workers(), func(task, _ int) {
-		w := newBench()
+		w, x := newBench(), open()
 		defer w.release()
+		defer x.release()
 		at, cols := group(task / parts)
 		lo, hi := parallel.Span(patches, parts, task%parts)
 		totals := tileOf[A](w, 2)[:cols]
-		d.fold(w, totals, at[0], lo, hi)
+		d.fold(w, x, totals, at[0], lo, hi)
 		copy(partial[task*d.cols:], totals)
 	})
 	for g := range groups {

@@ -19,6 +19,8 @@ var kernelFiles embed.FS
 // A program is one specialisation of a kernel.
 type program struct {
 	file    string // in kernels/
+	text    string // if not empty, generated source that stands in for the file's
+	options string // the compiler's, separated by spaces
 	entry   string // its name, with any template arguments
 	defines string // separated by spaces: "T=float VECTOR=4"
 	shared  int    // the most dynamic shared memory that a launch asks for, in bytes
@@ -49,12 +51,15 @@ func (p program) source(arch int) nvrtc.Source {
 	for define := range strings.FieldsSeq(p.defines) {
 		text.WriteString("#define " + strings.Replace(define, "=", " ", 1) + "\n")
 	}
-	text.WriteString("#line 1\n" + kernelText(p.file))
-	return nvrtc.Source{File: p.file, Text: text.String(), Headers: kernelHeaders(), Kernel: p.entry, Arch: arch}
+	if p.text == "" {
+		p.text = kernelText(p.file)
+	}
+	text.WriteString("#line 1\n" + p.text)
+	return nvrtc.Source{File: p.file, Text: text.String(), Headers: kernelHeaders(), Kernel: p.entry, Options: strings.Fields(p.options), Arch: arch}
 }
 
-// functions holds a card's loaded kernels. There are only so many programs, so
-// none is ever dropped.
+// functions holds a card's loaded kernels. Sizes are arguments, so a user's code
+// needs only so many, and none is ever dropped.
 type functions struct {
 	loaded  sync.Map // from any comparable key to a driver.Function
 	modules sync.Map // from a program to a *module

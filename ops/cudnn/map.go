@@ -8,59 +8,9 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// formulas holds each element-wise function in CUDA C++; kernels/map.cu has the
-// helpers. The operands are a, b and c, the scalars p and q, all of type W.
-var formulas = [kernel.NumMapOps]string{
-	kernel.Fill: "p",
-	kernel.Iota: "is_float<T> ? W(args.p + args.q * i) : p + q * i",
-
-	kernel.Copy:      "a",
-	kernel.Affine:    "p * a + q",
-	kernel.Abs:       "a <= 0 ? 0 - a : a",
-	kernel.Sign:      "W((a > 0) - (a < 0))",
-	kernel.Clamp:     "least(most(a, p), q)",
-	kernel.Floor:     "floor(a)",
-	kernel.Exp:       "exp(a)",
-	kernel.Log:       "log(a)",
-	kernel.Log1p:     "log1p(a)",
-	kernel.Sqrt:      "sqrt(a)",
-	kernel.Rsqrt:     "1 / sqrt(a)",
-	kernel.PowScalar: "power(a, p)",
-	kernel.Sin:       "sin(a)",
-	kernel.Cos:       "cos(a)",
-	kernel.Tanh:      "tanh(a)",
-	kernel.Sigmoid:   "sigmoid(a)",
-	kernel.Softplus:  "most(a, W(0)) + log1p(exp(-fabs(a)))",
-	kernel.SiLU:      "a * sigmoid(a)",
-	kernel.GELU:      "a * normal_cdf(a)",
-	kernel.GELUTanh:  "a * sigmoid(gelu_gate(a))",
-	kernel.Rectify:   "rectify(a, p, q)",
-
-	kernel.Add:   "a + b",
-	kernel.Sub:   "a - b",
-	kernel.Mul:   "a * b",
-	kernel.Div:   "a / b",
-	kernel.Pow:   "pow(a, b)",
-	kernel.Min:   "is_nan(b) ? b : least(a, b)",
-	kernel.Max:   "is_nan(b) ? b : most(a, b)",
-	kernel.Axpby: "p * a + q * b",
-
-	kernel.Equal:     "a == b",
-	kernel.NotEqual:  "a != b",
-	kernel.Less:      "a < b",
-	kernel.LessEqual: "a <= b",
-
-	kernel.RectifyGrad:  "rectify_grad(a, b, p, q)",
-	kernel.ClampGrad:    "p <= b && b <= q ? a : 0",
-	kernel.TanhGrad:     "a * (1 - b * b)",
-	kernel.SigmoidGrad:  "a * b * (1 - b)",
-	kernel.SiLUGrad:     "a * silu_slope(b)",
-	kernel.GELUGrad:     "a * (normal_cdf(b) + b * normal_pdf(b))",
-	kernel.GELUTanhGrad: "a * gelu_tanh_slope(b)",
-
-	kernel.MulAdd: "a * b + c",
-	kernel.Where:  "c ? a : b",
-}
+// asWritten keeps the compiler from contracting products and sums, so that a
+// formula gives the same bits alone and within a fused kernel.
+const asWritten = "--fmad=false"
 
 const mapTile = 64 // the side of the tiled kernel's square
 
@@ -72,9 +22,11 @@ type mapKernel struct {
 }
 
 func (k mapKernel) program() program {
-	return newProgram("map.cu", "map", macros{
-		"T": k.in, "OUT": k.out, "THIRD": k.third, "ARITY": k.arity, "V": k.width, "FORMULA": formulas[k.op],
+	p := newProgram("map.cu", "map", macros{
+		"T": k.in, "OUT": k.out, "THIRD": k.third, "ARITY": k.arity, "V": k.width, "FORMULA": kernel.Formulas[k.op].C,
 	})
+	p.options = asWritten
+	return p
 }
 
 type mapArgs struct {

@@ -44,7 +44,7 @@ func TestMapFunctions(t *testing.T) {
 				if !ok {
 					continue
 				}
-				agree(t, dev, fmt.Sprintf("op %d, %s", op, formulas[op]), func(b *bench) results {
+				agree(t, dev, kernel.Formulas[op].Name, func(b *bench) results {
 					const n = 1003
 					// The first elements pair every edge with every other.
 					operand := func(dtype tensor.DType, period int) *tensor.Tensor {

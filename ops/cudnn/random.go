@@ -15,19 +15,16 @@ type randomArgs struct {
 	normal                       bool
 }
 
-// draws is how far n elements advance a random stream.
-func draws(n int) int { return ceilDiv(n, 4) }
-
 func (b *backend) draw(entry string, dtype tensor.DType, args *randomArgs) {
 	args.ticket = b.tickets
-	n := min(ceilDiv(draws(args.n), blockThreads), 8*b.info.Multiprocessors)
+	n := min(ceilDiv(kernel.Blocks(args.n), blockThreads), 8*b.info.Multiprocessors)
 	enqueue(b, typedKernel{"random.cu", entry, dtype}, blocks(max(n, 1)), args)
 }
 
 func (b *backend) Random(r *kernel.Random) {
 	n := r.Out.Len()
 	b.draw("random_fill", r.Out.DType(), &randomArgs{
-		y: kernel.Addr(r.Out), stream: kernel.Addr(r.State), n: n, advance: draws(n), p: r.P, q: r.Q, normal: r.Normal,
+		y: kernel.Addr(r.Out), stream: kernel.Addr(r.State), n: n, advance: kernel.Blocks(n), p: r.P, q: r.Q, normal: r.Normal,
 	})
 }
 
@@ -40,7 +37,7 @@ func (b *backend) Dropout(d *kernel.Dropout) *tensor.Tensor {
 	reserve := kernel.New(b.alloc, tensor.Int64, layout.RowMajor, 2)
 	defer reserve.Release()
 	args := ownDropout(d, d.State)
-	args.before, args.advance = kernel.Addr(reserve), draws(args.n)
+	args.before, args.advance = kernel.Addr(reserve), kernel.Blocks(args.n)
 	b.draw("dropout", d.X.DType(), &args)
 	return reserve.Retain()
 }
@@ -58,7 +55,7 @@ func (b *backend) DropoutGrad(d *kernel.Dropout, reserve *tensor.Tensor) {
 }
 
 func ownDropout(d *kernel.Dropout, stream *tensor.Tensor) randomArgs {
-	return randomArgs{y: kernel.Addr(d.Y), x: kernel.Addr(d.X), stream: kernel.Addr(stream), n: d.X.Len(), p: d.P, q: 1 / (1 - d.P)}
+	return randomArgs{y: kernel.Addr(d.Y), x: kernel.Addr(d.X), stream: kernel.Addr(stream), n: d.X.Len(), p: d.Threshold(), q: 1 / (1 - d.P)}
 }
 
 type dropoutKey struct {
@@ -117,10 +114,10 @@ func (b *backend) accepted(err error) bool {
 	return err == nil
 }
 
-// classicDropout returns nil if the call is not for cuDNN, whose generator cannot be
-// saved with a checkpoint, and whose rate is too coarse for float64.
+// classicDropout returns nil unless cuDNN was asked for, since its generator cannot
+// be saved with a checkpoint or fused. Its rate is too coarse for float64.
 func (b *backend) classicDropout(d *kernel.Dropout) *tensor.Tensor {
-	if b.deterministic || b.engine == EngineSpool || d.X.DType() == tensor.Float64 || float32(d.P) == 1 {
+	if b.deterministic || b.engine == EngineAuto || b.engine == EngineSpool || d.X.DType() == tensor.Float64 || float32(d.P) == 1 {
 		return nil
 	}
 	b.lock()
@@ -137,7 +134,7 @@ func (b *backend) classicDropout(d *kernel.Dropout) *tensor.Tensor {
 		return nil
 	}
 	// The stream moves on as it would have, so that a resumed run gets new masks.
-	b.draw("dropout", d.X.DType(), &randomArgs{stream: kernel.Addr(d.State), advance: draws(d.X.Len())})
+	b.draw("dropout", d.X.DType(), &randomArgs{stream: kernel.Addr(d.State), advance: kernel.Blocks(d.X.Len())})
 	return reserve.Retain()
 }
 

@@ -36,10 +36,10 @@ func TestRandomAndOwnDropoutDrawTheCPUsStream(t *testing.T) {
 
 func TestDropout(t *testing.T) {
 	const n = 40_000
-	for _, deterministic := range []bool{false, true} {
+	for _, engine := range []Engine{EngineAuto, EngineClassic} {
 		for _, dtype := range floatTypes {
-			t.Run(fmt.Sprint(dtype, " deterministic ", deterministic), func(t *testing.T) {
-				dev := openDeterministic(t, deterministic)
+			t.Run(fmt.Sprint(dtype, " on engine ", engine), func(t *testing.T) {
+				dev := openGPU(t, WithEngine(engine))
 				b := newBench(dev)
 				ones, state := b.full(dtype, 1, n), b.generator()
 				y, dx := b.like(ones), b.like(ones)
@@ -67,7 +67,7 @@ func TestDropout(t *testing.T) {
 				}
 
 				calls := dl.Record(func() { step(b, state, 0.5) })
-				if used := find(calls, "cudnnDropoutForward") != nil; dtype == tensor.Float32 && used == deterministic {
+				if used := find(calls, "cudnnDropoutForward") != nil; dtype == tensor.Float32 && used == (engine == EngineAuto) {
 					t.Errorf("went through cuDNN: %v", used)
 				}
 				masks := [][]float64{mask(0.5)}

@@ -1,5 +1,7 @@
 package vec
 
+import "github.com/spoolml/spool/internal/kernel"
+
 // Lanes says how BatchNorm's loops find an element's coefficients and sums. They
 // see x as a whole number of rows of some width, and index those slices by the
 // element's column or by its row.
@@ -37,7 +39,7 @@ func (n norm[T]) moments(sum, squares, x, mean []T, width int) {
 	}
 }
 
-// normalize sets y = rectify((x − mean)·gain + bias + z). z may be empty.
+// normalize sets y = kernel.Rectified((x − mean)·gain + bias + z). z may be empty.
 func (n norm[T]) normalize(y, x, z, mean, gain, bias []T, width int, slope, bound T) {
 	for r := range len(x) / width {
 		for i, end, l, step := n.by.row(r, width); i < end; i, l = i+1, l+step {
@@ -45,7 +47,7 @@ func (n norm[T]) normalize(y, x, z, mean, gain, bias []T, width int, slope, boun
 			if len(z) > 0 {
 				v += z[i]
 			}
-			y[i] = rectify(v, slope, bound)
+			y[i] = kernel.Rectified(v, slope, bound)
 		}
 	}
 }
@@ -58,7 +60,7 @@ func (n norm[T]) gradSums(sum, dot, x, dy, mean, gain, bias []T, width int, slop
 		for i, end, l, step := n.by.row(r, width); i < end; i, l = i+1, l+step {
 			d, g := x[i]-mean[l], dy[i]
 			if len(bias) > 0 {
-				g = rectifyGrad(g, d*gain[l]+bias[l], slope, bound)
+				g = kernel.RectifiedGrad(g, d*gain[l]+bias[l], slope, bound)
 			}
 			if n.by == ByRow {
 				rowSum, rowDot = rowSum+float64(g), rowDot+float64(g*d)
@@ -79,7 +81,7 @@ func (n norm[T]) gradInput(dx, x, dy, mean, gain, bias, drift, tilt []T, width i
 		for i, end, l, step := n.by.row(r, width); i < end; i, l = i+1, l+step {
 			d, g := x[i]-mean[l], dy[i]
 			if len(bias) > 0 {
-				g = rectifyGrad(g, d*gain[l]+bias[l], slope, bound)
+				g = kernel.RectifiedGrad(g, d*gain[l]+bias[l], slope, bound)
 			}
 			if len(drift) > 0 {
 				g -= drift[l] + tilt[l]*d

@@ -1,6 +1,10 @@
 package vec
 
-import "math"
+import (
+	"math"
+
+	"github.com/spoolml/spool/internal/kernel"
+)
 
 // An UpdateFunc takes one optimizer step on the weights w. The state slices are
 // those of kernel.ParamUpdate, and are empty where the rule has none.
@@ -19,7 +23,7 @@ type Step[T Number] struct {
 	Direct, Buffered T // SGD with momentum moves along Direct·g + Buffered·buffer
 }
 
-func (s *Step[T]) gradient(grad, w T) T { return s.Sign*grad + damp(w, s.Decay) }
+func (s *Step[T]) gradient(grad, w T) T { return s.Sign*grad + kernel.Damp(w, s.Decay) }
 
 func (s *Step[T]) divisor(square T) T { return s.Unbias*T(math.Sqrt(float64(square))) + s.Eps }
 
@@ -28,7 +32,7 @@ func sgd[T Number](w, grad, buffer, _, _ []T, s *Step[T]) {
 		g := s.gradient(grad[i], w[i])
 		if len(buffer) > 0 {
 			buffer[i] = s.Keep1*buffer[i] + s.Take1*g
-			g = damp(g, s.Direct) + s.Buffered*buffer[i]
+			g = kernel.Damp(g, s.Direct) + s.Buffered*buffer[i]
 		}
 		w[i] = s.Shrink*w[i] - s.Rate*g
 	}

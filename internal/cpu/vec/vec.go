@@ -14,7 +14,7 @@ import (
 
 // Number is a type in which loops compute. Those that make sense only for
 // floats are never called on int64.
-type Number interface{ float32 | float64 | int64 }
+type Number = kernel.Number
 
 // Kernels is the loops for one type and instruction set. The function that a
 // field is named after, in lower case, documents it.

@@ -77,8 +77,15 @@ template <class E, class A> INLINE E narrow(A a) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(f));
     return {bits};
   } else if constexpr (same<E, bfloat16>) {
+#if __CUDA_ARCH__ >= 800
+    float f = a;
+    u16 bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(f));
+    return {bits};
+#else
     u32 bits = __float_as_uint(a);
     return {u16(is_nan(a) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+#endif
   } else if constexpr (same<E, u8>) {
     return u8(i64(a));
   } else {

@@ -4,7 +4,7 @@
 //   ARITY          the number of operands
 //   FORMULA        the result, from a, b, c, the scalars p and q, and the place i
 //   V              the elements in one access, or 0 for the tiled kernel
-#include "common.cuh"
+#include "formulas.cuh"
 
 using W = Wide<T>;
 
@@ -18,21 +18,6 @@ struct Args {
   Loop<4> loop; // over accesses; for the tiled kernel, over tiles
   i64 breadth;  // of the tiled kernel's second axis
 };
-
-template <class A> INLINE A sigmoid(A a) { return 1 / (1 + exp(-a)); }
-template <class A> INLINE A normal_cdf(A a) { return erfc(a * A(-0.70710678118654752440)) / 2; }
-template <class A> INLINE A normal_pdf(A a) { return exp(-a * a / 2) * A(0.39894228040143267794); }
-template <class A> INLINE A silu_slope(A a) { return sigmoid(a) * (1 + a * sigmoid(-a)); }
-
-// The tanh form of GELU is a·sigmoid(gelu_gate(a)).
-template <class A> INLINE A gelu_gate(A a) { return A(1.59576912160573071176) * (a + A(0.044715) * a * a * a); }
-template <class A> INLINE A gelu_tanh_slope(A a) {
-  A gate = gelu_gate(a), rate = A(1.59576912160573071176) * (1 + A(3 * 0.044715) * a * a);
-  return sigmoid(gate) * (1 + a * sigmoid(-gate) * rate);
-}
-
-// power spares the commonest exponents the cost of pow.
-template <class A> INLINE A power(A a, A p) { return p == 2 ? a * a : p == 1 ? a : p == -1 ? 1 / a : pow(a, p); }
 
 INLINE auto apply(const Args &args, W a, W b, Wide<THIRD> c, i64 i) {
   [[maybe_unused]] W p = is_float<T> ? W(args.p) : W(args.whole_p), q = is_float<T> ? W(args.q) : W(args.whole_q);

@@ -1,11 +1,9 @@
-// Random numbers and dropout, from the Philox4x32-10 stream that the CPU draws too.
+// Random numbers and dropout.
 //
 //   T  the element type
-#include "common.cuh"
+#include "philox.cuh"
 
 using W = Wide<T>;
-
-struct Stream { u64 seed, offset; };
 
 struct Args {
   T *y;
@@ -17,17 +15,6 @@ struct Args {
   double p, q;
   bool normal;
 };
-
-INLINE void uniforms(W (&u)[4], u64 seed, u64 counter) {
-  u32 k0 = seed, k1 = seed >> 32, c[4] = {u32(counter), u32(counter >> 32), 0, 0};
-  UNROLLED for (int round = 0; round < 10; round++) {
-    u64 a = u64(0xD2511F53) * c[0], b = u64(0xCD9E8D57) * c[2];
-    c[0] = b >> 32 ^ c[1] ^ k0, c[1] = b;
-    c[2] = a >> 32 ^ c[3] ^ k1, c[3] = a;
-    k0 += 0x9E3779B9, k1 += 0xBB67AE85;
-  }
-  UNROLLED for (int j = 0; j < 4; j++) u[j] = W(c[j] >> 8) * W(1.0 / (1 << 24));
-}
 
 // draw writes what f makes of each four uniforms and their place, and then
 // advances the stream, once every block has read it.

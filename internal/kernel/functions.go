@@ -1,0 +1,71 @@
+package kernel
+
+import "math"
+
+// This file spells out the functions that are too long for a row of Formulas.
+
+// A Number is a type in which kernels compute: float32 also stands for the half
+// types, and int64 for uint8 and bool.
+type Number interface{ float32 | float64 | int64 }
+
+func unary(f func(a float64) float64) func(a, b, c, p, q float64) float64 {
+	return func(a, _, _, _, _ float64) float64 { return f(a) }
+}
+
+func binary(f func(a, b float64) float64) func(a, b, c, p, q float64) float64 {
+	return func(a, b, _, _, _ float64) float64 { return f(a, b) }
+}
+
+// chain is a·slope(b).
+func chain(slope func(b float64) float64) func(a, b, c, p, q float64) float64 {
+	return func(a, b, _, _, _ float64) float64 { return a * slope(b) }
+}
+
+// Choose returns a if cond holds, and otherwise b.
+func Choose[T Number](cond bool, a, b T) T {
+	if cond {
+		return a
+	}
+	return b
+}
+
+func truth[T Number](cond bool) T { return Choose[T](cond, 1, 0) }
+
+func affine[T Number](a, _, _, p, q T) T    { return p*a + q }
+func abs[T Number](a, _, _, _, _ T) T       { return max(a, -a) }
+func sign[T Number](a, _, _, _, _ T) T      { return truth[T](a > 0) - truth[T](a < 0) }
+func clamp[T Number](a, _, _, p, q T) T     { return min(max(a, p), q) }
+func add[T Number](a, b, _, _, _ T) T       { return a + b }
+func sub[T Number](a, b, _, _, _ T) T       { return a - b }
+func mul[T Number](a, b, _, _, _ T) T       { return a * b }
+func least[T Number](a, b, _, _, _ T) T     { return min(a, b) }
+func most[T Number](a, b, _, _, _ T) T      { return max(a, b) }
+func equal[T Number](a, b, _, _, _ T) T     { return truth[T](a == b) }
+func notEqual[T Number](a, b, _, _, _ T) T  { return truth[T](a != b) }
+func less[T Number](a, b, _, _, _ T) T      { return truth[T](a < b) }
+func lessEqual[T Number](a, b, _, _, _ T) T { return truth[T](a <= b) }
+func where[T Number](a, b, c, _, _ T) T     { return Choose(c != 0, a, b) }
+
+func sigmoid(a float64) float64 {
+	e := math.Exp(-math.Abs(a))
+	return Choose(a < 0, e, 1) / (1 + e)
+}
+
+func softplus(a float64) float64 { return max(a, 0) + math.Log1p(math.Exp(-math.Abs(a))) }
+
+func normalCDF(a float64) float64 { return math.Erfc(-a/math.Sqrt2) / 2 }
+
+func geluSlope(a float64) float64 { return normalCDF(a) + a*math.Exp(-a*a/2)/(math.Sqrt2*math.SqrtPi) }
+
+// GELU's tanh form is a·sigmoid(geluGate(a)), which does not cancel for a < 0.
+const (
+	geluGain  = 2 * math.Sqrt2 / math.SqrtPi
+	geluCubic = 0.044715
+)
+
+func geluGate(a float64) float64 { return geluGain * a * (1 + geluCubic*a*a) }
+
+func geluTanhSlope(a float64) float64 { return gatedSlope(geluGate(a), geluGain*a*(1+3*geluCubic*a*a)) }
+
+// gatedSlope is the derivative of a·sigmoid(u), given u and a·u′.
+func gatedSlope(u, au float64) float64 { return sigmoid(u) * (1 + au*sigmoid(-u)) }

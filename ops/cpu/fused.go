@@ -1,0 +1,186 @@
+package cpu
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/spoolml/spool/internal/cpu/parallel"
+	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
+	"github.com/spoolml/spool/internal/store"
+	"github.com/spoolml/spool/tensor"
+)
+
+// A fused kernel takes a strip of places at a time through all of its terms. Each
+// term is one call of the loop that Map would use, so the bits are the same, and
+// its values stay in the first-level cache.
+const strip = 1024
+
+// Fusion allows one Fold, because Reduce then decides the order of the walk.
+func (*backend) Fusion() kernel.Fusion { return kernel.Fusion{Exact: true, Folds: kernel.OneFold} }
+
+func (b *backend) Fused(k *kernel.Fused) {
+	c := newChain(k)
+	if i := slices.IndexFunc(k.Terms, func(t kernel.Term) bool { return t.Kind == kernel.Fold }); i >= 0 {
+		computing(k.Terms[i].DType, foldChain[float32], foldChain[float64], nil)(b, c, i)
+		return
+	}
+	// Strips hold whole rows, or stay within one, so that operands repeat or lie in place.
+	n, row := layout.Len(k.Shape), k.Shape[len(k.Shape)-1]
+	if row <= strip {
+		row *= strip / row
+	}
+	each := ceilDiv(row, strip)
+	parallel.For(ceilDiv(n, row)*each, 2*grain/strip/len(c.links), func(first, end int) {
+		h := c.newHand()
+		defer h.release()
+		for i := first; i < end; i++ {
+			start := i / each * row
+			lo := start + i%each*strip
+			h.run(lo, min(lo+strip, start+row, n)-lo)
+		}
+	})
+}
+
+// A chain is a fused kernel made ready for strips.
+type chain struct {
+	*kernel.Fused
+	links []func(h *hand, lo, n int)
+	held  []tensor.DType // the type in which each term's values are kept
+	slots int
+}
+
+// The first slots are a link's own to use: one for each operand, and one more.
+const spareSlots = 4
+
+func newChain(k *kernel.Fused) *chain {
+	c := &chain{Fused: k, held: make([]tensor.DType, len(k.Terms)), slots: spareSlots}
+	lastUse := make([]int, len(k.Terms))
+	for i, t := range k.Terms {
+		for _, arg := range t.Args {
+			switch {
+			case arg < 0:
+			case t.Kind == kernel.Fold:
+				lastUse[arg] = len(k.Terms)
+			default:
+				lastUse[arg] = max(lastUse[arg], i)
+			}
+		}
+	}
+	slots, free := make([]int, len(k.Terms)), []int(nil)
+	for i := range k.Terms {
+		t := &k.Terms[i]
+		switch {
+		case t.Kind == kernel.Fold || t.Kind == kernel.Store:
+		case len(free) == 0 || c.period(t) > 0:
+			slots[i] = c.slots
+			c.slots++
+		default:
+			slots[i], free = free[len(free)-1], free[:len(free)-1]
+		}
+		c.add(i, slots[i], lastUse)
+		for _, arg := range t.Args {
+			if arg >= 0 && lastUse[arg] == i && slots[arg] != 0 && c.period(&k.Terms[arg]) == 0 {
+				free, slots[arg] = append(free, slots[arg]), 0
+			}
+		}
+	}
+	return c
+}
+
+// period returns after how many places a term's values come round again, or 0 if
+// they do not. Such a term keeps its slot, and is not computed again needlessly.
+func (c *chain) period(t *kernel.Term) int {
+	switch {
+	case t.Kind == kernel.Apply && t.Op == kernel.Fill:
+		return 1
+	case t.Kind != kernel.Load || kernel.Strides(t.X)[0] != 0:
+		return 0
+	}
+	if moves := slices.IndexFunc(kernel.Strides(t.X), func(stride int) bool { return stride != 0 }); moves >= 0 {
+		return layout.Len(c.Shape[moves:])
+	}
+	return 1
+}
+
+// A hand is one goroutine's room for a strip of each term.
+type hand struct {
+	*chain
+	values [][]byte // of each term: in a slot, or in a tensor's own memory
+	last   []extent // what a periodic term's values are for
+	room   []slot
+}
+
+// The padding keeps slots out of one another's cache sets.
+type slot [strip + 40]uint64
+
+type extent struct{ lo, n int }
+
+var hands = sync.Pool{New: func() any { return new(hand) }}
+
+func (c *chain) newHand() *hand {
+	h := hands.Get().(*hand)
+	h.chain, h.room = c, slices.Grow(h.room[:0], c.slots)[:c.slots]
+	h.values, h.last = append(h.values[:0], make([][]byte, len(c.Terms))...), append(h.last[:0], make([]extent, len(c.Terms))...)
+	return h
+}
+
+func (h *hand) release() {
+	h.chain = nil
+	clear(h.values)
+	hands.Put(h)
+}
+
+func (h *hand) run(lo, n int) {
+	for _, link := range h.links {
+		link(h, lo, n)
+	}
+}
+
+// A chainSource computes the operand of a Fold when Reduce asks for it, and with
+// that all else that the kernel stores for those places.
+type chainSource[T number] struct {
+	*hand
+	term int
+}
+
+func foldChain[T number](b *backend, c *chain, fold int) {
+	t := &c.Terms[fold]
+	stored := slices.IndexFunc(c.Terms, func(t kernel.Term) bool { return t.Kind == kernel.Store && t.Args[0] == fold })
+	out := kernel.Handle(c.Terms[stored].X).View()
+	for axis, stride := range out.Strides() {
+		if stride == 0 {
+			out.Dims[axis] = 1
+		}
+	}
+	x := kernel.Over(new(store.Buffer), c.Terms[t.Args[0]].DType, layout.RowMajor, c.Shape...)
+	r := &kernel.Reduce{Op: t.Fold, Out: kernel.Tensor(out), X: x, Scale: t.P}
+	reduce[T, float64](b, r, func() source[T] { return chainSource[T]{c.newHand(), t.Args[0]} })
+}
+
+func (s chainSource[T]) read(buf []T, at, step, n int) []T {
+	size := strip
+	if step != 1 {
+		size = 1
+	}
+	for done := 0; done < n; done += size {
+		s.run(at+done*step, min(size, n-done))
+		values := as[T](s.values[s.term])
+		if len(values) == n {
+			return values
+		}
+		copy(buf[done:], values)
+	}
+	return buf[:n]
+}
+
+func (s chainSource[T]) readPatch(buf []T, p patch) []T {
+	if p.even() {
+		return s.read(buf, p.at, p.colStep, p.rows*p.cols)
+	}
+	for r := range p.rows {
+		row := buf[r*p.cols:][:p.cols]
+		copy(row, s.read(row, p.at+r*p.rowStep, p.colStep, p.cols))
+	}
+	return buf[:p.rows*p.cols]
+}

@@ -1,0 +1,217 @@
+package cpu
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/spoolml/spool/internal/cpu/vec"
+	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
+	"github.com/spoolml/spool/tensor"
+)
+
+// holding returns the type in which a chain keeps values of a dtype. Bytes are
+// float32s, so that a condition needs no conversion on its way to Where.
+func holding(dtype tensor.DType) tensor.DType {
+	if dtype.Size() == 8 {
+		return dtype
+	}
+	return tensor.Float32
+}
+
+func slotOf[T number](h *hand, i, n int) []T {
+	return unsafe.Slice((*T)(unsafe.Pointer(&h.room[i])), n)
+}
+
+// add appends the link that computes term i into a slot.
+func (c *chain) add(i, slot int, lastUse []int) {
+	t := &c.Terms[i]
+	c.held[i] = holding(t.DType)
+	var link func(h *hand, lo, n int)
+	switch t.Kind {
+	case kernel.Load:
+		link = computing(c.held[i], loading[float32], loading[float64], loading[int64])(t.X, i, slot)
+	case kernel.Draw:
+		link = drawing(t.X, i, slot)
+	case kernel.Apply:
+		dtype := t.DType
+		if a := t.Args[0]; a >= 0 && (t.Op != kernel.Copy || c.Terms[a].DType.Size() > 1) {
+			dtype = c.Terms[a].DType
+		}
+		link = computing(dtype, applying[float32], applying[float64], applying[int64])(c, i, slot, c.destination(i, lastUse))
+	case kernel.Store:
+		if a := t.Args[0]; c.Terms[a].Kind != kernel.Fold {
+			link = computing(c.held[a], storing[float32], storing[float64], storing[int64])(t.X, a)
+		}
+	}
+	if period, compute := c.period(t), link; period > 0 {
+		link = func(h *hand, lo, n int) {
+			if now := (extent{lo % period, n}); now != h.last[i] {
+				h.last[i] = now
+				compute(h, lo, n)
+			}
+		}
+	}
+	if link != nil {
+		c.links = append(c.links, link)
+	}
+}
+
+// destination returns the tensor that term i can be computed straight into: one
+// that it is stored in, and whose old values are no longer needed.
+func (c *chain) destination(i int, lastUse []int) *tensor.Tensor {
+	at := slices.IndexFunc(c.Terms, func(t kernel.Term) bool { return t.Kind == kernel.Store && t.Args[0] == i })
+	if at < 0 || c.period(&c.Terms[i]) > 0 {
+		return nil
+	}
+	out := c.Terms[at].X
+	for k, t := range c.Terms {
+		if t.Kind == kernel.Load && lastUse[k] > i && kernel.Region(t.X).Host == kernel.Region(out).Host {
+			return nil
+		}
+	}
+	return out
+}
+
+// A walk finds a kernel's places in one tensor.
+type walk struct {
+	loop      layout.Loop
+	run, step int // of the innermost axis
+}
+
+func newWalk(x *tensor.Tensor) *walk {
+	var dense [layout.MaxRank]int
+	layout.RowMajor.Strides(dense[:], kernel.Shape(x))
+	l := layout.NewLoop(kernel.Shape(x), dense[:], kernel.Strides(x))
+	return &walk{l, l.Shape[l.Rank-1], l.Strides[1][l.Rank-1]}
+}
+
+// within returns where n places from lo are, if they are neighbours in memory.
+func (w *walk) within(lo, n int) (at int, ok bool) {
+	switch {
+	case w.step != 1:
+		return 0, false
+	case w.loop.Rank == 1:
+		return lo, true
+	}
+	return locate(&w.loop, w.loop.Rank, lo)[1], lo%w.run+n <= w.run
+}
+
+// runs calls f for each evenly spaced run of the n places from lo.
+func (w *walk) runs(lo, n int, f func(done, at, count int)) {
+	l, outer := &w.loop, w.loop.Rank-2
+	row, skip := lo/w.run, lo%w.run
+	for done, at, left := 0, 0, 0; done < n; row, skip, left = row+1, 0, left-1 {
+		if left > 0 {
+			at += l.Strides[1][outer]
+		} else if at = locate(l, l.Rank-1, row)[1]; outer >= 0 {
+			left = l.Shape[outer] - row%l.Shape[outer]
+		}
+		count := min(w.run-skip, n-done)
+		f(done, at+skip*w.step, count)
+		done += count
+	}
+}
+
+func loading[T number](x *tensor.Tensor, term, slot int) func(*hand, int, int) {
+	a, w := arrayOf[T](x), newWalk(x)
+	return func(h *hand, lo, n int) {
+		if at, ok := w.within(lo, n); ok && a.own != nil {
+			h.values[term] = as[byte](a.own[at : at+n])
+			return
+		}
+		dst := slotOf[T](h, slot, n)
+		w.runs(lo, n, func(done, at, count int) { a.load(dst[done:done+count], at, w.step) })
+		h.values[term] = as[byte](dst)
+	}
+}
+
+func drawing(x *tensor.Tensor, term, slot int) func(*hand, int, int) {
+	s, w, first := streamOf(x), newWalk(x), kernel.Handle(x).Offset
+	return func(h *hand, lo, n int) {
+		dst := slotOf[float32](h, slot, n)
+		take := func(dst []float32, at int) {
+			copy(dst, s.uniforms(slotOf[float32](h, 0, strip+8), at&^3, at+len(dst))[at&3:])
+		}
+		w.runs(lo, n, func(done, at, count int) {
+			if w.step == 1 {
+				take(dst[done:done+count], first+at)
+				return
+			}
+			for k := range count {
+				take(dst[done+k:][:1], first+at+k*w.step)
+			}
+		})
+		h.values[term] = as[byte](dst)
+	}
+}
+
+func storing[T number](x *tensor.Tensor, term int) func(*hand, int, int) {
+	a, w := arrayOf[T](x), newWalk(x)
+	return func(h *hand, lo, n int) {
+		src := as[T](h.values[term])
+		w.runs(lo, n, func(done, at, count int) { a.write(src[done:done+count], at, w.step) })
+	}
+}
+
+// applying computes in T, as Map would. out, if not nil, is where the result is going.
+func applying[T number](c *chain, term, slot int, out *tensor.Tensor) func(*hand, int, int) {
+	t := c.Terms[term]
+	if t.Op == kernel.PowScalar {
+		if t.Op = cheaperPower(t.P); t.Op == kernel.Mul {
+			t.Args[1] = t.Args[0]
+		}
+	}
+	own, f, p, q := dtypeOf[T](), vec.For[T]().Map[t.Op], saturate[T](t.P), saturate[T](t.Q)
+	if t.Op == kernel.Copy {
+		f = func(out, a, _, _ []T, _, _ T) { copy(out, a) }
+	}
+	compute := func(h *hand, dst []T) {
+		var in [3][]T
+		for k, arg := range t.Args {
+			switch {
+			case arg < 0:
+			case c.held[arg] == own:
+				in[k] = as[T](h.values[arg])
+			default:
+				in[k] = slotOf[T](h, k, len(dst))
+				(&array[T]{bytes: h.values[arg], dtype: c.held[arg]}).load(in[k], 0, 1)
+			}
+		}
+		f(dst, in[0], in[1], in[2], p, q)
+	}
+
+	if unrounded := own == tensor.Float32 && t.DType.Size() == 2 && !t.Round; t.DType != own && !t.Op.Compares() && !unrounded {
+		// The result goes through its type, as it would through memory.
+		back := computing(c.held[term], unpack[float32], unpack[float64], unpack[int64])
+		return func(h *hand, _, n int) {
+			result, packed := slotOf[T](h, 3, n), as[byte](h.room[0][:])
+			compute(h, result)
+			(&array[T]{bytes: packed, dtype: t.DType}).store(result, 0, 1)
+			h.values[term] = back(h, slot, n, packed, t.DType)
+		}
+	}
+	c.held[term] = own
+	var target array[T]
+	var w *walk
+	if out != nil && out.DType() == own {
+		target, w = arrayOf[T](out), newWalk(out)
+	}
+	return func(h *hand, lo, n int) {
+		dst := slotOf[T](h, slot, n)
+		if w != nil {
+			if at, ok := w.within(lo, n); ok {
+				dst = target.own[at : at+n]
+			}
+		}
+		compute(h, dst)
+		h.values[term] = as[byte](dst)
+	}
+}
+
+// unpack fills a slot with n elements of a dtype, and returns it.
+func unpack[T number](h *hand, slot, n int, packed []byte, dtype tensor.DType) []byte {
+	dst := slotOf[T](h, slot, n)
+	(&array[T]{bytes: packed, dtype: dtype}).load(dst, 0, 1)
+	return as[byte](dst)
+}
