@@ -2,29 +2,47 @@ package autograd
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/program"
 	"github.com/spoolml/spool/tensor"
 )
 
-// A StepFunc is the work of one training step. Its inputs are on the tape's
-// device already. It returns the tensors that its caller wants to read, if any.
+// A StepFunc is the work of one step. Its inputs are on the tape's device already.
+// It returns the tensors that its caller wants to read, if any.
 type StepFunc func(t *Tape, inputs []*tensor.Tensor) ([]*tensor.Tensor, error)
 
-// maxGraphs bounds the graphs of one Step, each of which has memory of its own.
-const maxGraphs = 8
+// WithReplay makes a compiled step replay on a CPU as it does on a GPU, so that its
+// function is no longer called. That saves little time, but lets a machine without a
+// GPU test that the function can be replayed.
+func WithReplay() Option { return func(s *settings) { s.replay = true } }
+
+// WithoutFusion makes a compiled step run the kernels that [Train] would, one for one.
+func WithoutFusion() Option { return func(s *settings) { s.program.Unfused = true } }
+
+// WithListing makes a compiled step write each new program to w, as it was recorded and
+// after each pass that rewrites it. The text is for people, and may change.
+func WithListing(w io.Writer) Option { return func(s *settings) { s.program.Listing = w } }
+
+// maxVariants bounds the replays of one Step, each of which has inputs and outputs of its own.
+const maxVariants = 8
 
 // A Step is a compiled StepFunc. It is for one goroutine at a time.
 type Step struct {
-	dev      tensor.Device
-	f        StepFunc
-	opts     []Option
+	dev   tensor.Device
+	f     StepFunc
+	opts  []Option
+	infer bool
+
+	runner   *program.Runner
 	variants []*variant       // most recently used first
 	outputs  []*tensor.Tensor // of the last Run
+	// copies says that the caller keeps outputs, so a replay must not hand out its own.
+	copies bool
 }
 
 // A variant is the step for inputs of one set of shapes and types.
@@ -32,20 +50,28 @@ type variant struct {
 	key             string
 	capture         *exec.Capture // nil until the second run
 	inputs, outputs []*tensor.Tensor
+	refs            []int // of each output's buffer, while the caller has none
 }
 
-// Compile returns a Step that does what [Train] does with f, and on a GPU does
-// it as one CUDA graph, with none of the host's work for each kernel.
+// Compile returns a Step that does what [Train] does with f, but sees the whole step
+// before it runs any of it. It drops work that nothing uses, fuses element-wise
+// operations with each other and with sums, computes cheap values again in place of
+// saving them, and plans the memory.
 //
-// The first Run with inputs of given shapes is an ordinary step. The second
-// captures f's kernels, and from then on they are replayed and f is not called.
-// Learning-rate schedules, dropout, loss scaling and BatchNorm's statistics all
-// go on advancing, but whatever else f decides or computes in Go is fixed, and
-// reading a value that it has just computed is an error. Moving a model,
-// restoring a checkpoint, seeding, freezing, and changing the fields of a
-// BatchNorm or Dropout layer are noticed; after any other change, call Release.
-// On a CPU, while profiling or checking for NaN, and if f itself seeds a generator
-// or makes an optimizer, every Run calls f.
+// On a CPU every Run calls f, and the results have the very bits of Train's. f may read
+// values; the work before each read then runs first, by itself.
+//
+// On a GPU that holds for the first Run with inputs of given shapes, but that half-precision
+// intermediates keep more digits unless the device is deterministic. The second Run
+// captures the step as a CUDA graph, and from then on that is replayed and f is not called.
+// Learning-rate schedules, dropout, loss scaling and BatchNorm's statistics all go on
+// advancing, but whatever else f decides or computes in Go is fixed, and reading a value
+// that it has just computed is an error. Moving a model, restoring a checkpoint, seeding,
+// freezing, and changing the fields of a BatchNorm or Dropout layer are noticed; after any
+// other change, call Release.
+//
+// Every Run calls f while profiling or checking for NaN, and if f reads an input's values,
+// sets a parameter, seeds a generator, or makes or replaces state such as an optimizer's.
 func Compile(dev tensor.Device, f StepFunc, opts ...Option) *Step {
 	return &Step{dev: dev, f: f, opts: slices.Clone(opts)}
 }
@@ -60,10 +86,14 @@ func (s *Step) Run(ctx context.Context, inputs ...*tensor.Tensor) ([]*tensor.Ten
 			o := c.Begin("Input")
 			inputs[i] = o.Fresh(o.Import(x))
 		}
+		releaseAll(s.outputs) // only now: an input may have been one of them
 		outputs, err = s.run(c, inputs)
 		return err
 	})
-	releaseAll(s.outputs) // only now: an input may have been one of them
+	if releaseAll(s.outputs); err != nil {
+		releaseAll(outputs)
+		outputs = nil
+	}
 	s.outputs = outputs
 	return slices.Clone(outputs), err
 }
@@ -72,40 +102,43 @@ func (s *Step) run(c *exec.Context, inputs []*tensor.Tensor) ([]*tensor.Tensor, 
 	var set settings
 	set.apply(s.opts)
 	exec.Require("the step's function", s.f != nil)
-	if _, ok := c.Backend().(kernel.Capturer); !ok || set.profile != nil || set.checkNaN {
-		return s.call(c, inputs)
+	if set.checkNaN {
+		return s.call(c, inputs, s.opts)
 	}
-	key := signature(inputs)
-	v := s.take(key)
-	if v == nil {
-		// This step builds the plans and the optimizer's state, which a capture cannot.
-		outputs, err := s.call(c, inputs)
-		if err == nil {
-			s.put(&variant{key: key})
-		}
+	_, replays := c.Backend().(kernel.Capturer)
+	if replays = replays || set.replay; s.runner == nil {
+		set.program.Inference = s.infer
+		s.runner = program.NewRunner(c.Backend(), replays, set.program)
+	}
+	if set.profile != nil {
+		return s.profile(c, inputs, set.profile)
+	}
+	if !replays {
+		outputs, _, err := s.record(c, inputs, false)
 		return outputs, err
 	}
-	s.put(v)
-	if v.capture == nil {
-		switch err := s.record(c, v, inputs); {
-		case errors.Is(err, exec.ErrUnprepared): // as after a checkpoint is restored
-			return s.call(c, inputs)
-		case err != nil:
-			return nil, err
+	key := signature(inputs)
+	if v := s.take(key); v != nil {
+		s.put(v)
+		if v.capture == nil {
+			return s.capture(c, v, inputs)
 		}
+		if v.fill(c, inputs); v.capture.Replay(c) {
+			return s.handOut(c, v), nil
+		}
+		s.take(key).release()
 	}
-	o := c.Begin("Input", inputs...)
-	for i, x := range inputs {
-		o.Refill(v.inputs[i], x)
+	// This run may read values, and makes the state that the next finds in place.
+	outputs, _, err := s.record(c, inputs, false)
+	if err == nil {
+		s.put(&variant{key: key})
 	}
-	o.End()
-	v.capture.Replay(c)
-	return retainAll(v.outputs), nil
+	return outputs, err
 }
 
 // call runs f on a tape, and returns its outputs for the caller to release.
-func (s *Step) call(c *exec.Context, inputs []*tensor.Tensor) (outputs []*tensor.Tensor, err error) {
-	err = run(c, true, s.opts, func(t *Tape) error {
+func (s *Step) call(c *exec.Context, inputs []*tensor.Tensor, opts []Option) (outputs []*tensor.Tensor, err error) {
+	err = run(c, !s.infer, opts, func(t *Tape) error {
 		results, err := s.f(t, inputs)
 		if err == nil {
 			for _, y := range results {
@@ -118,24 +151,83 @@ func (s *Step) call(c *exec.Context, inputs []*tensor.Tensor) (outputs []*tensor
 	return outputs, err
 }
 
-func (s *Step) record(c *exec.Context, v *variant, inputs []*tensor.Tensor) (err error) {
+// record is call with the kernels run as a program. The outputs are the caller's to
+// release even after an error.
+func (s *Step) record(c *exec.Context, inputs []*tensor.Tensor, replay bool) (outputs []*tensor.Tensor, capture *exec.Capture, err error) {
+	capture, err = c.Record(s.runner, inputs, replay, func(c *exec.Context) (err error) {
+		aliases := make([]*tensor.Tensor, len(inputs))
+		for i, x := range inputs {
+			aliases[i] = c.Alias(x)
+		}
+		// A profile is of the program's kernels, and not of the tape's operations.
+		outputs, err = s.call(c, aliases, append(slices.Clip(s.opts), WithProfile(nil)))
+		return err
+	})
+	return outputs, capture, err
+}
+
+func (s *Step) profile(c *exec.Context, inputs []*tensor.Tensor, p *Profile) ([]*tensor.Tensor, error) {
+	var events []exec.Event
+	s.runner.Observe = func(e program.Event) {
+		events = append(events, exec.Event{
+			Op: e.Op, Engine: e.Engine, Place: exec.Place{Layer: e.Layer, Backward: e.Backward}, Bytes: e.Bytes, Start: e.Start, End: e.End,
+		})
+	}
+	defer func() { p.add(events) }()
+	outputs, _, err := s.record(c, inputs, false)
+	return outputs, err
+}
+
+// capture takes a step on inputs of v's own, and keeps it for replay if it can.
+func (s *Step) capture(c *exec.Context, v *variant, inputs []*tensor.Tensor) (outputs []*tensor.Tensor, err error) {
 	defer func() {
 		if v.capture == nil {
 			v.release()
 		}
 	}()
 	for _, x := range inputs {
-		v.inputs = append(v.inputs, c.Like(x, x.DType()).Retain())
+		v.inputs = append(v.inputs, kernel.New(c.Backend().Allocator(), x.DType(), kernel.Order(x), kernel.Shape(x)...))
 	}
-	v.capture, err = c.Record(func(c *exec.Context) (err error) {
-		aliases := make([]*tensor.Tensor, len(inputs))
-		for i, x := range v.inputs {
-			aliases[i] = c.Alias(x)
+	v.fill(c, inputs)
+	if outputs, v.capture, err = s.record(c, v.inputs, true); v.capture == nil {
+		return outputs, err
+	}
+	v.outputs = outputs
+	for _, y := range outputs {
+		v.refs = append(v.refs, kernel.Handle(y).Buffer.Refs())
+	}
+	return s.handOut(c, v), nil
+}
+
+func (v *variant) fill(c *exec.Context, inputs []*tensor.Tensor) {
+	o := c.Begin("Input", inputs...)
+	for i, x := range inputs {
+		o.Refill(v.inputs[i], x)
+	}
+	o.End()
+}
+
+// handOut returns a replay's outputs for the caller to release.
+func (s *Step) handOut(c *exec.Context, v *variant) []*tensor.Tensor {
+	if !s.copies {
+		return retainAll(v.outputs)
+	}
+	o, copies := c.Begin("Output", v.outputs...), make([]*tensor.Tensor, len(v.outputs))
+	for i, y := range v.outputs {
+		copies[i] = o.Copy(o.Like(y, y.DType()), y)
+	}
+	defer o.End()
+	return retainAll(copies)
+}
+
+// outputsKept reports whether the caller still holds what a replay would overwrite.
+func (v *variant) outputsKept() bool {
+	for i, y := range v.outputs {
+		if kernel.Handle(y).Buffer.Refs() > v.refs[i] {
+			return true
 		}
-		v.outputs, err = s.call(c, aliases)
-		return err
-	})
-	return err
+	}
+	return false
 }
 
 func signature(inputs []*tensor.Tensor) string {
@@ -154,17 +246,25 @@ func (s *Step) take(key string) *variant {
 	}
 	v := s.variants[i]
 	s.variants = slices.Delete(s.variants, i, i+1)
-	if v.capture != nil && v.capture.Outdated() {
+	switch {
+	case v.capture == nil:
+	case v.capture.Outdated():
 		v.release()
 		return nil
+	case !s.copies && v.outputsKept():
+		v.release() // those are the caller's now
+		s.copies = true
+		for _, other := range s.variants {
+			other.release()
+		}
 	}
 	return v
 }
 
 func (s *Step) put(v *variant) {
-	if s.variants = slices.Insert(s.variants, 0, v); len(s.variants) > maxGraphs {
-		s.variants[maxGraphs].release()
-		s.variants = slices.Delete(s.variants, maxGraphs, maxGraphs+1)
+	if s.variants = slices.Insert(s.variants, 0, v); len(s.variants) > maxVariants {
+		s.variants[maxVariants].release()
+		s.variants = slices.Delete(s.variants, maxVariants, maxVariants+1)
 	}
 }
 
@@ -177,11 +277,14 @@ func (v *variant) release() {
 	*v = variant{key: v.key}
 }
 
-// Release frees the graphs and the last outputs. A later Run starts afresh.
+// Release frees the graphs, the planned memory and the last outputs. A later Run starts afresh.
 func (s *Step) Release() {
 	releaseAll(s.outputs)
 	for _, v := range s.variants {
 		v.release()
+	}
+	if s.runner != nil {
+		s.runner.Release()
 	}
 	s.outputs, s.variants = nil, nil
 }

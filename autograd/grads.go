@@ -185,13 +185,21 @@ func (a *Accumulator) Add(g *Grads) {
 		a.sums = map[*Param]*tensor.Tensor{}
 	}
 	for i, p := range g.params {
+		o.Writes(sums[i])
 		o.Map(kernel.Map{Op: kernel.Add, Out: sums[i], A: sums[i], B: g.grads[i]})
 		if a.sums[p] == nil {
 			a.params, a.sums[p] = append(a.params, p), sums[i].Retain()
+			o.Undo(func() { a.forget(p) })
 		}
 	}
 	a.guarded = a.guarded || g.guard != nil
 	o.End()
+}
+
+func (a *Accumulator) forget(p *Param) {
+	a.sums[p].Release()
+	delete(a.sums, p)
+	a.params = slices.DeleteFunc(a.params, func(other *Param) bool { return other == p })
 }
 
 func refuseCapture(t *Tape) {

@@ -96,7 +96,7 @@ func (t *Tape) Chunk(x *tensor.Tensor, n, axis int) []*tensor.Tensor {
 	var sizes []int
 	total := x.Dim(axis)
 	for left, each := total, max(total-1, 0)/n+1; left > 0 || total == 0 && len(sizes) < n; left -= each {
-		sizes = append(sizes, min(each, left))
+		sizes = append(sizes, min(each, max(left, 0)))
 	}
 	pieces := t.Split(x, axis, sizes...)
 	o.End(pieces...)

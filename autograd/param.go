@@ -2,10 +2,12 @@ package autograd
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/program"
 	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
@@ -79,9 +81,12 @@ func (p *Param) Replace(x *tensor.Tensor) {
 
 // computed fails unless x has its values, or the work for them is queued.
 func computed(x *tensor.Tensor) {
-	if exec.Alive(x); kernel.Handle(x).Buffer.Home.Capturing.Load() {
+	exec.Alive(x)
+	err := kernel.Handle(x).Buffer.Settle(nil, store.Read)
+	if errors.Is(err, program.ErrCapturing) {
 		kernel.Failf("a compiled step cannot Set or Replace a Param, since no replay would: use ops.Copy(t.Ops(), t.Param(p), x)")
 	}
+	kernel.Check(err)
 }
 
 // IsBuffer reports whether p came from NewBuffer.

@@ -101,7 +101,6 @@ func (s *LossScaler) Restore(state map[string]*tensor.Tensor) (err error) {
 // apply returns the scaled seed, and the factor that undoes the scaling.
 func (s *LossScaler) apply(t *Tape, seed *tensor.Tensor) (scaled, unscale *tensor.Tensor) {
 	if !t.exec.Holds(s.current()) {
-		t.exec.Prepare()
 		s.set(t.ops.Input(s.state).Retain())
 	}
 	scale := s.state.Select(0, 0)

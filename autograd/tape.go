@@ -18,6 +18,7 @@ import (
 
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/program"
 	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/internal/trace"
 	"github.com/spoolml/spool/ops"
@@ -47,6 +48,10 @@ type settings struct {
 	scaler              *LossScaler
 	profile             *Profile
 	checkNaN, checkCuts bool
+
+	// For a compiled step:
+	replay  bool
+	program program.Options
 }
 
 // An Option changes how a tape runs.
@@ -162,7 +167,7 @@ func (t *Tape) Param(p *Param) *tensor.Tensor {
 	t.exec.Claim()
 	defer t.exec.Yield()
 	exec.Alive(p.value)
-	exec.Depend(t.exec, &p.frozen)
+	exec.Follow(t.exec, &p.frozen)
 	h := kernel.Handle(p.value).View()
 	h.Node = nil
 	x := kernel.Tensor(h)

@@ -152,6 +152,6 @@ func (m *Meter) Restore(state map[string]*tensor.Tensor) (err error) {
 	if len(state) != keys || sums == nil || !slices.Equal(sums.Shape(), []int{3}) {
 		return invalid(`a meter's state is "sums", of three numbers, and at most an "excess_weight"`)
 	}
-	m.set(tensor.Wrap(append(tensor.ToSlice[float64](sums), excess)))
+	m.set(tensor.FromSlice(append(tensor.ToSlice[float64](sums), excess)))
 	return nil
 }

@@ -26,12 +26,9 @@ import (
 // particular scale. Failure panics, as on the tape.
 func (r *Replica) Backward(t *autograd.Tape, loss *tensor.Tensor, samples int, opts ...autograd.BackwardOption) *autograd.Grads {
 	weight := r.weight(t, loss, samples)
-	if c := (*exec.Context)(t.Ops()); c.Capturing() {
-		c.Check(func() {
-			if r.passes > 0 {
-				kernel.Failf("a compiled step cannot finish what Accumulate began: use autograd.Train for that step")
-			}
-		})
+	c := (*exec.Context)(t.Ops())
+	if exec.Follow(c, &r.passes); c.Capturing() && r.passes > 0 {
+		kernel.Failf("a compiled step cannot finish what Accumulate began: use autograd.Train for that step")
 	}
 	if r.group.transport == nil && r.passes == 0 && samples > 0 {
 		return t.Backward(loss, opts...)
@@ -52,6 +49,7 @@ func (r *Replica) Accumulate(t *autograd.Tape, loss *tensor.Tensor, samples int,
 	r.accumulated.Add(t.Backward(loss, append(slices.Clip(opts), weighted(t, loss, weight))...))
 	r.passes++
 	r.samples += samples
+	(*exec.Context)(t.Ops()).Undo(func() { r.passes, r.samples = max(r.passes-1, 0), max(r.samples-samples, 0) })
 }
 
 // Release frees and forgets what Accumulate has kept.

@@ -3,12 +3,14 @@ package dist
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/spoolml/spool/internal/cuda/driver"
 	"github.com/spoolml/spool/internal/cuda/nccl"
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/mpi"
+	"github.com/spoolml/spool/internal/program"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -28,6 +30,7 @@ type direct struct {
 	stream   driver.Stream
 	fence    driver.Event
 	captured bool
+	begun    int // collectives
 	watchdog *watchdog
 }
 
@@ -74,47 +77,62 @@ func try(card gpu, f func(driver.Stream) error) (err error) {
 func (*direct) String() string { return "NCCL" }
 
 func (d *direct) allReduce(c *exec.Context, label string, xs []*tensor.Tensor, r Reduction) arrival {
-	return d.start(c, label, xs, func(x *tensor.Tensor) error {
+	return d.start(c, label, nil, xs, func(_, x *tensor.Tensor) error {
 		return d.comm.AllReduce(d.stream, kernel.Addr(x), x.Len(), reducible[x.DType()].nccl, reductions[r].nccl)
 	})
 }
 
 func (d *direct) broadcast(c *exec.Context, label string, xs []*tensor.Tensor, root int) arrival {
-	return d.start(c, label, xs, func(x *tensor.Tensor) error {
+	return d.start(c, label, nil, xs, func(_, x *tensor.Tensor) error {
 		return d.comm.Broadcast(d.stream, kernel.Addr(x), kernel.Region(x).Size, root)
 	})
 }
 
 func (d *direct) allGather(c *exec.Context, label string, all, mine *tensor.Tensor) arrival {
-	return d.start(c, label, []*tensor.Tensor{mine}, func(x *tensor.Tensor) error {
-		return d.comm.AllGather(d.stream, kernel.Addr(all), kernel.Addr(x), kernel.Region(x).Size)
+	return d.start(c, label, mine, []*tensor.Tensor{all}, func(mine, all *tensor.Tensor) error {
+		return d.comm.AllGather(d.stream, kernel.Addr(all), kernel.Addr(mine), kernel.Region(mine).Size)
 	})
 }
 
-// start queues a collective for each of xs. NCCL fuses them into one launch, so
-// they need not be copied into one buffer.
-func (d *direct) start(c *exec.Context, label string, xs []*tensor.Tensor, collective func(*tensor.Tensor) error) arrival {
-	card := c.Backend().(gpu)
+// start queues a collective for each of xs, from source if that is not nil. NCCL fuses
+// them into one launch, so they need not be copied into one buffer.
+func (d *direct) start(c *exec.Context, label string, source *tensor.Tensor, xs []*tensor.Tensor, collective func(source, x *tensor.Tensor) error) arrival {
 	d.captured = d.captured || c.Capturing()
-	defer d.group.alarm(label).Stop() // NCCL connects to its peers at first need
-	d.group.breakOn(try(card, func(main driver.Stream) error {
+	begun := d.begun
+	queue := func(what string, f func(e *program.External, main driver.Stream) error) {
+		c.External(&program.External{
+			Label: fmt.Sprintf("%s %s in %p", what, label, d), Reads: []*tensor.Tensor{source}, Updates: xs,
+			Run: func(b kernel.Backend, e *program.External) {
+				d.group.breakOn(try(b.(gpu), func(main driver.Stream) error { return f(e, main) }))
+			},
+		})
+		c.Undo(func() {
+			if d.begun != begun {
+				_ = try(d.card, func(main driver.Stream) error { return d.order(d.stream, main) }) // the step has its error
+				d.group.abandon(errors.New("a compiled step failed between its collectives"))
+			}
+		})
+	}
+	queue("the start of", func(e *program.External, main driver.Stream) error {
+		defer d.group.alarm(label).Stop() // NCCL connects to its peers at first need
+		d.begun++
 		if err := d.order(main, d.stream); err != nil {
 			return err
 		}
 		return nccl.Together(func() error {
-			for _, x := range xs {
+			for _, x := range e.Updates {
 				if x.Len() == 0 {
 					continue
 				}
-				if err := collective(x); err != nil {
+				if err := collective(e.Reads[0], x); err != nil {
 					return err
 				}
 			}
 			return nil
 		})
-	}))
+	})
 	return func() {
-		d.group.breakOn(try(card, func(main driver.Stream) error { return d.order(d.stream, main) }))
+		queue("the end of", func(_ *program.External, main driver.Stream) error { return d.order(d.stream, main) })
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/mpi"
+	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -49,11 +50,12 @@ func (s staged) start(c *exec.Context, label string, results []*tensor.Tensor, s
 // pack returns the memory of dense tensors of one type, end to end, on the host.
 func pack(c *exec.Context, xs []*tensor.Tensor) *tensor.Tensor {
 	if c.Capturing() {
-		kernel.Failf("ranks that share a GPU communicate through the host, which a compiled step cannot: use autograd.Train unless Group.CanCompile")
+		kernel.Failf("ranks that share a GPU, like those on CPUs, communicate through the host, which a replayed step cannot: use autograd.Train unless Group.CanCompile")
 	}
 	stage := tensor.Zeros(xs[0].DType(), elements(xs))
 	rest := kernel.Region(stage).Bytes()
 	for _, x := range xs {
+		kernel.Check(kernel.Handle(x).Buffer.Settle(nil, store.Read))
 		src := kernel.Region(x)
 		if home := kernel.Handle(x).Buffer.Home; home.OnHost() {
 			copy(rest, src.Bytes())

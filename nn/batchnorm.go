@@ -136,11 +136,11 @@ func (b *BatchNorm) forward(t *autograd.Tape, x, residual *tensor.Tensor, activa
 
 func (b *BatchNorm) config(t *autograd.Tape) ops.BatchNormConfig {
 	c := (*exec.Context)(t.Ops())
-	exec.Depend(c, &b.Mode)
-	exec.Depend(c, &b.Eps, &b.Momentum)
-	exec.Depend(c, &b.Cumulative)
-	exec.Depend(c, &b.Activation)
-	exec.Depend(c, &b.Group)
+	exec.Follow(c, &b.Mode)
+	exec.Follow(c, &b.Eps, &b.Momentum)
+	exec.Follow(c, &b.Cumulative)
+	exec.Follow(c, &b.Activation)
+	exec.Follow(c, &b.Group)
 	cfg := ops.BatchNormConfig{
 		Training: b.Mode.training(t), Weight: t.Param(b.Weight), Bias: t.Param(b.Bias),
 		Eps: b.Eps, Momentum: b.Momentum, Cumulative: b.Cumulative,

@@ -37,9 +37,9 @@ func NewDropout(p float64, opts ...DropoutOption) *Dropout {
 
 func (d *Dropout) active(t *autograd.Tape) bool {
 	c := (*exec.Context)(t.Ops())
-	exec.Depend(c, &d.Mode)
-	exec.Depend(c, &d.P)
-	exec.Depend(c, &d.Generator)
+	exec.Follow(c, &d.Mode)
+	exec.Follow(c, &d.P)
+	exec.Follow(c, &d.Generator)
 	return d.P != 0 && d.Mode.training(t)
 }
 

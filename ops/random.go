@@ -67,7 +67,6 @@ func (g *Generator) draw(o exec.Op, f func(state *tensor.Tensor)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.state == nil || kernel.Handle(g.state).Err() != nil || !o.Holds(g.state) {
-		o.Prepare()
 		start := g.position()
 		state := o.Import(tensor.FromSlice(start[:])).Retain()
 		g.state.Release()

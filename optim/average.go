@@ -56,11 +56,9 @@ func (a *Average) Update(t *autograd.Tape) error {
 		if w := a.weight(1); !(0 <= w && w <= 1) {
 			kernel.Failf("decay %g is not between 0 and 1", 1-w)
 		}
-		c.Check(func() {
-			if a.swapped {
-				kernel.Failf("the model holds the averaged weights, as it does after Swap and in a checkpoint saved then: call Swap again before training goes on")
-			}
-		})
+		if exec.Follow(c, &a.swapped); a.swapped {
+			kernel.Failf("the model holds the averaged weights, as it does after Swap and in a checkpoint saved then: call Swap again before training goes on")
+		}
 		// mean −= weight·(mean − value) is SGD with full decay, climbing the value.
 		u := kernel.Update{Rule: kernel.Rule{Method: kernel.SGD, WeightDecay: 1, Maximize: true}}
 		byType := map[tensor.DType][]kernel.ParamUpdate{}
@@ -77,11 +75,12 @@ func (a *Average) Update(t *autograd.Tape) error {
 				byType[value.DType()] = append(byType[value.DType()], kernel.ParamUpdate{Value: a.means[i], Grad: value, Step: a.ticks[i]})
 			}
 		}
-		u.Rate = op.Feed(func() float64 { return a.weight(a.updates) })
-		for _, u.Params = range byType {
-			op.Backend().Update(&u)
-		}
-		c.EachRun(func() { a.updates++ })
+		c.Tick(&a.updates, func() float64 { return a.weight(a.updates) }, func(rate *tensor.Tensor) {
+			for _, dtype := range slices.Sorted(maps.Keys(byType)) {
+				u.Params, u.Rate = byType[dtype], rate
+				op.Backend().Update(&u)
+			}
+		})
 		op.End()
 	})
 }

@@ -155,7 +155,7 @@ func (o *Optimizer) Step(g *autograd.Grads) (err error) {
 		if len(o.members) == 0 {
 			kernel.Failf("the optimizer has no parameters")
 		}
-		c.Check(o.checkRate)
+		o.checkRate()
 		for p := range g.All() {
 			if p.Name() == "" {
 				kernel.Failf("%s has a gradient, but nn.Params cannot reach it and no optimizer has it: keep it in a field of the model, or freeze it", describe(p))
@@ -163,15 +163,23 @@ func (o *Optimizer) Step(g *autograd.Grads) (err error) {
 		}
 		updates := o.plan(op, g)
 		o.guard(op, updates, g.Guard())
-		for _, u := range updates {
-			for _, p := range u.Params {
-				op.Writes(p.Value)
-			}
-			op.Backend().Update(&u.Update)
-		}
-		c.EachRun(func() { o.steps++ })
+		c.Tick(&o.steps, o.Rate, func(rate *tensor.Tensor) { apply(op, updates, rate) })
 		op.End()
 	})
+}
+
+func apply(op exec.Op, updates []*update, rate *tensor.Tensor) {
+	for _, u := range updates {
+		if u.Rate = rate; u.rateFactor != 1 {
+			u.Rate = op.Apply(kernel.Map{Op: kernel.Affine, A: rate, P: u.rateFactor}, tensor.Float64)
+		}
+	}
+	for _, u := range updates {
+		for _, p := range u.Params {
+			op.Writes(p.Value)
+		}
+		op.Backend().Update(&u.Update)
+	}
 }
 
 func (o *Optimizer) checkRate() {
@@ -209,7 +217,7 @@ func (o *Optimizer) plan(op exec.Op, g *autograd.Grads) []*update {
 		u := byKind[kind{m.group, value.DType()}]
 		if u == nil {
 			u = &update{kernel.Update{Rule: o.rule}, m.group}
-			u.WeightDecay, u.Rate = m.decay, op.Feed(func() float64 { return o.Rate() * u.rateFactor })
+			u.WeightDecay = m.decay
 			byKind[kind{m.group, value.DType()}], updates = u, append(updates, u)
 		}
 		grad = op.Arrange(grad, value.DType(), kernel.Order(value))
@@ -258,19 +266,18 @@ func (o *Optimizer) settle(op exec.Op, m *member) {
 
 // fit makes *x a tensor of this kind on op's device, starting from initial if it is nil.
 func fit(op exec.Op, x **tensor.Tensor, initial float64, dtype tensor.DType, order layout.Order, shape []int) {
-	var y *tensor.Tensor
 	if *x == nil {
-		y = op.Fill(op.New(dtype, order, shape...), initial)
-	} else {
-		exec.Expect("the optimizer's state", *x, (*x).DType(), shape...)
-		y = op.Arrange(op.Import(*x), dtype, order)
-	}
-	if y == *x {
+		*x = op.Fill(op.New(dtype, order, shape...), initial).Retain()
+		op.Undo(func() { (*x).Release(); *x = nil })
 		return
 	}
-	op.Prepare()
-	(*x).Release()
-	*x = y.Retain()
+	exec.Expect("the optimizer's state", *x, (*x).DType(), shape...)
+	if y := op.Arrange(op.Import(*x), dtype, order); y != *x {
+		// The old state goes only once the new has its values.
+		kernel.Check(kernel.Handle(y).Buffer.Settle(nil, store.Read|store.Write))
+		(*x).Release()
+		*x = y.Retain()
+	}
 }
 
 // Release frees the optimizer's state. A later step starts it, and the count of

@@ -128,9 +128,18 @@ func (x *Tensor) read(op string) []byte {
 	if f := buf.OnRead.Load(); f != nil {
 		(*f)()
 	}
-	if err := buf.Home.Enter(); err != nil {
-		panic(&Error{Op: op, Shapes: [][]int{x.Shape()}, Err: err})
+	check := func(err error) {
+		if err != nil {
+			panic(&Error{Op: op, Shapes: [][]int{x.Shape()}, Err: err})
+		}
 	}
+	if err := buf.Settle(nil, store.Read); err != nil {
+		if failed, ok := err.(*Error); ok { //nolint:errorlint // a kernel's own failure, which names its operation
+			panic(failed)
+		}
+		check(err)
+	}
+	check(buf.Home.Enter())
 	defer buf.Home.Leave()
 	region := buf.Slice(x.h.Offset*size, layout.Span(x.h.Shape(), x.h.Strides())*size)
 	var span []byte
@@ -138,9 +147,7 @@ func (x *Tensor) read(op string) []byte {
 		span = region.Bytes()
 	} else {
 		span = aligned(region.Size)
-		if err := buf.Home.Read(span, region); err != nil {
-			panic(&Error{Op: op, Shapes: [][]int{x.Shape()}, Err: err})
-		}
+		check(buf.Home.Read(span, region))
 		if x.IsContiguous() {
 			return span
 		}

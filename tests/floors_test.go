@@ -18,6 +18,7 @@ var floors = [][]string{
 	{"internal/kernel", "internal/trace"},
 	{"internal/cpu"},
 	{"ops/cpu", "ops/cudnn"},
+	{"internal/program"},
 	{"internal/exec"},
 	{"ops"},
 	{"autograd"},
@@ -25,7 +26,7 @@ var floors = [][]string{
 	{"models", "checkpoint", "dist"},
 	{"interop"},
 	{"."},
-	{"internal/testdev"},
+	{"internal/testdev", "internal/teststep"},
 	{"examples", "cmd", "bench", "tests"},
 }
 

@@ -1,194 +1,167 @@
 package exec
 
 import (
-	"context"
-	"errors"
+	"bytes"
 	"maps"
 	"math"
-	"reflect"
 	"slices"
+	"unsafe"
 
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
+	"github.com/spoolml/spool/internal/program"
 	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
 
-// A Capture is recorded work, with what it needs from outside its graph.
+// A Capture is a step that can be replayed, with what it takes from Go's side.
+//
+// State in tensors needs no notice. A step that makes such state, or exchanges it for
+// another, is not captured, and a Capture is outdated once a tensor that it uses has been
+// released. State in Go's variables is made known by [Follow].
 type Capture struct {
-	device kernel.Backend
-	pool   *store.Home
-	graph  kernel.Graph
-
-	used map[*store.Handle]struct{} // outside tensors, whose release outdates the graph
-	held map[*store.Buffer]bool     // their memory, and whether the graph writes to it
-
-	settings []setting // Go variables, whose change outdates it too
-	// Before each replay: what may refuse it, and then the host's share of it.
-	checks, prelude []func(*Context)
+	replay   *program.Replay
+	used     map[*store.Handle]struct{}
+	followed []variable
+	clocks   []*clock
+	indices  []func() // checks of those that the host can see
 }
 
-// A setting is a variable that captured work depends on.
-type setting interface {
+// seal runs the recording as a replay, if one would do all that the step does.
+func (p *Capture) seal(r *recording) bool {
+	// Most handles that are gone were the step's own aliases of one that is still there.
+	alive := map[*store.Buffer]bool{}
+	for h := range p.used {
+		if !r.Made(h.Buffer) {
+			alive[h.Buffer] = alive[h.Buffer] || h.Err() == nil
+		}
+	}
+	if r.bypassed.Load() || slices.Contains(slices.Collect(maps.Values(alive)), false) {
+		return false
+	}
+	maps.DeleteFunc(p.used, func(h *store.Handle, _ struct{}) bool { return h.Err() != nil || !alive[h.Buffer] })
+	for _, v := range p.followed {
+		v.note() // only now, since the step may change one and change it back
+	}
+	p.replay = r.Seal()
+	return p.replay != nil
+}
+
+// A variable is one of Go's, with its value when the step was captured.
+type variable interface {
 	note()
 	changed() bool
 }
 
-type variable[T comparable] struct {
+type snapshot[T any] struct {
 	at  *T
 	was T
 }
 
-func (v *variable[T]) note()         { v.was = *v.at }
-func (v *variable[T]) changed() bool { return v.was != *v.at }
+func (s *snapshot[T]) note() { s.was = *s.at }
 
-// Depend notes that the work being captured, if any, is right only while the
-// variables keep their values. One that holds a function cannot be followed.
-func Depend[T comparable](c *Context, variables ...*T) {
-	if c.capture == nil {
-		return
-	}
+// changed compares bits, which works for functions too.
+func (s *snapshot[T]) changed() bool {
+	bits := func(v *T) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(v)), unsafe.Sizeof(*v)) }
+	return !bytes.Equal(bits(s.at), bits(&s.was))
+}
+
+// Follow notes that the work is right only while the variables keep their values, so
+// that a step is recorded again when one changes.
+func Follow[T any](c *Context, variables ...*T) {
 	for _, at := range variables {
-		if reflect.ValueOf(at).Elem().Comparable() {
-			c.capture.settings = append(c.capture.settings, &variable[T]{at: at})
+		if c.Capturing() {
+			c.recording.capture.followed = append(c.recording.capture.followed, &snapshot[T]{at: at})
 		}
 	}
 }
 
-// ErrUnprepared ends a capture that needs an ordinary step first.
-var ErrUnprepared = errors.New("lasting state cannot be made while a step is captured")
-
-// Prepare comes before making state that outlasts the step. A capture cannot,
-// since each replay would start it again.
-func (c *Context) Prepare() {
-	if c.capture != nil {
-		kernel.Fail(ErrUnprepared)
-	}
+// A clock is the count of a Tick, and the rate that a replay reads.
+type clock struct {
+	count  *int
+	rate   func() float64
+	scalar *tensor.Tensor
+	holds  float64
+	at     int // how many instructions come before the count
 }
 
-// Record captures the work that f queues on c's device, which must be a
-// kernel.Capturer, without running it.
-func (c *Context) Record(f func(*Context) error) (_ *Capture, err error) {
-	capture := &Capture{device: c.backend, used: map[*store.Handle]struct{}{}, held: map[*store.Buffer]bool{}}
-	done := false
-	defer func() {
-		if !done {
-			capture.Release()
-		}
-	}()
-	capture.graph = c.backend.(kernel.Capturer).Capture(func(b kernel.Backend) {
-		capture.pool = b.Allocator().Home()
-		capture.pool.Capturing.Store(true)
-		defer capture.pool.Capturing.Store(false)
-		// A cancellation would waste the capture, and nothing runs anyway.
-		err = run(context.WithoutCancel(c.ctx), b, capture, f)
-	})
-	if err != nil {
-		return nil, err
-	}
-	// Handles that are gone already were the step's own aliases.
-	maps.DeleteFunc(capture.used, func(h *store.Handle, _ struct{}) bool { return h.Err() != nil })
-	for _, s := range capture.settings {
-		s.note() // only now, since the step may change one and change it back
-	}
-	done = true
-	return capture, nil
-}
-
-func (p *Capture) uses(x *tensor.Tensor) {
-	h := kernel.Handle(x).Root()
-	if h.Buffer.Home == p.pool {
+// Tick does work at a rate that may depend on a count, and then adds one to that. The
+// work gets the rate as a float64 scalar on the device. Each replay asks for the rate and
+// counts too; one that is negative or not finite makes the step be recorded again.
+func (c *Context) Tick(count *int, rate func() float64, work func(rate *tensor.Tensor)) {
+	r := c.recording
+	if r == nil {
+		work(c.Fill(c.New(tensor.Float64, layout.RowMajor), rate()))
+		*count++
 		return
 	}
-	p.used[h] = struct{}{}
-	if _, ok := p.held[h.Buffer]; !ok {
-		h.Buffer.Retain()
-		p.held[h.Buffer] = false
+	// The scalar is set outside the program, which is then the same at every rate.
+	k := &clock{count: count, rate: rate, holds: math.NaN(), scalar: c.Own(kernel.New(r.device.Allocator(), tensor.Float64, layout.RowMajor))}
+	k.set(r.device, rate())
+	work(k.scalar)
+	*count++
+	k.at = r.Undo(func() { *count-- })
+	if r.capture != nil {
+		k.scalar, r.capture.clocks = k.scalar.Retain(), append(r.capture.clocks, k)
 	}
 }
 
-func (p *Capture) writes(x *tensor.Tensor) {
-	if p.uses(x); kernel.Handle(x).Buffer.Home != p.pool {
-		p.held[kernel.Handle(x).Buffer] = true
+func (k *clock) set(device kernel.Backend, rate float64) {
+	if rate != k.holds {
+		device.Map(&kernel.Map{Op: kernel.Fill, Out: k.scalar, P: rate})
+		k.holds = rate
 	}
 }
 
-// Outdated reports whether a tensor that the graph uses has been released, as
-// when a parameter moves or an optimizer's state is restored, or a setting has changed.
+// Outdated reports whether the step must be recorded again.
 func (p *Capture) Outdated() bool {
 	for h := range p.used {
 		if h.Err() != nil {
 			return true
 		}
 	}
-	return slices.ContainsFunc(p.settings, setting.changed)
+	return slices.ContainsFunc(p.followed, variable.changed)
 }
 
-// Replay queues the work again.
-func (p *Capture) Replay(c *Context) {
+// Replay runs the step again. It does nothing, and returns false, if a rate is out of range.
+func (p *Capture) Replay(c *Context) bool {
 	o := c.Begin("Replay")
-	for _, check := range p.checks {
-		check(c)
-	}
-	for _, f := range p.prelude {
-		f(c)
-	}
-	p.graph.Launch()
-	for buf, written := range p.held {
-		if written {
-			buf.Touch()
-		}
+	for _, check := range p.indices {
+		check()
 	}
 	o.End()
+	counted, done := 0, 0
+	defer func() {
+		for _, k := range p.clocks[:counted] {
+			if k.at > done {
+				*k.count--
+			}
+		}
+	}()
+	for _, k := range p.clocks {
+		rate := k.rate()
+		if !(rate >= 0) || math.IsInf(rate, 0) {
+			return false
+		}
+		k.set(c.backend, rate)
+		*k.count++
+		counted++
+	}
+	done, err := p.replay.Run()
+	if err != nil {
+		panic(err)
+	}
+	counted = 0
+	return true
 }
 
-// Release frees the graph.
+// Release frees what the replays need.
 func (p *Capture) Release() {
-	if p.graph != nil {
-		p.graph.Release()
+	if p.replay != nil {
+		p.replay.Release()
 	}
-	for buf := range p.held {
-		buf.Release()
+	for _, k := range p.clocks {
+		k.scalar.Release()
 	}
 	*p = Capture{}
-}
-
-// Capturing reports whether the Context's work is being recorded, not run.
-func (c *Context) Capturing() bool { return c.capture != nil }
-
-// EachRun calls f now or, under capture, before each replay instead. It is for
-// the host's share of a step, such as counting it.
-func (c *Context) EachRun(f func()) {
-	if c.capture == nil {
-		f()
-		return
-	}
-	c.capture.prelude = append(c.capture.prelude, func(*Context) { f() })
-}
-
-// Check calls f now and, under capture, also before each replay, which f may
-// refuse by failing.
-func (c *Context) Check(f func()) {
-	if f(); c.capture != nil {
-		c.capture.checks = append(c.capture.checks, func(*Context) { f() })
-	}
-}
-
-// Feed returns a float64 scalar on the device that holds value(), which under
-// capture is asked for anew before each replay, in order with EachRun.
-func (c *Context) Feed(value func() float64) *tensor.Tensor {
-	if c.capture == nil {
-		return c.Fill(c.New(tensor.Float64, layout.RowMajor), value())
-	}
-	// The pool's memory is reused within the graph, so this lives outside it.
-	x := c.Own(kernel.New(c.capture.device.Allocator(), tensor.Float64, layout.RowMajor))
-	c.capture.uses(x)
-	held, last := kernel.Over(kernel.Handle(x).Buffer, tensor.Float64, layout.RowMajor), math.NaN()
-	c.capture.prelude = append(c.capture.prelude, func(c *Context) {
-		if v := value(); v != last {
-			c.Fill(held, v)
-			last = v
-		}
-	})
-	return x
 }

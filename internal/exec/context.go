@@ -37,8 +37,8 @@ type state struct {
 	current operation // the outermost one
 	depth   int
 
-	watch   Watch
-	capture *Capture
+	watch     Watch
+	recording *recording // nil if kernels run at once
 }
 
 // A Place says on whose behalf operations run, for errors and the profiler.
@@ -79,7 +79,7 @@ func Run(ctx context.Context, dev tensor.Device, f func(*Context) error) (err er
 	return run(ctx, Backend(dev), nil, f)
 }
 
-func run(ctx context.Context, backend kernel.Backend, capture *Capture, f func(*Context) error) (err error) {
+func run(ctx context.Context, backend kernel.Backend, r *recording, f func(*Context) error) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -87,7 +87,10 @@ func run(ctx context.Context, backend kernel.Backend, capture *Capture, f func(*
 	if err := home.Enter(); err != nil {
 		return &tensor.Error{Err: err}
 	}
-	c := &Context{state{backend: backend, ctx: ctx, capture: capture, owned: make([]*tensor.Tensor, 0, 64)}}
+	c := &Context{state{backend: backend, ctx: ctx, recording: r, owned: make([]*tensor.Tensor, 0, 64)}}
+	if r != nil {
+		r.context = c
+	}
 	c.homes, c.claim.creator = append(make([]*store.Home, 0, 2), home), goid.Current()
 	defer func() {
 		// A claim is also left behind by a goroutine whose operation failed, with err.
@@ -124,6 +127,9 @@ func (c *Context) Try(f func()) (err error) {
 
 // describe adds to a failure what only the Context knows.
 func (c *Context) describe(e *tensor.Error) {
+	if c.recording != nil && c.recording.Failed(e) {
+		return
+	}
 	if c.claim.handed && errors.Is(e.Err, tensor.ErrReleased) && !c.ended {
 		e.Err = errInterleaved
 	}
@@ -167,8 +173,8 @@ func (c *Context) Alias(x *tensor.Tensor) *tensor.Tensor {
 		kernel.Fail(errEnded)
 	}
 	y := c.Own(x.Retain())
-	if c.capture != nil && c.Holds(x) {
-		c.capture.uses(x)
+	if c.Capturing() && c.Holds(x) {
+		c.settle(x, store.Read)
 	}
 	return y
 }

@@ -68,9 +68,7 @@ func (o Op) Optional(inputs ...*tensor.Tensor) {
 				x.Shape(), x.Device(), o.backend.Device())
 		}
 		o.visit(kernel.Handle(x).Buffer.Home)
-		if o.capture != nil {
-			o.capture.uses(x)
-		}
+		o.settle(x, store.Read)
 	}
 }
 
@@ -96,11 +94,9 @@ func (o Op) Writes(outputs ...*tensor.Tensor) {
 		if node := kernel.Handle(x).Node; node != nil && !isLeaf(node) {
 			kernel.Failf("cannot write to a recorded result or to a view of a recorded tensor, since its gradient would not follow: use the tape's Where, Scatter or Concat, or write to its Detach")
 		}
+		o.settle(x, store.Write)
 		kernel.Handle(x).Buffer.Touch()
 		o.written = append(o.written, kernel.Handle(x).Buffer)
-		if o.capture != nil {
-			o.capture.writes(x)
-		}
 	}
 }
 

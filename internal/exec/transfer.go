@@ -1,10 +1,13 @@
 package exec
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
+	"github.com/spoolml/spool/internal/program"
+	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -20,15 +23,14 @@ func (c *Context) Import(x *tensor.Tensor) *tensor.Tensor {
 	c.visit(kernel.Handle(x).Buffer.Home)
 	switch {
 	case c.Holds(x):
-		if c.capture != nil {
-			c.capture.uses(x)
-		}
+		c.settle(x, store.Read)
 		return x
 	case x.Len() == 0:
 		return c.Like(x, x.DType())
 	case !kernel.Handle(x).Buffer.Home.OnHost() || !kernel.Dense(x):
 		return c.Import(HostCopy(x))
 	}
+	kernel.Check(kernel.Handle(x).Buffer.Settle(nil, store.Read))
 	y := c.Own(c.backend.Upload(x))
 	if x.DType() == tensor.Int64 && x.Len() <= maxShadow {
 		setShadow(y, slices.Clone(kernel.Data[int64](x)))
@@ -84,13 +86,24 @@ func (c *Context) CheckIndices(what string, x *tensor.Tensor, n int, ignore ...i
 	if x.Len() == 0 {
 		return
 	}
-	if c.capture != nil && kernel.Handle(x).Buffer.Home != c.capture.pool {
+	buf := kernel.Handle(x).Buffer
+	switch r := c.recording; {
+	case r != nil && r.Pending(buf):
+		if buf.Home.OnHost() {
+			r.External(&program.External{Label: fmt.Sprint(what, n, ignore), Reads: []*tensor.Tensor{x},
+				Run: func(_ kernel.Backend, e *program.External) { checkVisible(what, e.Reads[0], n, ignore) }})
+		}
+		return
+	case c.Capturing() && !r.Made(buf):
 		// The values change between replays, and x's handle will be gone.
 		h := kernel.Handle(x).View()
 		h.Owner, h.Node = nil, nil
-		c.capture.checks = append(c.capture.checks, func(c *Context) { c.CheckIndices(what, kernel.Tensor(h), n, ignore...) })
-		return
+		r.capture.indices = append(r.capture.indices, func() { checkVisible(what, kernel.Tensor(h), n, ignore) })
 	}
+	checkVisible(what, x, n, ignore)
+}
+
+func checkVisible(what string, x *tensor.Tensor, n int, ignore []int64) {
 	data := visible(x)
 	if data == nil {
 		return

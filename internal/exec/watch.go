@@ -30,17 +30,13 @@ type Event struct {
 	Start, End kernel.Mark
 }
 
-// SetWatch starts watching. Captured work does not run, so it is not watched.
-func (c *Context) SetWatch(w Watch) {
-	if c.capture == nil {
-		c.watch = w
-	}
-}
+// SetWatch starts watching.
+func (c *Context) SetWatch(w Watch) { c.watch = w }
 
 func (o Op) report(results []*tensor.Tensor) {
 	if o.watch.Event != nil {
 		op := &o.current
-		o.watch.Event(Event{op.name, op.engine, o.place, bytes(op.inputs) + bytes(results), op.start, o.backend.Mark()})
+		o.watch.Event(Event{op.name, op.engine, o.place, size(op.inputs) + size(results), op.start, o.backend.Mark()})
 	}
 	if o.watch.Flow != nil {
 		o.watch.Flow(o.current.inputs, results)
@@ -59,7 +55,7 @@ func (o Op) report(results []*tensor.Tensor) {
 	}
 }
 
-func bytes(xs []*tensor.Tensor) (n int64) {
+func size(xs []*tensor.Tensor) (n int64) {
 	for _, x := range xs {
 		if x != nil {
 			n += int64(min(x.Len()*x.DType().Size(), kernel.Region(x).Size))

@@ -134,7 +134,12 @@ type Graph interface {
 }
 
 // Fail aborts the operation in progress; ops adds its name and shapes.
-func Fail(err error) { panic(&tensor.Error{Err: err}) }
+func Fail(err error) {
+	if deferred, ok := err.(*tensor.Error); ok { //nolint:errorlint // only the failure of a kernel itself
+		panic(deferred)
+	}
+	panic(&tensor.Error{Err: err})
+}
 
 // Check calls Fail unless err is nil.
 func Check(err error) {

@@ -43,6 +43,9 @@ var (
 	exact = os.Getenv("SPOOL_EXACT_ALLOC") == "1"
 )
 
+// Poisoning reports whether memory that holds no value should be filled with NaN.
+func Poisoning() bool { return poison }
+
 // Stats counts bytes. Reserved includes packed forms.
 type Stats struct{ Live, Peak, Reserved int64 }
 
@@ -53,7 +56,8 @@ type Allocator struct {
 	*ledger
 	home     *Home
 	source   Source
-	private  bool // a captured graph holds addresses in its segments
+	lender   *Allocator // if not nil, this one only promises what that one will lend
+	private  bool       // a captured graph holds addresses in its segments
 	closed   bool
 	idle     [2]idleBlocks // large and small
 	segments map[*segment]struct{}
@@ -124,21 +128,34 @@ func (a *Allocator) Alloc(size int) (*Buffer, error) {
 	if size == 0 {
 		return Foreign(a.home, Region{}, nil), nil
 	}
-	blk, err := a.take(size, false)
+	b := newBuffer(a.home, Region{Size: size})
+	if a.lender != nil {
+		b.promise.lender.Store(a.lender)
+		return b, nil
+	}
+	if err := a.lend(b); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// lend gives b its memory.
+func (a *Allocator) lend(b *Buffer) error {
+	blk, err := a.take(b.Size, false)
 	if errors.Is(err, ErrOutOfMemory) && !errors.Is(err, errInjected) {
 		// Forgotten tensors may hold the memory. Their cleanups run on another
 		// goroutine, shortly after a collection.
 		runtime.GC()
 		time.Sleep(10 * time.Millisecond)
-		blk, err = a.take(size, true)
+		blk, err = a.take(b.Size, true)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	b := &Buffer{Region: blk.segment.Slice(blk.offset, size), Home: a.home, block: blk}
-	b.refs.Store(1)
+	r := blk.region()
+	b.Host, b.Addr, b.block = r.Host, r.Addr, blk
 	b.cleanup = runtime.AddCleanup(b, orphan, blk)
-	return b, nil
+	return nil
 }
 
 func orphan(b *block) {

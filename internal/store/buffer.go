@@ -40,8 +40,6 @@ type Home struct {
 	Read func(dst []byte, src Region) error
 	// Closed says that the memory has gone with its device.
 	Closed atomic.Bool
-	// Capturing says that the work which fills the memory is being recorded, not run.
-	Capturing atomic.Bool
 
 	gate *gate // nil for Go's heap
 }
@@ -64,6 +62,8 @@ type Buffer struct {
 
 	exposed atomic.Bool
 	packs   atomic.Pointer[packs]
+	born    Epoch
+	promise promise
 
 	mu      sync.Mutex
 	derived []derived
@@ -75,11 +75,17 @@ type derived struct {
 	release    func()
 }
 
+func newBuffer(home *Home, r Region) *Buffer {
+	b := &Buffer{Region: r, Home: home, born: Epoch(epoch.Load())}
+	b.refs.Store(1)
+	return b
+}
+
 // Foreign wraps memory that no Allocator owns. If free is not nil, it runs
 // once: after the last release, or when the buffer is collected.
 func Foreign(home *Home, r Region, free func()) *Buffer {
-	b := &Buffer{Region: r, Home: home, free: free}
-	b.refs.Store(1)
+	b := newBuffer(home, r)
+	b.free = free
 	if free != nil {
 		b.cleanup = runtime.AddCleanup(b, func(free func()) { free() }, free)
 	}
@@ -109,9 +115,17 @@ func (b *Buffer) Release() {
 	runtime.KeepAlive(b)
 }
 
+// Refs returns the number of references.
+func (b *Buffer) Refs() int { return int(b.refs.Load()) }
+
 // Exclusive reports whether the caller holds the only reference to memory from
 // an Allocator, and so may overwrite it unseen.
-func (b *Buffer) Exclusive() bool { return b.block != nil && b.refs.Load() == 1 }
+func (b *Buffer) Exclusive() bool {
+	if b.Promised() {
+		return b.refs.Load() == 1+b.promise.booked.Load()
+	}
+	return b.block != nil && b.refs.Load() == 1
+}
 
 // Version counts the writes in place that Touch was told of.
 func (b *Buffer) Version() uint64 { return b.version.Load() }

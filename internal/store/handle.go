@@ -64,6 +64,8 @@ func (h *Handle) Err() error {
 		return ErrReleased
 	case h.Buffer.Home.Closed.Load():
 		return ErrClosed
+	case h.Buffer.promise.broken.Load():
+		return errBroken
 	}
 	return nil
 }

@@ -9,9 +9,12 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool"
+	"github.com/spoolml/spool/internal/program"
 	"github.com/spoolml/spool/ops/cudnn"
 	"github.com/spoolml/spool/tensor"
 )
+
+func init() { program.Checking = true }
 
 // Name returns the name of the device under test: "cpu" unless SPOOL_DEVICE is set.
 func Name() string { return cmp.Or(os.Getenv("SPOOL_DEVICE"), "cpu") }

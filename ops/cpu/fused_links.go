@@ -30,7 +30,8 @@ func (c *chain) add(i, slot int, lastUse []int) {
 	var link func(h *hand, lo, n int)
 	switch t.Kind {
 	case kernel.Load:
-		link = computing(c.held[i], loading[float32], loading[float64], loading[int64])(t.X, i, slot)
+		// A Fold reads its operand after the Stores, one of which may overwrite it.
+		link = computing(c.held[i], loading[float32], loading[float64], loading[int64])(t.X, i, slot, lastUse[i] < len(c.Terms))
 	case kernel.Draw:
 		link = drawing(t.X, i, slot)
 	case kernel.Apply:
@@ -113,10 +114,10 @@ func (w *walk) runs(lo, n int, f func(done, at, count int)) {
 	}
 }
 
-func loading[T number](x *tensor.Tensor, term, slot int) func(*hand, int, int) {
+func loading[T number](x *tensor.Tensor, term, slot int, inPlace bool) func(*hand, int, int) {
 	a, w := arrayOf[T](x), newWalk(x)
 	return func(h *hand, lo, n int) {
-		if at, ok := w.within(lo, n); ok && a.own != nil {
+		if at, ok := w.within(lo, n); ok && inPlace && a.own != nil {
 			h.values[term] = as[byte](a.own[at : at+n])
 			return
 		}

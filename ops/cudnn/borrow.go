@@ -30,7 +30,11 @@ func deviceOf(x *tensor.Tensor) (*Device, error) {
 	if !ok {
 		return nil, store.Invalid("the tensor is on %v, and not on a GPU", x.Device())
 	}
-	return d, kernel.Handle(x).Err()
+	if err := kernel.Handle(x).Err(); err != nil {
+		return nil, err
+	}
+	// The caller is about to go round the kernels, so a compiled step must catch up.
+	return d, kernel.Handle(x).Buffer.Settle(nil, store.Read|store.Write)
 }
 
 // Wrap returns a tensor over memory that another library allocated on this card,

@@ -27,6 +27,11 @@ func (g *Graph) Execute(tensors map[*GraphTensor]*tensor.Tensor) (err error) {
 	defer kernel.Catch(&err)
 	kernel.Check(g.b.home().Enter())
 	defer g.b.home().Leave()
+	for _, x := range tensors {
+		if x != nil && kernel.Handle(x).Err() == nil {
+			kernel.Check(kernel.Handle(x).Buffer.Settle(nil, store.Read|store.Write)) // a compiled step must catch up
+		}
+	}
 	g.b.lock()
 	defer g.b.unlock()
 	if err := g.ready(built); err != nil {

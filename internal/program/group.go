@@ -1,0 +1,232 @@
+package program
+
+import (
+	"cmp"
+	"slices"
+)
+
+// groupLoops decides which loops become one kernel, and where in the program it runs.
+// It changes no instruction but for its group, so that it can be done again.
+//
+// It goes through the program once. A group is open until something outside it depends
+// on it, and runs in the place of its last member; so an open group can take any loop
+// that fits, and no cycle can arise. A closed group can still take a loop whose other
+// inputs are ready by the time that it runs.
+func groupLoops(p *program) {
+	g := grouper{program: p, usages: p.usages(), histories: make([]history, len(p.values)), floor: -1}
+	for i, in := range p.instructions {
+		g.place(i, in)
+	}
+	for _, in := range p.instructions {
+		in.group = in.group.root()
+	}
+}
+
+// A group is the loops of one kernel, or a single call.
+type group struct {
+	contents
+	into *group // the group that it was merged into
+
+	position float64 // among the instructions; it is fixed once the group is closed
+	earliest float64 // the latest position of what it depends on
+	closed   bool
+}
+
+func (g *group) root() *group {
+	for g.into != nil {
+		g = g.into
+	}
+	return g
+}
+
+// A history is the recent uses of one value. Older ones are known only by the latest
+// of their positions, which keeps the pass linear.
+type history struct {
+	uses                  []use
+	lastRead, lastWritten float64 // plus one, so that zero is none
+}
+
+type use struct {
+	*operand
+	by *group
+}
+
+const longestHistory = 16
+
+type grouper struct {
+	*program
+	usages    []usage
+	histories []history
+	floor     float64 // the position of the last barrier
+	lastCall  float64 // and of the last call, plus one
+}
+
+func (g *grouper) place(now int, in *instruction) {
+	mine := &group{position: float64(now), earliest: g.floor}
+	in.group = mine
+	needs, siblings := g.neighbours(in, mine)
+	switch {
+	case in.call != nil:
+		mine.closed, g.lastCall = true, mine.position+1
+		if in.barrier {
+			g.floor = mine.position
+		}
+	case !mine.add(g.program, in): // it moves elements within one value
+		mine.contents, mine.closed = contents{places: in.places()}, true
+		for k := range in.operands {
+			mine.axes.fit(&in.operands[k].view)
+		}
+	case !g.joinClosed(now, in, mine, needs):
+		g.joinOpen(now, mine, needs, siblings)
+	}
+	mine = mine.root()
+	for _, other := range needs {
+		if other = other.root(); other != mine {
+			other.closed, mine.earliest = true, max(mine.earliest, other.position)
+		}
+	}
+	g.remember(in, mine)
+}
+
+// neighbours returns the groups that in must follow, latest first, and those that only
+// share a value with it.
+func (g *grouper) neighbours(in *instruction, mine *group) (needs, siblings []*group) {
+	for k := range in.operands {
+		o := &in.operands[k]
+		h := &g.histories[o.value]
+		if mine.earliest = max(mine.earliest, h.lastWritten-1); o.writes() {
+			mine.earliest = max(mine.earliest, h.lastRead-1)
+		}
+		for _, u := range h.uses {
+			switch {
+			case (o.writes() || u.writes()) && !g.apart(&o.view, &u.view):
+				needs = append(needs, u.by.root())
+			case in.call == nil && o.distinct() == o.len():
+				siblings = append(siblings, u.by.root())
+			}
+		}
+	}
+	slices.SortStableFunc(needs, func(a, b *group) int { return cmp.Compare(b.position, a.position) })
+	return slices.Compact(needs), siblings
+}
+
+func (g *grouper) remember(in *instruction, mine *group) {
+	for k := range in.operands {
+		o := &in.operands[k]
+		h := &g.histories[o.value]
+		if len(h.uses) == longestHistory {
+			old := h.uses[0].by.root()
+			if old.closed = true; h.uses[0].writes() {
+				h.lastWritten = max(h.lastWritten, old.position+1)
+			} else {
+				h.lastRead = max(h.lastRead, old.position+1)
+			}
+			h.uses = slices.Delete(h.uses, 0, 1)
+		}
+		h.uses = append(h.uses, use{o, mine})
+	}
+}
+
+// joinable reports whether other is of loops, and has no barrier after it.
+func (g *grouper) joinable(other *group) bool {
+	return len(other.members) > 0 && other.position > g.floor
+}
+
+// acrossCall reports whether a call runs between other and the present instruction.
+func (g *grouper) acrossCall(other *group) bool { return other.position < g.lastCall-1 }
+
+// joinOpen merges into mine each open group that fits, which then runs later.
+func (g *grouper) joinOpen(now int, mine *group, needs, siblings []*group) {
+	for i, other := range slices.Concat(needs, siblings) {
+		other = other.root()
+		if other == mine || other.closed || !g.joinable(other) || g.acrossCall(other) && (i >= len(needs) || !g.canWait(now, other)) {
+			continue
+		}
+		if both, ok := mine.with(g.program, other.contents); ok {
+			mine.contents, mine.earliest, other.into = both, max(mine.earliest, other.earliest), mine
+			other.contents = contents{}
+		}
+	}
+}
+
+// canWait reports whether running a group only now holds no more memory meanwhile:
+// the temporaries that would wait for it are no larger than the results that would not.
+func (g *grouper) canWait(now int, other *group) bool {
+	const slack = 64 << 10
+	held := -slack
+	for _, t := range other.touches {
+		switch last := g.usages[t.value].last(); {
+		case g.values[t.value].kind != temporary:
+		case t.writes && last >= now:
+			held -= t.bytes()
+		case !t.writes && last < now:
+			held += t.bytes()
+		}
+	}
+	return held <= 0
+}
+
+// joinClosed puts mine, whose one member is in, into the latest closed group that it
+// needs. Open groups that it needs come along, or else move ahead of that one.
+func (g *grouper) joinClosed(now int, in *instruction, mine *group, needs []*group) bool {
+	i := slices.IndexFunc(needs, func(other *group) bool { return other.closed })
+	if i < 0 {
+		return false
+	}
+	host := needs[i]
+	if !g.joinable(host) || mine.earliest >= host.position || g.acrossCall(host) && !g.canHurry(now, in) {
+		return false
+	}
+	for _, other := range needs {
+		if other != host && (other.position == host.position || other.earliest >= host.position ||
+			other.position > host.position && g.acrossCall(host) && other.places > 1 && other.loads > 0) {
+			return false
+		}
+	}
+	both, ok := host.with(g.program, mine.contents)
+	if !ok {
+		return false
+	}
+	var moved, merged []*group
+	for _, other := range needs {
+		if other.closed {
+			continue
+		}
+		if all, ok := both.with(g.program, other.contents); ok && g.joinable(other) {
+			both, merged = all, append(merged, other)
+		} else if other.position > host.position {
+			if ahead(other, host) >= host.position || ahead(other, host) <= other.earliest {
+				return false // no number is left between them
+			}
+			moved = append(moved, other)
+		}
+	}
+	for _, other := range moved {
+		other.position = ahead(other, host)
+	}
+	for _, other := range append(merged, mine) {
+		host.earliest, other.into, other.contents = max(host.earliest, other.earliest), host, contents{}
+	}
+	host.contents = both
+	return true
+}
+
+// ahead returns a position for g just before next.
+func ahead(g, next *group) float64 { return (max(g.earliest, next.position-1) + next.position) / 2 }
+
+// canHurry reports whether a loop may run before calls that came first. It must change
+// nothing that is seen if they fail, and its result must take no more memory meanwhile
+// than the operands that it frees.
+func (g *grouper) canHurry(now int, in *instruction) bool {
+	out := &in.operands[0]
+	if g.values[out.value].kind == outside {
+		return false
+	}
+	freed := 0
+	for k := 1; k < len(in.operands); k++ {
+		if o := &in.operands[k]; g.values[o.value].kind == temporary && g.usages[o.value].last() == now {
+			freed = max(freed, o.bytes())
+		}
+	}
+	return in.isFold() || out.bytes() <= freed
+}

@@ -1,0 +1,184 @@
+package program
+
+import (
+	"slices"
+
+	"github.com/spoolml/spool/internal/kernel"
+)
+
+// recompute looks at each temporary that one group would store for others to load. Where
+// that moves no fewer bytes than computing it again from values that are stored anyway,
+// each reader gets its own copy of the maps that make it, and it is never stored.
+//
+// So the backward pass repeats an activation in place of saving it. The copy is made for
+// the reader's own view, so slices, transposes and casts fold into their readers too.
+func recompute(p *program) {
+	r := recomputer{program: p, usages: p.usages(), stored: make([]bool, len(p.values)), compared: p.compared()}
+	dissolved := make([]bool, len(p.values))
+	for v := range p.values {
+		def, _ := p.definition(r.usages, v)
+		r.stored[v] = def == nil || p.values[v].kind != temporary ||
+			slices.ContainsFunc(r.usages[v].reads, func(i int) bool { return p.instructions[i].group != def.group })
+	}
+	for _, in := range p.instructions {
+		if !in.isMap() {
+			continue
+		}
+		if v := in.operands[0].value; r.stored[v] && r.pays(v) {
+			r.stored[v], dissolved[v] = false, true
+		}
+	}
+
+	// The copies are taken from the instructions as they were.
+	var out []*instruction
+	copies := map[groupView]view{}
+	for i, in := range p.instructions {
+		reader := in
+		for k := 1; in.call == nil && k < len(in.operands); k++ {
+			o := &in.operands[k]
+			if def, _ := p.definition(r.usages, o.value); !dissolved[o.value] || def.group == in.group {
+				continue
+			}
+			if reader == in {
+				reader = in.clone()
+			}
+			reader.operands[k].view = r.repeat(o.view, i, copies, &out)
+		}
+		out = append(out, reader)
+	}
+	p.instructions = out
+}
+
+// A groupView is a view that some member of a group reads.
+type groupView struct {
+	*group
+	view
+}
+
+type recomputer struct {
+	*program
+	usages   []usage
+	stored   []bool
+	compared []bool
+}
+
+// compared returns which values are tested for equality, or give an extreme that may be.
+// Unless the back end is exact, computing one again could give other bits, and no match.
+func (p *program) compared() []bool {
+	all := make([]bool, len(p.values))
+	for _, in := range p.instructions {
+		if in.isFold() && in.fold != kernel.Sum || in.isMap() && (in.op == kernel.Equal || in.op == kernel.NotEqual) {
+			for _, o := range in.operands[1:] {
+				all[o.value] = !p.fusion.Exact && o.dtype.IsFloat()
+			}
+		}
+	}
+	return all
+}
+
+// The most work, in kernel.Cost, that is repeated for one reader, and for one that
+// broadcasts the result and so repeats it many times over.
+const (
+	mostRepeated  = 24
+	mostBroadcast = 3
+)
+
+// pays reports whether a stored value can be computed again by all its readers, and should.
+func (r *recomputer) pays(v int) bool {
+	def, _ := r.definition(r.usages, v)
+	if def == nil || r.values[v].kind != temporary {
+		return false
+	}
+	size := r.values[v].size
+	saved, spent, held := size, 0, 0
+	var loads, leaves []groupView
+	for _, i := range r.usages[v].reads {
+		in := r.instructions[i]
+		if in.group == def.group {
+			continue
+		}
+		if in.call != nil || len(loads) > kernel.MaxFusedLoads {
+			return false
+		}
+		for _, o := range in.operands[1:] {
+			if o.value != v {
+				continue
+			}
+			budget, ok := r.budget(in, &o.view)
+			axes := in.group.axes
+			if !ok || !r.trace(o.view, i, &budget, true, func(leaf view) bool {
+				if at := (groupView{in.group, leaf}); !slices.Contains(leaves, at) && !in.group.reads(leaf) {
+					if leaves, spent = append(leaves, at), spent+leaf.bytes(); r.prolongs(leaf.value, i) {
+						held += leaf.bytes()
+					}
+				}
+				wide, ok := in.group.widen(leaf)
+				return ok && axes.fit(&wide)
+			}) {
+				return false
+			}
+			if at := (groupView{in.group, o.view}); !slices.Contains(loads, at) {
+				loads, saved = append(loads, at), saved+o.bytes()
+			}
+		}
+	}
+	const slack = 9.0 / 8 // for the small operands beside a large one
+	return float64(spent) <= slack*float64(saved) && float64(held) <= slack*float64(size)
+}
+
+// budget returns how much work in may repeat for an operand.
+func (r *recomputer) budget(in *instruction, v *view) (_ int, ok bool) {
+	switch {
+	case v.random || in.isFold() && r.fusion.Exact && !v.inOrder(): // its sum would have another order
+		return 0, false
+	case v.distinct() < v.len():
+		return mostBroadcast, r.fusion.Repeats
+	}
+	return mostRepeated, true
+}
+
+// prolongs reports whether reading a value at an instruction would keep it longer.
+func (r *recomputer) prolongs(value, reader int) bool {
+	const near = 32 // instructions, across which that does not matter
+	return r.values[value].kind == temporary && r.usages[value].last()+near < reader
+}
+
+// trace visits the stored values from which an instruction could compute v, as it would
+// read them, and reports whether it can within the budget.
+func (r *recomputer) trace(v view, reader int, budget *int, first bool, leaf func(view) bool) bool {
+	if !first && r.stored[v.value] {
+		return !v.crosswise() && leaf(v)
+	}
+	def, at := r.definition(r.usages, v.value)
+	if *budget -= int(kernel.Formulas[def.op].Cost); *budget < 0 || r.compared[v.value] || v.random {
+		return false
+	}
+	var axes grid
+	for k := 1; k < len(def.operands); k++ {
+		from, ok := def.operands[k].at(&v)
+		if !ok || !axes.fit(&from) || r.usages[from.value].writtenIn(at, reader) || !r.trace(from, reader, budget, false, leaf) {
+			return false
+		}
+	}
+	return true
+}
+
+// repeat appends the maps that compute v for an instruction, and returns their result.
+func (r *recomputer) repeat(v view, reader int, copies map[groupView]view, out *[]*instruction) view {
+	if r.stored[v.value] {
+		return v
+	}
+	key := groupView{r.instructions[reader].group, v}
+	if made, ok := copies[key]; ok {
+		return made
+	}
+	def, _ := r.definition(r.usages, v.value)
+	twin := def.clone()
+	for k := 1; k < len(twin.operands); k++ {
+		from, _ := twin.operands[k].at(&v)
+		twin.operands[k].view = r.repeat(from, reader, copies, out)
+	}
+	twin.operands[0].view, twin.at = r.newTemporary(v.dtype, v.len()), r.instructions[reader].at
+	*out, copies[key] = append(*out, twin), twin.operands[0].view
+	return copies[key]
+}
