@@ -111,11 +111,8 @@ func (r *Recorder) DropoutGrad(d *kernel.Dropout, reserve *tensor.Tensor) {
 	r.append(in)
 }
 
-type matMul struct{ Out, A, B, Bias *tensor.Tensor }
-
-func (r *Recorder) MatMul(out, a, b, bias *tensor.Tensor) string {
-	k := &matMul{out, a, b, bias}
-	return record(r, "MatMul", k, func(b backend, k *matMul) string { return b.MatMul(k.Out, k.A, k.B, k.Bias) }, writes(&k.Out))
+func (r *Recorder) MatMul(k *kernel.MatMul) string {
+	return record(r, "MatMul", k, backend.MatMul, writes(&k.Out))
 }
 
 func (r *Recorder) Conv(k *kernel.Conv) string {
@@ -152,6 +149,22 @@ func (r *Recorder) BatchNormGrad(k *kernel.BatchNormGrad) string {
 		sums = writes(&k.DScale, &k.DBias)
 	}
 	return record(r, "BatchNormGrad", k, backend.BatchNormGrad, writes(&k.DX, &k.DResidual), sums)
+}
+
+func (r *Recorder) RowNorm(k *kernel.RowNorm) {
+	record(r, "RowNorm", k, plain(backend.RowNorm), writes(&k.Y, &k.Mean, &k.InvStd))
+}
+
+func (r *Recorder) RowNormGrad(k *kernel.RowNormGrad) {
+	record(r, "RowNormGrad", k, plain(backend.RowNormGrad), writes(&k.DX, &k.DScale, &k.DBias))
+}
+
+func (r *Recorder) Resize(k *kernel.Resize) {
+	record(r, "Resize", k, plain(backend.Resize), writes(&k.Y))
+}
+
+func (r *Recorder) ResizeGrad(k *kernel.Resize) {
+	record(r, "ResizeGrad", k, plain(backend.ResizeGrad), writes(&k.X))
 }
 
 func (r *Recorder) CrossEntropy(k *kernel.CrossEntropy) {

@@ -23,10 +23,7 @@ func Compare(dev tensor.Device, newStep func() *Step, tolerance float64, opts ..
 	if err != nil {
 		return fmt.Errorf("not compiled: %w", err)
 	}
-	s := newStep()
-	compiled := autograd.Compile(dev, s.Func, opts...)
-	defer compiled.Release()
-	got, err := s.history(dev, compiled)
+	got, err := newStep().compiledHistory(dev, opts)
 	if err != nil {
 		return err
 	}
@@ -37,6 +34,18 @@ func Compare(dev tensor.Device, newStep func() *Step, tolerance float64, opts ..
 		}
 	}
 	return nil
+}
+
+// Run takes a few compiled steps.
+func Run(dev tensor.Device, s *Step) error {
+	_, err := s.compiledHistory(dev, nil)
+	return err
+}
+
+func (s *Step) compiledHistory(dev tensor.Device, opts []autograd.Option) ([][]float64, error) {
+	compiled := autograd.Compile(dev, s.Func, opts...)
+	defer compiled.Release()
+	return s.history(dev, compiled)
 }
 
 // history returns the outputs and the state after each run.

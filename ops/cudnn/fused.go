@@ -10,14 +10,16 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// fusion is what generated kernels can do. A row of that length fills the registers
-// of a block.
-var fusion = kernel.Fusion{Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true}
+var (
+	// A row of that length fills the registers of a block.
+	fusion = kernel.Fusion{Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true}
+	// Folds would add in another order than Reduce does.
+	exactFusion = kernel.Fusion{Exact: true, Repeats: true}
+)
 
 func (b *backend) Fusion() kernel.Fusion {
 	if b.deterministic {
-		// Folds would add in another order than Reduce does.
-		return kernel.Fusion{Exact: true, Repeats: true}
+		return exactFusion
 	}
 	return fusion
 }

@@ -1,0 +1,54 @@
+package cudnn
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/spoolml/spool/internal/cuda/nvrtc"
+	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/teststep"
+	"github.com/spoolml/spool/ops/cpu"
+)
+
+// This needs NVRTC, but no card.
+func TestFusedKernelsOfRandomStepsCompile(t *testing.T) {
+	if err := nvrtc.Library.Load(); err != nil {
+		if os.Getenv("SPOOL_CUDA_INCLUDE") == "" {
+			t.Skip(err)
+		}
+		t.Fatal(err)
+	}
+	seeds := uint64(24)
+	if testing.Short() {
+		seeds = 2
+	}
+	seen := map[program]bool{}
+	for seed := range seeds {
+		claimed, step := fusion, func() *teststep.Step { return teststep.Any(seed) }
+		if seed%3 == 0 {
+			claimed = exactFusion
+		} else if seed%3 == 1 {
+			step = func() *teststep.Step { return teststep.Smooth(seed, floatTypes[seed/3%4]) }
+		}
+		dev := teststep.Fusing(cpu.New(), claimed, func(k *kernel.Fused) {
+			p := writeFused(newFusedLaunch(k, 1)).program
+			if seen[p] {
+				return
+			}
+			seen[p] = true
+			arch := []int{90, 75, 86, 80}[len(seen)%4]
+			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+				t.Parallel()
+				if binary, err := nvrtc.Compile(p.source(arch)); err != nil {
+					t.Errorf("%v\n%s", err, p.text)
+				} else if binary.Log != "" {
+					t.Errorf("%s\n%s", binary.Log, p.text)
+				}
+			})
+		})
+		if err := teststep.Run(dev, step()); err != nil {
+			t.Error(err)
+		}
+	}
+}
