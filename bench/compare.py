@@ -70,8 +70,8 @@ def table(ours: list[Row], theirs: list[Row]) -> str:
 def compare(args: argparse.Namespace, spool: str) -> bool:
     cuda = args.device == "cuda"
     shared = [f"--device={args.device}", f"--batch={args.batch}", f"--formats={args.formats}"]
-    modes = args.modes or ("eager,graph" if cuda else "eager")
-    torch_modes = args.torch_modes or (modes + ",compile" if cuda else modes)
+    modes = args.modes or "eager,graph"
+    torch_modes = args.torch_modes or (modes + ",compile" if cuda else "eager")
     commands = [
         [spool, *shared, f"--modes={modes}", *args.spool_flags],
         [sys.executable, str(HERE / "torch_bench.py"), *shared, f"--modes={torch_modes}"],
@@ -95,8 +95,8 @@ def main() -> None:
     parser.add_argument("--only", default="bn,mnist,resnet18,resnet50,infer,matmul")
     parser.add_argument("--formats", default="")
     parser.add_argument("--batch", type=int, default=0)
-    parser.add_argument("--modes", help="default: eager, and on a GPU graph too")
-    parser.add_argument("--torch-modes", help="default: the same, and on a GPU compile too")
+    parser.add_argument("--modes", help="default: eager,graph")
+    parser.add_argument("--torch-modes", help="default: eager, and on a GPU the same and compile")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--spool", help="a built benchmark, for a machine without Go")
     parser.add_argument("spool_flags", nargs="*")

@@ -28,6 +28,7 @@ type job struct {
 	compiled *autograd.Step
 	results  []*tensor.Tensor // of the last step
 	losses   []float64        // what observe saw, if the first result is a scalar
+	first    []float64        // the first step's results, if so
 	cleanups []func()
 }
 
@@ -42,9 +43,27 @@ func newJob(dev tensor.Device, t trial) (*job, error) {
 	if j.infer {
 		j.opts = append(j.opts, autograd.WithEvalMode())
 	}
-	j.compiled = autograd.Compile(dev, func(t *autograd.Tape, _ []*tensor.Tensor) ([]*tensor.Tensor, error) { return j.step(t) }, j.opts...)
-	j.cleanups = append(j.cleanups, j.compiled.Release)
+	j.compiled = j.compile()
 	return j, nil
+}
+
+func (j *job) compile(extra ...autograd.Option) *autograd.Step {
+	f := func(t *autograd.Tape, _ []*tensor.Tensor) ([]*tensor.Tensor, error) { return j.step(t) }
+	step := autograd.Compile(j.dev, f, slices.Concat(j.opts, extra)...)
+	j.cleanups = append(j.cleanups, step.Release)
+	return step
+}
+
+// profile takes one step in the trial's mode.
+func (j *job) profile() (*autograd.Profile, error) {
+	p := new(autograd.Profile)
+	if j.mode != "graph" {
+		return p, j.eager(autograd.WithProfile(p))
+	}
+	step := j.compile(autograd.WithProfile(p))
+	defer step.Release()
+	_, err := step.Run(context.Background())
+	return p, err
 }
 
 // keep makes x last as long as the job.
@@ -93,7 +112,11 @@ func (j *job) eager(extra ...autograd.Option) error {
 	}, slices.Concat(j.opts, extra)...)
 }
 
-func (j *job) replay() (err error) {
+// take takes one step in the trial's mode.
+func (j *job) take() (err error) {
+	if j.mode != "graph" {
+		return j.eager()
+	}
 	j.dropResults()
 	j.results, err = j.compiled.Run(context.Background())
 	return err
@@ -112,6 +135,14 @@ func (j *job) read(f func(c *ops.Context) *tensor.Tensor) (value float64, err er
 func (j *job) observe() error {
 	if j.results[0].Rank() > 0 {
 		return nil
+	}
+	for _, y := range j.results {
+		if len(j.losses) == 0 && y.Rank() == 0 {
+			value, err := j.read(func(*ops.Context) *tensor.Tensor { return y })
+			if j.first = append(j.first, value); err != nil {
+				return err
+			}
+		}
 	}
 	loss, err := j.read(func(*ops.Context) *tensor.Tensor { return j.results[0] })
 	if j.losses = append(j.losses, loss); math.IsNaN(loss) || math.IsInf(loss, 0) {

@@ -10,21 +10,32 @@
 //	mnist, resnet18, resnet50
 //	        one training step (forward, loss, backward, SGD with momentum) on a
 //	        batch that is already on the device
+//	networks
+//	        the same with AdamW, for each of mobilenet (V2), efficientnet (B0),
+//	        densenet (121), unet, convnext (tiny), vit (small), gpt, lstm and mlp
+//	formulas
+//	        forward and backward of layers written from plain operations: rmsnorm,
+//	        swiglu, rotary, gelu (with a bias and dropout), excite (the scaling of
+//	        squeeze-and-excite), focal (a loss) and gates (an LSTM cell's)
 //	bn      BatchNorm + ReLU, forward and backward, on each GPU engine in turn;
 //	        floor_ms is five passes over the activation at copy bandwidth
 //	infer   resnet18 on one image of 32 and of 224 pixels, BatchNorm folded
 //	matmul  the product of two 2048×2048 matrices
 //	start   a new process, from its start to the end of its first mnist step
 //
-// The data is random, and a wrong result fails the run.
+// The data is random, and the results are checked. A training step must lower the loss,
+// and its first loss must be that of an eager float32 step, as must the norm of its
+// gradients in bfloat16. A formula's results must be those of eager float32.
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"runtime"
 	"runtime/pprof"
@@ -36,18 +47,18 @@ import (
 )
 
 type config struct {
-	device, modes, only, formats, engines string
-	batch                                 int
-	tune, tf32, profile, firstStep        bool
-	budget                                time.Duration
-	cpuProfile                            string
+	device, modes, only, formats, engines     string
+	batch                                     int
+	tune, tf32, profile, firstStep, unchecked bool
+	budget                                    time.Duration
+	cpuProfile                                string
 }
 
 func (c *config) flags() *flag.FlagSet {
 	f := flag.NewFlagSet("bench", flag.ExitOnError)
 	f.StringVar(&c.device, "device", "cpu", "cpu, cuda or cuda:N")
-	f.StringVar(&c.modes, "modes", "eager", "any of eager and graph (replayed by autograd.Compile)")
-	f.StringVar(&c.only, "only", "bn,mnist,resnet18,resnet50", "any of bn, mnist, resnet18, resnet50, infer, matmul and start")
+	f.StringVar(&c.modes, "modes", "eager", "any of eager and graph (through autograd.Compile)")
+	f.StringVar(&c.only, "only", "bn,mnist,resnet18,resnet50", "any of "+strings.Join(slices.Sorted(maps.Keys(workloads)), ", ")+"; or networks or formulas, for those sets")
 	f.StringVar(&c.formats, "formats", "", "dtype:layout `pairs` for the input, such as float16:nhwc,float32:nchw (default: those of torch_bench.py)")
 	f.IntVar(&c.batch, "batch", 0, "batch size, in place of each workload's own")
 	f.BoolVar(&c.tune, "tune", false, "time a GPU's candidate engines, and use the fastest")
@@ -55,6 +66,7 @@ func (c *config) flags() *flag.FlagSet {
 	f.BoolVar(&c.tf32, "tf32", false, "allow TF32 on a GPU, as PyTorch's convolutions do")
 	f.StringVar(&c.engines, "engine", "", "BatchNorm `engines` on a GPU: any of auto, cudnn-graph, cudnn-classic and spool (default: all for bn, else auto)")
 	f.BoolVar(&c.profile, "profile", false, "print one step's time by operation and by layer, on standard error")
+	f.BoolVar(&c.unchecked, "unchecked", false, "do not check the results, which for a large network takes longer than the timing")
 	f.StringVar(&c.cpuProfile, "cpuprofile", "", "write a pprof profile to `file`")
 	f.BoolVar(&c.firstStep, "first-step", false, "take one mnist step and exit: the process that the start workload times")
 	return f
@@ -150,7 +162,7 @@ func (c *config) trials() ([]trial, error) {
 		if mode != "eager" && mode != "graph" {
 			return nil, fmt.Errorf("mode %q is not eager or graph", mode)
 		}
-		for name := range strings.SplitSeq(c.only, ",") {
+		for _, name := range c.names() {
 			w, ok := workloads[name]
 			if !ok {
 				return nil, fmt.Errorf("unknown workload %q: see -help", name)
@@ -168,6 +180,13 @@ func (c *config) trials() ([]trial, error) {
 		}
 	}
 	return trials, nil
+}
+
+func (c *config) names() (names []string) {
+	for name := range strings.SplitSeq(c.only, ",") {
+		names = append(names, strings.Split(cmp.Or(sets[name], name), ",")...)
+	}
+	return names
 }
 
 func (c *config) parseFormats() (formats []format, err error) {

@@ -50,13 +50,13 @@ func TestMNISTNetIsThePeers(t *testing.T) {
 }
 
 func TestChecksCatchWrongResults(t *testing.T) {
-	for name, shape := range map[string][]int{"mnist": {8, 1, 28, 28}, "bn": {4, 16, 56, 56}, "infer": {1, 3, 32, 32}, "matmul": {64, 64}} {
+	for name, shape := range map[string][]int{"mnist": {8, 1, 28, 28}, "bn": {4, 16, 56, 56}, "infer": {1, 3, 32, 32}, "matmul": {64, 64}, "gelu": {16, 64}} {
 		j, err := newJob(testdev.Shared(t), trial{name: name, shape: shape, format: format{tensor.Float32, "nchw"}})
 		if err != nil {
 			t.Fatal(err)
 		}
 		check := func() error {
-			j.losses = nil
+			j.losses, j.first = nil, nil
 			for range 3 {
 				if err := j.eager(); err != nil {
 					t.Fatal(err)

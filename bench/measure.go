@@ -43,6 +43,7 @@ type row struct {
 	FloorMs  float64 `json:"floor_ms,omitempty"`
 	Mode     string  `json:"mode"`
 	Ms       float64 `json:"ms"`
+	FirstS   float64 `json:"first_s,omitempty"`  // the first step, with its compiling
 	PeakMiB  int64   `json:"peak_mib,omitempty"` // of a GPU's memory
 	RSSMiB   int64   `json:"rss_mib,omitempty"`  // the process's peak, on a CPU
 	GFlops   float64 `json:"gflop_per_s,omitempty"`
@@ -133,19 +134,17 @@ func (b *bench) timeJob(t trial, r *row) error {
 	}
 	defer j.release()
 	// The first step plans and tunes, and gives the loss that must be beaten.
-	if err := j.eager(); err != nil {
+	start := time.Now()
+	if err := errors.Join(j.take(), dev.Synchronize()); err != nil {
 		return err
 	}
+	r.FirstS = math.Round(100*time.Since(start).Seconds()) / 100
 	if err := j.observe(); err != nil {
 		return err
 	}
 	dev.ResetPeak()
 	resetPeakRSS()
-	step := func() error { return j.eager() }
-	if t.mode == "graph" {
-		step = j.replay
-	}
-	if r.Ms, err = medianMs(dev, b.gpu(), step, j.observe); err != nil {
+	if r.Ms, err = medianMs(dev, b.gpu(), j.take, j.observe); err != nil {
 		return err
 	}
 	if b.gpu() {
@@ -153,21 +152,24 @@ func (b *bench) timeJob(t trial, r *row) error {
 	} else {
 		r.RSSMiB = peakRSS() >> 20
 	}
-	if err := j.check(); err != nil {
-		return err
+	if !b.unchecked {
+		if err := j.check(); err != nil {
+			return err
+		}
 	}
 	if !b.profile && r.Engine == "" {
 		return nil
 	}
-	var profile autograd.Profile
-	if err := j.eager(autograd.WithProfile(&profile)); err != nil {
+	j.compiled.Release()
+	profile, err := j.profile()
+	if err != nil {
 		return err
 	}
 	if r.Engine != "" {
-		r.Ran = normEngines(&profile)
+		r.Ran = normEngines(profile)
 	}
 	if b.profile {
-		_, err = fmt.Fprintf(b.log, "%s %v %v, one eager step\n%v\n", t.name, t.shape, t.format, &profile)
+		_, err = fmt.Fprintf(b.log, "%s %v %v, one %s step\n%v\n", t.name, t.shape, t.format, t.mode, profile)
 	}
 	return err
 }

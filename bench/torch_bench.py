@@ -22,6 +22,8 @@ from pathlib import Path
 
 import torch
 from torch import nn
+from torch_formulas import FORMULAS
+from torch_networks import networks
 
 Shape = tuple[int, ...]
 Step = Callable[[], torch.Tensor]
@@ -35,6 +37,8 @@ CPU_SHAPES: dict[str, list[Shape]] = {
     "matmul": [(2048, 2048)],
     "start": [(128, 1, 28, 28)],
 }
+CPU_SHAPES |= {name: [network.cpu] for name, network in networks(gpu=False).items()}
+CPU_SHAPES |= {name: [formula.cpu] for name, formula in FORMULAS.items()}
 GPU_SHAPES: dict[str, list[Shape]] = CPU_SHAPES | {
     "resnet18": [(512, 3, 32, 32)],
     "resnet50": [(256, 3, 224, 224)],
@@ -47,6 +51,9 @@ GPU_SHAPES: dict[str, list[Shape]] = CPU_SHAPES | {
         (256, 512, 7, 7),
     ],
 }
+GPU_SHAPES |= {name: [network.gpu] for name, network in networks(gpu=True).items()}
+GPU_SHAPES |= {name: [formula.gpu] for name, formula in FORMULAS.items()}
+SETS = {"networks": ",".join(networks(gpu=False)), "formulas": ",".join(FORMULAS)}
 
 
 @dataclass(frozen=True)
@@ -72,8 +79,9 @@ class Trial:
     def memory_format(self) -> torch.memory_format:
         return torch.channels_last if self.layout == "nhwc" else torch.contiguous_format
 
-    def random(self, dtype: torch.dtype) -> torch.Tensor:
-        return torch.randn(self.shape, device=self.device, dtype=dtype).contiguous(memory_format=self.memory_format)
+    def random(self, dtype: torch.dtype, shape: Shape | None = None) -> torch.Tensor:
+        x = torch.randn(shape or self.shape, device=self.device, dtype=dtype)
+        return x.contiguous(memory_format=self.memory_format) if x.ndim == 4 else x
 
     def place(self, net: nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
         net.to(self.device, memory_format=self.memory_format)  # type: ignore[call-overload, unused-ignore]
@@ -120,6 +128,48 @@ def training(trial: Trial) -> Step:
         return loss.detach()
 
     return step
+
+
+def network_training(trial: Trial) -> Step:
+    network = networks(trial.cuda)[trial.name]
+    net = network.make().to(trial.device, memory_format=trial.memory_format)  # type: ignore[call-overload, unused-ignore]
+    opt = torch.optim.AdamW(net.parameters(), 3e-4, fused=True, capturable=trial.cuda)
+
+    def classes(*shape: int) -> torch.Tensor:
+        return torch.randint(network.classes, shape, device=trial.device)
+
+    x = classes(*trial.shape) if network.labels == "token" else trial.random(torch.float32)
+    batch = trial.shape[0]
+    y = classes(*{"sample": (batch,), "pixel": (batch, *trial.shape[2:]), "token": (x.numel(),)}[network.labels])
+
+    def loss() -> torch.Tensor:
+        with trial.autocast():
+            return nn.functional.cross_entropy(net(x), y)
+
+    # torch.compile leaves recurrent layers to cuDNN, and gains nothing around them.
+    recurrent = any(isinstance(layer, nn.RNNBase) for layer in net.modules())
+    forward = torch.compile(loss, dynamic=False) if trial.mode == "compile" and not recurrent else loss
+
+    def step() -> torch.Tensor:
+        opt.zero_grad()
+        value = forward()
+        torch.autograd.backward(value)
+        opt.step()
+        return value.detach()
+
+    return step
+
+
+def formula_pass(trial: Trial) -> Step:
+    formula = FORMULAS[trial.name]
+    watched_shapes, fixed_shapes = formula.operands(trial.shape)
+    watched = [trial.random(trial.dtype, shape) for shape in watched_shapes]
+    fixed = [trial.random(trial.dtype, shape) for shape in fixed_shapes]
+    watched = [(x.contiguous() if fixed else x).requires_grad_() for x in watched]  # rotary's axes are no image's
+    forward = torch.compile(formula.forward, dynamic=False) if trial.mode == "compile" else formula.forward
+    with torch.no_grad():
+        dy = torch.randn_like(formula.forward(*watched, *fixed))
+    return lambda: torch.autograd.grad(forward(*watched, *fixed), watched, dy)[0]
 
 
 def batch_norm(trial: Trial) -> Step:
@@ -189,17 +239,27 @@ def captured(step: Step) -> Step:
     return replay
 
 
+def make_step(trial: Trial) -> Step:
+    makers = {"bn": batch_norm, "infer": inference, "matmul": product}
+    makers |= dict.fromkeys(networks(trial.cuda), network_training) | dict.fromkeys(FORMULAS, formula_pass)
+    return makers.get(trial.name, training)(trial)
+
+
 def time_job(trial: Trial) -> dict[str, float]:
-    work = {"bn": batch_norm, "infer": inference, "matmul": product}.get(trial.name, training)(trial)
+    work = make_step(trial)
     if trial.cuda:
         torch.cuda.empty_cache()
+    start = time.perf_counter()
     work()
     if trial.cuda:
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
+    first_s = round(time.perf_counter() - start, 2)
     with contextlib.suppress(OSError):  # restarts Linux's record of peak resident memory
         Path("/proc/self/clear_refs").write_text("5")
     step = captured(work) if trial.cuda and trial.mode != "eager" else work
-    row = {"ms": round(median_ms(step, trial.cuda), 4)}
+    row = {"ms": round(median_ms(step, trial.cuda), 4), "first_s": first_s}
     if trial.cuda:
         row["peak_mib"] = torch.cuda.max_memory_allocated() >> 20
     elif sys.platform == "linux":
@@ -250,7 +310,7 @@ def list_trials(args: argparse.Namespace) -> list[Trial]:
         for mode in args.modes.split(",")
         for name in args.only.split(",")
         for i, (dtype, layout) in enumerate(formats)
-        if name not in ("matmul", "start") or all(dtype != earlier for earlier, _ in formats[:i])
+        if (name != "start" and len(CPU_SHAPES[name][0]) == 4) or all(dtype != earlier for earlier, _ in formats[:i])
         for shape in (GPU_SHAPES if cuda else CPU_SHAPES)[name]
     ]
 
@@ -263,7 +323,9 @@ def main() -> None:
     parser.add_argument("--formats", help="dtype:layout pairs, such as float16:nhwc,float32:nchw")
     parser.add_argument("--batch", type=int, default=0, help="batch size, in place of each workload's own")
     parser.add_argument("--first-step", action="store_true", help="take one mnist step and exit")
+    parser.add_argument("--warm", action="store_true", help="only compile, to fill PyTorch's cache")
     args = parser.parse_args()
+    args.only = ",".join(SETS.get(name, name) for name in args.only.split(","))
     for given, known in (args.only, set(CPU_SHAPES)), (args.modes, {"eager", "graph", "compile"}):
         if not set(given.split(",")) <= known:
             parser.error(f"{given}: want any of {', '.join(sorted(known))}")
@@ -271,6 +333,11 @@ def main() -> None:
     if args.first_step:
         args.only = "mnist"
         print(training(list_trials(args)[0])().item(), flush=True)
+        return
+
+    if args.warm:
+        for trial in list_trials(args):
+            make_step(trial)()
         return
 
     bytes_per_ms = copy_bandwidth(args.device)

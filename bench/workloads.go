@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/models"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
-	"github.com/spoolml/spool/optim"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -24,15 +22,33 @@ type workload struct {
 }
 
 var workloads = map[string]workload{
-	"mnist": {cpu: [][]int{{128, 1, 28, 28}}, setup: training(mnistNet, 10)},
-	"resnet18": {
-		cpu: [][]int{{32, 3, 32, 32}}, gpu: [][]int{{512, 3, 32, 32}},
-		setup: training(func() nn.Module { return resnet18(32) }, 10),
-	},
-	"resnet50": {
-		cpu: [][]int{{8, 3, 224, 224}}, gpu: [][]int{{256, 3, 224, 224}},
-		setup: training(func() nn.Module { return models.NewResNet50(1000) }, 1000),
-	},
+	"mnist":    training{mnistNet, 10, bySample, sgd}.on(128, 128, 1, 28, 28),
+	"resnet18": training{func() nn.Module { return resnet18(32) }, 10, bySample, sgd}.on(32, 512, 3, 32, 32),
+	"resnet50": training{func() nn.Module { return models.NewResNet50(1000) }, 1000, bySample, sgd}.on(8, 256, 3, 224, 224),
+
+	"mobilenet":    training{mobilenet, 1000, bySample, adamW}.on(8, 256, 3, 224, 224),
+	"efficientnet": training{efficientnet, 1000, bySample, adamW}.on(8, 256, 3, 224, 224),
+	"densenet":     training{densenet, 1000, bySample, adamW}.on(4, 128, 3, 224, 224),
+	"unet":         training{unet, 21, byPixel, adamW}.on(2, 32, 3, 256, 256),
+	"convnext":     training{convnext, 1000, bySample, adamW}.on(4, 128, 3, 224, 224),
+	"vit":          training{vit, 1000, bySample, adamW}.on(4, 256, 3, 224, 224),
+	"gpt": {cpu: [][]int{{8, 256}}, gpu: [][]int{{16, 1024}}, anyLayout: true, setup: func(j *job, c *ops.Context) error {
+		if j.dev.String() == "cpu" {
+			return training{gpt(4, 256, 4096), 4096, byToken, adamW}.setup(j, c)
+		}
+		return training{gpt(12, 1024, 50304), 50304, byToken, adamW}.setup(j, c)
+	}},
+	"lstm": training{lstm, 1024, byToken, adamW}.on(16, 64, 128),
+	"mlp":  training{mlp, 2, bySample, adamW}.on(256, 1024, 64),
+
+	"rmsnorm": rmsNorm.workload([]int{4096, 4096}, []int{16384, 4096}),
+	"swiglu":  swiGLU.workload([]int{4096, 4096}, []int{16384, 4096}),
+	"rotary":  rotary.workload([]int{2, 32, 2048, 128}, []int{8, 32, 2048, 128}),
+	"gelu":    geluDropout.workload([]int{4096, 4096}, []int{16384, 4096}),
+	"excite":  excitation.workload([]int{64, 256, 32, 32}, []int{256, 256, 32, 32}),
+	"focal":   focalLoss.workload([]int{4096, 4096}, []int{16384, 4096}),
+	"gates":   lstmGates.workload([]int{4096, 4096}, []int{16384, 4096}),
+
 	"bn": {
 		cpu:   [][]int{{4, 16, 56, 56}, {32, 64, 56, 56}, {32, 256, 14, 14}},
 		gpu:   [][]int{{4, 16, 56, 56}, {256, 64, 112, 112}, {256, 256, 56, 56}, {256, 512, 28, 28}, {256, 256, 14, 14}, {256, 512, 7, 7}},
@@ -41,6 +57,12 @@ var workloads = map[string]workload{
 	"infer":  {cpu: [][]int{{1, 3, 32, 32}, {1, 3, 224, 224}}, setup: inference},
 	"matmul": {cpu: [][]int{{2048, 2048}}, anyLayout: true, setup: product},
 	"start":  {cpu: [][]int{{128, 1, 28, 28}}, anyLayout: true},
+}
+
+// sets are names for several workloads.
+var sets = map[string]string{
+	"networks": "mobilenet,efficientnet,densenet,unet,convnext,vit,gpt,lstm,mlp",
+	"formulas": "rmsnorm,swiglu,rotary,gelu,excite,focal,gates",
 }
 
 // mnistNet is the network of examples/mnist.
@@ -59,32 +81,6 @@ func resnet18(pixels int) nn.Module {
 		return models.NewResNet18(10, models.WithSmallStem())
 	}
 	return models.NewResNet18(1000)
-}
-
-func training(newModel func() nn.Module, classes int) func(*job, *ops.Context) error {
-	return func(j *job, c *ops.Context) error {
-		model := newModel()
-		if err := j.place(model); err != nil {
-			return err
-		}
-		opt := optim.NewSGD(nn.Params(model), 0.01, optim.WithMomentum(0.9))
-		j.cleanups = append(j.cleanups, opt.Release)
-		x := j.random(c, tensor.Float32, j.shape...)
-		draws := ops.Uniform(c, j.rng, tensor.Float64, 0, float64(classes), j.shape[0])
-		y := j.keep(c, ops.Cast(c, draws, tensor.Int64))
-		j.step = func(t *autograd.Tape) ([]*tensor.Tensor, error) {
-			loss := t.CrossEntropy(model.Forward(t, t.Input(x)), t.Input(y))
-			return []*tensor.Tensor{loss}, opt.Step(t.Backward(loss))
-		}
-		j.check = func() error {
-			// At this rate the loss on one small batch can swing back up.
-			if slices.Min(j.losses[1:]) >= 0.95*j.losses[0] {
-				return fmt.Errorf("the loss did not fall: %.4g", j.losses)
-			}
-			return nil
-		}
-		return nil
-	}
 }
 
 func batchNorm(j *job, c *ops.Context) error {
