@@ -63,6 +63,8 @@ type Fusion struct {
 	// Repeats says that computing a cheap value again at each place that it is
 	// broadcast to costs less than a kernel of its own.
 	Repeats bool
+	// Rectifies says that a ReLU costs Conv and MatMul nothing, and Gains that Conv takes a Gain.
+	Rectifies, Gains bool
 }
 
 // FoldSupport says how many Folds one kernel may have.

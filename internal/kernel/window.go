@@ -13,6 +13,9 @@ type Window struct{ Stride, Padding, Dilation [3]int }
 // The gradients use neither Bias nor Act.
 type Conv struct {
 	Y, X, W, Bias *tensor.Tensor
+	// Gain, [O] and of the Wide type, multiplies each output's weights. Only a back end
+	// whose Fusion has Gains is given one.
+	Gain *tensor.Tensor
 	Window
 	Groups int
 	Act    Rectifier

@@ -168,7 +168,7 @@ func (p *program) definition(u []usage, value int) (*instruction, int) {
 		return nil, 0
 	}
 	at := u[value].writes[0]
-	if in := p.instructions[at]; in.isMap() && p.isWhole(&in.operands[0].view) {
+	if in := p.instructions[at]; in != nil && in.isMap() && p.isWhole(&in.operands[0].view) {
 		return in, at
 	}
 	return nil, 0

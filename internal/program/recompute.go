@@ -137,9 +137,11 @@ func (r *recomputer) budget(in *instruction, v *view) (_ int, ok bool) {
 	return mostRepeated, true
 }
 
+// near is a number of instructions for which holding a value longer does not matter.
+const near = 32
+
 // prolongs reports whether reading a value at an instruction would keep it longer.
 func (r *recomputer) prolongs(value, reader int) bool {
-	const near = 32 // instructions, across which that does not matter
 	return r.values[value].kind == temporary && r.usages[value].last()+near < reader
 }
 

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"sync"
 
 	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/cpu/parallel"
@@ -11,21 +12,50 @@ import (
 
 func (b *backend) Conv(c *kernel.Conv) (engine string) {
 	b.viaFloat32(c.Y, []*tensor.Tensor{c.X, c.W, c.Bias}, func(y *tensor.Tensor, in []*tensor.Tensor) {
-		engine = b.newConvolution(c, y, in[0], in[1], in[2]).Forward(b.lend)
+		w, keep := in[1], b.keeper(c.W)
+		if c.Gain != nil {
+			w = b.like(w, w.DType())
+			defer w.Release()
+			keep = b.gaining(keep, w, in[1], c.Gain)
+		}
+		engine = newConvolution(c, y, in[0], w, in[2], keep).Forward(b.lend)
 	})
 	return engine
 }
 
+// gaining returns the keeper for scaled, which is w times a gain for each output. It
+// computes that only when there is no packed form for this very gain.
+func (b *backend) gaining(keep dense.Keeper, scaled, w, gain *tensor.Tensor) dense.Keeper {
+	type key struct {
+		form any
+		gain string
+	}
+	scale := sync.OnceFunc(func() {
+		outputs := []int{-1, 1, 1, 1, 1}[:w.Rank()]
+		b.Map(&kernel.Map{Op: kernel.Mul, Out: scaled, A: w, B: gain.Reshape(outputs...).Expand(kernel.Shape(w)...)})
+	})
+	return func(form any, pack func() (any, int)) any {
+		packed := keep(key{form, string(kernel.Data[byte](gain))}, func() (any, int) {
+			scale()
+			return pack()
+		})
+		if packed == nil {
+			scale()
+		}
+		return packed
+	}
+}
+
 func (b *backend) ConvInputGrad(c *kernel.Conv) (engine string) {
 	b.viaFloat32(c.X, []*tensor.Tensor{c.Y, c.W}, func(dx *tensor.Tensor, in []*tensor.Tensor) {
-		engine = b.newConvolution(c, in[0], dx, in[1], nil).InputGrad(b.lend)
+		engine = newConvolution(c, in[0], dx, in[1], nil, b.keeper(c.W)).InputGrad(b.lend)
 	})
 	return engine
 }
 
 func (b *backend) ConvWeightGrad(c *kernel.Conv) (engine string) {
 	b.viaFloat32(c.W, []*tensor.Tensor{c.Y, c.X}, func(dw *tensor.Tensor, in []*tensor.Tensor) {
-		engine = b.newConvolution(c, in[0], in[1], dw, nil).WeightGrad(b.lend)
+		engine = newConvolution(c, in[0], in[1], dw, nil, nil).WeightGrad(b.lend)
 	})
 	return engine
 }
@@ -38,11 +68,11 @@ type convolution interface {
 }
 
 // newConvolution returns c, on tensors that stand in for its own.
-func (b *backend) newConvolution(c *kernel.Conv, y, x, w, bias *tensor.Tensor) convolution {
+func newConvolution(c *kernel.Conv, y, x, w, bias *tensor.Tensor, keep dense.Keeper) convolution {
 	if y.DType() == tensor.Float64 {
-		return convolutionOf[float64](c, y, x, w, bias, b.keeper(c.W))
+		return convolutionOf[float64](c, y, x, w, bias, keep)
 	}
-	return convolutionOf[float32](c, y, x, w, bias, b.keeper(c.W))
+	return convolutionOf[float32](c, y, x, w, bias, keep)
 }
 
 func convolutionOf[T dense.Float](c *kernel.Conv, y, x, w, bias *tensor.Tensor, keep dense.Keeper) convolution {

@@ -17,7 +17,9 @@ import (
 const strip = 1024
 
 // Fusion allows one Fold, because Reduce then decides the order of the walk.
-func (*backend) Fusion() kernel.Fusion { return kernel.Fusion{Exact: true, Folds: kernel.OneFold} }
+func (*backend) Fusion() kernel.Fusion {
+	return kernel.Fusion{Exact: true, Folds: kernel.OneFold, Rectifies: true, Gains: true}
+}
 
 func (b *backend) Fused(k *kernel.Fused) {
 	c := newChain(k)

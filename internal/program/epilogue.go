@@ -1,0 +1,177 @@
+package program
+
+import (
+	"math"
+
+	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/store"
+	"github.com/spoolml/spool/tensor"
+)
+
+// takeEpilogues gives a call the map that alone reads its result, where the kernel can do
+// that map as it writes: a bias, a gradient sum, an activation or a cast.
+func takeEpilogues(p *program) {
+	e := epilogues{p, p.usages()}
+	for i, in := range p.instructions {
+		if in == nil || in.call == nil {
+			continue
+		}
+		switch k := in.call.args.(type) {
+		case *kernel.MatMul:
+			for e.product(i, k) {
+			}
+		case *kernel.Conv:
+			if in.field(&k.Y).writes() && p.fusion.Rectifies {
+				e.rectify(i, &k.Y, &k.Act)
+			}
+		case *kernel.RowNorm:
+			e.narrow(i, &k.Y)
+		case *kernel.RowNormGrad:
+			e.unwiden(i, &k.DY)
+			if in.field(&k.DX) != nil && in.field(&k.Addend) == nil && !p.fusion.Exact {
+				e.add(i, &k.DX, &k.Addend)
+			}
+		}
+	}
+	p.dropNil()
+}
+
+type epilogues struct {
+	*program
+	usages []usage
+}
+
+func (e *epilogues) product(i int, k *kernel.MatMul) (taken bool) {
+	in := e.instructions[i]
+	bare := in.field(&k.Bias) == nil && in.field(&k.Addend) == nil
+	switch {
+	case k.Act.On():
+		return false
+	case e.fusion.Rectifies && in.field(&k.Out).dtype == in.field(&k.A).dtype && e.rectify(i, &k.Out, &k.Act):
+		return true
+	case e.fusion.Exact: // the others round less often, or add in another order
+		return false
+	}
+	return bare && (e.widen(i, &k.Out) || e.bias(i, k)) || in.field(&k.Addend) == nil && e.add(i, &k.Out, &k.Addend)
+}
+
+// next returns the map that alone reads the result in a field of call i, element by
+// element, with its place and its other operands. It returns nil if there is none.
+func (e *epilogues) next(i int, field **tensor.Tensor) (m *instruction, at int, others []operand) {
+	result := e.instructions[i].field(field)
+	u := &e.usages[result.value]
+	if e.values[result.value].kind != temporary || !e.covers(&result.view) || len(u.reads) != 1 || len(u.writes) != 1 {
+		return nil, 0, nil
+	}
+	at = u.reads[0]
+	if m = e.instructions[at]; m == nil || !m.isMap() {
+		return nil, 0, nil
+	}
+	for _, o := range m.operands[1:] {
+		switch {
+		case o.value != result.value:
+			others = append(others, o)
+		case !e.isWhole(&o.view):
+			return nil, 0, nil
+		}
+	}
+	if out := m.operands[0].value; len(others) != len(m.operands)-2 || e.values[out].kind == outside ||
+		len(e.usages[out].writes) != 1 || !e.isWhole(&m.operands[0].view) {
+		return nil, 0, nil
+	}
+	return m, at, others
+}
+
+// absorb makes call i write what the map at a place did, and drops that.
+func (e *epilogues) absorb(i int, field **tensor.Tensor, at int) bool {
+	result, out := e.instructions[i].field(field), &e.instructions[at].operands[0]
+	result.value, result.dtype = out.value, out.dtype
+	e.usages[out.value].writes[0], e.instructions[at] = i, nil
+	return true
+}
+
+// ready reports whether call i would find in o what the map at a place does.
+func (e *epilogues) ready(o *operand, i, at int) bool {
+	return !o.random && !e.usages[o.value].writtenIn(i, at)
+}
+
+func (e *epilogues) rectify(i int, field **tensor.Tensor, act *kernel.Rectifier) bool {
+	m, at, _ := e.next(i, field)
+	// Other rectifiers cost the kernels a pass of their own.
+	if m == nil || m.op != kernel.Rectify || act.On() || m.p != 0 || !math.IsInf(m.q, 1) {
+		return false
+	}
+	*act = kernel.Rectifier{Max: m.q}
+	return e.absorb(i, field, at)
+}
+
+func (e *epilogues) bias(i int, k *kernel.MatMul) bool {
+	in := e.instructions[i]
+	m, at, others := e.next(i, &k.Out)
+	out := in.field(&k.Out)
+	if m == nil || m.op != kernel.Add || !e.ready(&others[0], i, at) || out.dtype != in.field(&k.A).dtype {
+		return false
+	}
+	columns, bias := out.dims[2], others[0].emptied()
+	want := bias
+	want.push(out.len()/columns, 0)
+	if want.push(columns, 1); want != others[0].view {
+		return false
+	}
+	bias.rank, bias.dims[0], bias.steps[0] = 1, columns, 1
+	in.operands = append(in.operands, operand{bias, store.Read, &k.Bias})
+	return e.absorb(i, &k.Out, at)
+}
+
+// add takes a sum with a tensor that is in memory anyway.
+func (e *epilogues) add(i int, result, addend **tensor.Tensor) bool {
+	in := e.instructions[i]
+	m, at, others := e.next(i, result)
+	if m == nil || m.op != kernel.Add || !e.ready(&others[0], i, at) || !others[0].inOrder() || others[0].offset != 0 {
+		return false
+	}
+	if def, _ := e.definition(e.usages, others[0].value); def != nil && len(e.usages[others[0].value].reads) == 1 {
+		return false // it would fuse with the sum
+	}
+	like := in.field(result).view
+	like.value = others[0].value
+	in.operands = append(in.operands, operand{like, store.Read, addend})
+	return e.absorb(i, result, at)
+}
+
+// widen takes a cast from half precision, unless it would fuse with its readers and so cost nothing.
+func (e *epilogues) widen(i int, field **tensor.Tensor) bool {
+	m, at, _ := e.next(i, field)
+	if m == nil || !m.widens() {
+		return false
+	}
+	for _, reader := range e.usages[m.operands[0].value].reads {
+		if in := e.instructions[reader]; in != nil && in.call == nil {
+			return false
+		}
+	}
+	return e.absorb(i, field, at)
+}
+
+func (in *instruction) widens() bool {
+	return in.op == kernel.Copy && in.operands[0].dtype == tensor.Float32 && in.operands[1].dtype.Size() == 2
+}
+
+// narrow takes a cast to half precision.
+func (e *epilogues) narrow(i int, field **tensor.Tensor) {
+	if m, at, _ := e.next(i, field); m != nil && m.op == kernel.Copy && m.operands[0].dtype.Size() == 2 && m.operands[1].dtype == tensor.Float32 {
+		e.absorb(i, field, at)
+	}
+}
+
+// unwiden makes call i read the half-precision tensor that one of its operands is a cast of.
+func (e *epilogues) unwiden(i int, field **tensor.Tensor) {
+	o := e.instructions[i].field(field)
+	def, at := e.definition(e.usages, o.value)
+	if def == nil || !def.widens() {
+		return
+	}
+	if from := &def.operands[1]; from.inOrder() && from.offset == 0 && e.ready(from, at, i) {
+		o.value, o.dtype = from.value, from.dtype
+	}
+}
