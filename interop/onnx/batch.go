@@ -10,9 +10,23 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// batches are the sizes that a pass is traced at. Two fix how a number follows
-// the batch size, and the third checks it. A size of 1 would broadcast.
-var batches = [...]int{2, 3, 5}
+// batchSizes returns those that a pass is traced at. The first two fix how a number
+// follows the batch size, and the others check it.
+func batchSizes(examples []*tensor.Tensor) []int {
+	sizes := []int{2, 3, 5, 1}
+	for _, x := range examples {
+		if x.Rank() > 0 && x.Dim(0) > 0 && !slices.Contains(sizes, x.Dim(0)) {
+			return append(sizes, x.Dim(0))
+		}
+	}
+	return sizes
+}
+
+// A sized is the graph of a pass over a batch of some size.
+type sized struct {
+	*graph
+	size int
+}
 
 // rebatch returns the examples with their samples repeated or cut to size.
 func rebatch(examples []*tensor.Tensor, size int) []*tensor.Tensor {
@@ -41,22 +55,23 @@ func batchDependent(what string) {
 	unsupported("%s depends on the batch size in a way that a trace cannot follow; WithFixedBatch exports for one size", what)
 }
 
-// generalize makes one graph for every batch size from those for batches. They
+// generalize makes one graph for every batch size from those for a few. They
 // may differ only in literals of the form a·batch + b, or one over that.
-func generalize(graphs [len(batches)]*graph) *graph {
-	g := graphs[0]
-	for _, other := range graphs[1:] {
-		mustAgree(g, other)
+func generalize(traces []sized) *graph {
+	g := traces[0].graph
+	for _, other := range traces[1:] {
+		mustAgree(g, other.graph)
 	}
-	body, literals := g.nodes, g.literals
+	// g gets new literals, and its trace keeps the old.
+	traces[0].graph = new(*g)
+	body := g.nodes
 	g.nodes, g.literals = nil, nil
 	var batch string
-	for i, l := range literals {
-		values := [...][]float64{l.values, graphs[1].literals[i].values, graphs[2].literals[i].values}
-		slopes, offsets, varying, linear := fit(values[0], values[1], values[2])
+	for i, l := range traces[0].literals {
+		slopes, offsets, varying, linear := fit(traces, func(t sized) []float64 { return t.literals[i].values })
 		inverse := !linear && l.scalar && l.dtype.IsFloat() // as in a mean over the batch
 		if inverse {
-			slopes, offsets, _, linear = fit([]float64{1 / values[0][0]}, []float64{1 / values[1][0]}, []float64{1 / values[2][0]})
+			slopes, offsets, _, linear = fit(traces, func(t sized) []float64 { return []float64{1 / t.literals[i].values[0]} })
 		}
 		switch {
 		case len(varying) == 1 && l.reshape && !slices.Contains(l.values, 0):
@@ -88,8 +103,8 @@ func generalize(graphs [len(batches)]*graph) *graph {
 		g.nodes[len(g.nodes)-1].outputs[0] = l.name
 	}
 	g.nodes = append(g.nodes, body...)
-	openSizes(g.inputs, graphs[1].inputs, graphs[2].inputs)
-	openSizes(g.outputs, graphs[1].outputs, graphs[2].outputs)
+	openSizes(traces, func(t sized) []port { return t.inputs })
+	openSizes(traces, func(t sized) []port { return t.outputs })
 	return g
 }
 
@@ -115,32 +130,36 @@ func mustAgree(g, other *graph) {
 	}
 }
 
-// fit finds the straight lines through three lists of values, one list for each
-// of batches, and the places at which they vary.
-func fit(a, b, c []float64) (slopes, offsets []float64, varying []int, linear bool) {
+// fit finds the straight lines through a list of values that each trace has, and
+// the places at which they vary.
+func fit(traces []sized, values func(sized) []float64) (slopes, offsets []float64, varying []int, linear bool) {
+	a, b := values(traces[0]), values(traces[1])
 	slopes, offsets, linear = make([]float64, len(a)), slices.Clone(a), true
 	for i := range a {
-		if bits := math.Float64bits(a[i]); bits == math.Float64bits(b[i]) && bits == math.Float64bits(c[i]) {
+		if !slices.ContainsFunc(traces, func(t sized) bool { return math.Float64bits(values(t)[i]) != math.Float64bits(a[i]) }) {
 			continue
 		}
 		varying = append(varying, i)
-		slopes[i] = (b[i] - a[i]) / float64(batches[1]-batches[0])
-		offsets[i] = a[i] - slopes[i]*float64(batches[0])
-		linear = linear && math.Abs(slopes[i]*float64(batches[2])+offsets[i]-c[i]) <= 1e-14*(math.Abs(a[i])+math.Abs(c[i]))
+		slopes[i] = (b[i] - a[i]) / float64(traces[1].size-traces[0].size)
+		offsets[i] = a[i] - slopes[i]*float64(traces[0].size)
+		for _, t := range traces[2:] {
+			n, v := float64(t.size), values(t)[i]
+			linear = linear && math.Abs(slopes[i]*n+offsets[i]-v) <= 1e-14*(n*math.Abs(a[i])+math.Abs(v))
+		}
 	}
 	return slopes, offsets, varying, linear
 }
 
-// openSizes marks the sizes of a's ports that differ in b's or c's.
-func openSizes(a, b, c []port) {
-	for i, p := range a {
-		if len(p.shape) != len(b[i].shape) || len(p.shape) != len(c[i].shape) {
+// openSizes marks the sizes of the first trace's ports that differ in another's.
+func openSizes(traces []sized, ports func(sized) []port) {
+	for i, p := range ports(traces[0]) {
+		if slices.ContainsFunc(traces, func(t sized) bool { return len(ports(t)[i].shape) != len(p.shape) }) {
 			batchDependent(fmt.Sprintf("the rank of %q", p.name))
 		}
 		for axis, size := range p.shape {
-			switch [...]int{size, b[i].shape[axis], c[i].shape[axis]} {
-			case [...]int{size, size, size}:
-			case batches:
+			switch {
+			case !slices.ContainsFunc(traces, func(t sized) bool { return ports(t)[i].shape[axis] != size }):
+			case !slices.ContainsFunc(traces, func(t sized) bool { return ports(t)[i].shape[axis] != t.size }):
 				p.shape[axis] = batchSize
 			default:
 				p.shape[axis] = anySize

@@ -69,6 +69,21 @@ var cases = map[string]func(t tape, x ten) []ten{
 			t.ArgMax(u, 1), t.ArgMax(n, 1), t.ArgMax(b, 1), t.Pad(b, 1, 1, 1),
 		}
 	},
+	"large": func(t tape, x ten) []ten {
+		n := t.Cast(t.Scale(x, 1<<32), tensor.Int64)
+		m := t.Flip(n, 1)
+		return []ten{t.Clamp(n, -1, 2), t.Maximum(n, m), t.Minimum(n, m), t.Max(n, 1), t.Min(n, 2, 3), t.Max(n), t.Sign(n), t.Abs(n), t.Less(n, m), t.ArgMax(n, 1), t.Sum(n, 1)}
+	},
+	// The variance is far below the square of the mean, or is 0.
+	"flat": func(t tape, x ten) (ys []ten) {
+		for _, y := range []ten{t.Shift(t.Floor(x), 4096), t.Affine(x, 0, 254.9)} {
+			norms := []ten{t.LayerNorm(y, 1, nil, nil, 1e-5), t.GroupNorm(y, 2, nil, nil, 1e-5), t.InstanceNorm(y, nil, nil, 1e-5)}
+			for _, z := range append(norms, t.BatchNorm(y, ops.BatchNormConfig{Eps: 1e-5})) {
+				ys = append(ys, t.Round(t.Mean(t.Square(z))))
+			}
+		}
+		return ys
+	},
 	"views": func(t tape, x ten) []ten {
 		n := x.Dim(0)
 		return []ten{

@@ -50,8 +50,9 @@ func promoted(a, b *tensor.Tensor) tensor.DType {
 func elementwise() map[string]mapping {
 	table := map[string]mapping{
 		"Input": same, "Detach": same, "Contiguous": same, "Cast": same,
-		"Maximum": as("Max"), "Minimum": as("Min"),
-		"Equal": compare("Equal"), "Less": compare("Less"), "LessEqual": compare("LessOrEqual"),
+		"Maximum": func(s *site) string { return s.arithmetic().extreme("Max", s.in(0), s.in(1)) },
+		"Minimum": func(s *site) string { return s.arithmetic().extreme("Min", s.in(0), s.in(1)) },
+		"Equal":   compare("Equal"), "Less": compare("Less"), "LessEqual": compare("LessOrEqual"),
 		"NotEqual":  func(s *site) string { return s.op("Not", compare("Equal")(s)) },
 		"And":       func(s *site) string { return s.op("And", s.all()...) },
 		"Or":        func(s *site) string { return s.op("Or", s.all()...) },
@@ -63,6 +64,12 @@ func elementwise() map[string]mapping {
 		"Rsqrt":     func(s *site) string { return s.op("Reciprocal", s.op("Sqrt", s.in(0))) },
 		"Rectify":   func(s *site) string { return s.rectify(s.in(0), s.Args[0].(ops.Rectifier)) },
 		"SiLU":      func(s *site) string { return s.op("Mul", s.in(0), s.op("Sigmoid", s.in(0))) },
+		"Sign": func(s *site) string {
+			if !s.arithmetic().work.IsFloat() {
+				return s.clip(s.in(0), -1, 1)
+			}
+			return s.op("Sign", s.in(0))
+		},
 		"Floor": func(s *site) string {
 			if !s.work.IsFloat() {
 				return s.in(0)
@@ -90,7 +97,7 @@ func elementwise() map[string]mapping {
 			return s.with("RandomNormalLike", attrs{"mean": s.float(0), "scale": s.float(1)}, s.full(0))
 		},
 	}
-	for _, op := range []string{"Add", "Sub", "Mul", "Div", "Pow", "Abs", "Sign", "Exp", "Log", "Sqrt", "Sin", "Cos", "Tanh", "Sigmoid", "Softplus", "MatMul"} {
+	for _, op := range []string{"Add", "Sub", "Mul", "Div", "Pow", "Abs", "Exp", "Log", "Sqrt", "Sin", "Cos", "Tanh", "Sigmoid", "Softplus", "MatMul"} {
 		table[op] = as(op)
 	}
 	return table
@@ -106,15 +113,29 @@ func (s *site) affine(x string, scale, shift float64) string {
 	return x
 }
 
+// extreme is Max or Min, which onnxruntime gets wrong for integers above 2³¹, as it
+// does Clip, Sign, ReduceMax and ReduceMin.
+func (s *site) extreme(op, a, b string) string {
+	switch {
+	case s.work.IsFloat():
+		return s.op(op, a, b)
+	case op == "Max":
+		return s.op("Where", s.op("Less", a, b), b, a)
+	}
+	return s.op("Where", s.op("Less", b, a), b, a)
+}
+
 func (s *site) clip(x string, lo, hi float64) string {
 	// Clip would take a bound that is left out for the largest finite number.
-	switch {
-	case !math.IsInf(lo, -1) && !math.IsInf(hi, 1):
+	hasLo, hasHi := !math.IsInf(lo, -1), !math.IsInf(hi, 1)
+	if hasLo && hasHi && s.work.IsFloat() {
 		return s.op("Clip", x, s.number(lo), s.number(hi))
-	case !math.IsInf(lo, -1):
-		return s.op("Max", x, s.number(lo))
-	case !math.IsInf(hi, 1):
-		return s.op("Min", x, s.number(hi))
+	}
+	if hasLo {
+		x = s.extreme("Max", x, s.number(lo))
+	}
+	if hasHi {
+		x = s.extreme("Min", x, s.number(hi))
 	}
 	return x
 }

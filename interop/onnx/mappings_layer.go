@@ -14,10 +14,16 @@ func layers() map[string]mapping {
 		"Standardize": func(s *site) string {
 			axis := s.axis(s.int(0))
 			ones := s.op("Expand", s.number(1), s.ints(s.Output.Shape()[axis:]...))
-			return s.with("LayerNormalization", attrs{"axis": axis, "epsilon": s.float(1)}, s.in(0), ones)
+			return s.with("LayerNormalization", attrs{"axis": axis, "epsilon": s.float(1)}, s.centre(s.in(0), upTo(s.Output.Rank())[axis:]), ones)
 		},
 		"Dropout": dropout,
 	}
+}
+
+// centre takes the mean off x. An engine may find a variance as E[x²] − E[x]², which
+// cancels unless the mean is small, and its own mean may be rounded.
+func (s *site) centre(x string, axes []int) string {
+	return s.op("Sub", x, s.op("ReduceMean", x, s.ints(axes...)))
 }
 
 // dropout is one that is active in evaluation. It is spelt out, since
@@ -166,7 +172,7 @@ func (s *site) normalize(cfg ops.BatchNormConfig, running bool) string {
 	if x := s.in(0); running {
 		y, variance = s.op("Sub", x, spread(cfg.RunningMean)), spread(cfg.RunningVar)
 	} else {
-		y = s.op("Sub", x, s.op("ReduceMean", x, s.ints(axes...)))
+		y = s.centre(s.centre(x, axes), axes)
 		variance = s.op("ReduceMean", s.op("Mul", y, y), s.ints(axes...))
 	}
 	y = s.op("Div", y, s.op("Sqrt", s.affine(variance, 1, cfg.Eps)))

@@ -42,7 +42,7 @@ func shaping() map[string]mapping {
 
 func reductions() map[string]mapping {
 	return map[string]mapping{
-		"Sum": reduce("ReduceSum"), "Mean": reduce("ReduceMean"), "Max": reduce("ReduceMax"), "Min": reduce("ReduceMin"),
+		"Sum": reduce("ReduceSum"), "Mean": reduce("ReduceMean"), "Max": reduceExtreme("Max"), "Min": reduceExtreme("Min"),
 		"ArgMax": place("ArgMax"), "ArgMin": place("ArgMin"), "TopK": ranked(1), "BottomK": ranked(0),
 		"Softmax":    func(s *site) string { return s.along("Softmax", s.in(0)) },
 		"LogSoftmax": func(s *site) string { return s.along("LogSoftmax", s.in(0)) },
@@ -96,6 +96,23 @@ func reduce(op string) mapping {
 			inputs = append(inputs, s.ints(axes...))
 		}
 		return s.with(op, attrs{"keepdims": 0}, inputs...)
+	}
+}
+
+// reduceExtreme picks integers by their places; see extreme.
+func reduceExtreme(op string) mapping {
+	return func(s *site) string {
+		if s.arithmetic().work.IsFloat() {
+			return reduce("Reduce" + op)(s)
+		}
+		x, axes := s.in(0), s.Args[0].([]int)
+		if len(axes) == 0 {
+			axes = upTo(s.Inputs[0].Rank())
+		}
+		for _, axis := range axes {
+			x = s.with("GatherElements", attrs{"axis": axis}, x, s.with("Arg"+op, attrs{"axis": axis}, x))
+		}
+		return s.reshape(x, s.Output.Shape()...)
 	}
 }
 

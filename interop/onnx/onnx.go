@@ -2,9 +2,9 @@
 // the other engines that read it.
 //
 // The pass is traced: it is run, and the tape's operations are written down.
-// Whatever the model decides in Go, from a tensor's values too, is fixed as it
-// was for the example. Axis 0 of each input is the batch, and may have any size
-// in the exported model; the other sizes are the example's.
+// Whatever the model decides in Go is fixed as it was for the example, so it is
+// an error to read a value that depends on the input. Axis 0 of each input is the
+// batch, and may have any size in the exported model; the other sizes are the example's.
 //
 // Files use operator set 18, hold their own weights, and so stay under 2 GiB.
 package onnx
@@ -70,7 +70,7 @@ type Option func(*settings)
 
 type settings struct {
 	inputs, outputs []string
-	fixed           bool
+	fixed, reads    bool
 }
 
 // WithInputNames names the inputs, in place of "input", "input_1" and so on.
@@ -83,6 +83,10 @@ func WithOutputNames(names ...string) Option { return func(s *settings) { s.outp
 // no batch axis, and a model that loops over its samples in Go.
 func WithFixedBatch() Option { return func(s *settings) { s.fixed = true } }
 
+// WithLoggedValues lets the pass read into Go values that depend on its inputs.
+// It is a promise that they are only logged or checked, and decide nothing.
+func WithLoggedValues() Option { return func(s *settings) { s.reads = true } }
+
 func (s *settings) graph(ctx context.Context, dev tensor.Device, f Func, examples []*tensor.Tensor) (*graph, error) {
 	for i, x := range examples {
 		if x == nil {
@@ -92,17 +96,21 @@ func (s *settings) graph(ctx context.Context, dev tensor.Device, f Func, example
 	if s.fixed {
 		return s.trace(ctx, dev, f, examples)
 	}
-	var graphs [len(batches)]*graph
-	for i, size := range batches {
-		var err error
-		if graphs[i], err = s.trace(ctx, dev, f, rebatch(examples, size)); err != nil {
-			if _, ok := errors.AsType[*tensor.Error](err); ok {
-				err = fmt.Errorf("with a batch of %d (see WithFixedBatch): %w", size, err)
-			}
+	var traces []sized
+	for _, size := range batchSizes(examples) {
+		g, err := s.trace(ctx, dev, f, rebatch(examples, size))
+		_, failed := errors.AsType[*tensor.Error](err)
+		switch {
+		case failed && size == 1 && errors.Is(err, tensor.ErrInvalid): // the model has no answer to differ from
+		case failed:
+			return nil, fmt.Errorf("with a batch of %d (see WithFixedBatch): %w", size, err)
+		case err != nil:
 			return nil, err
+		default:
+			traces = append(traces, sized{g, size})
 		}
 	}
-	return generalize(graphs), nil
+	return generalize(traces), nil
 }
 
 // portName claims the name of the ith of n inputs or outputs.

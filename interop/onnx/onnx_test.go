@@ -180,6 +180,8 @@ func TestRefusals(t *testing.T) {
 		Forward:  func(t tape, in []ten) (ten, []ten) { return ops.Exp(t.Ops(), in[0]), nil },
 		Pullback: func(tape, ten, []ten) []ten { return nil },
 	}
+	fixed, state := []Option{WithFixedBatch()}, autograd.NewBuffer(noise(3))
+	check(t, nn.To(state, testdev.Shared(t)))
 	identity := one(func(_ tape, x ten) ten { return x })
 	for _, c := range []struct {
 		f     func(tape, ten) []ten
@@ -192,6 +194,25 @@ func TestRefusals(t *testing.T) {
 		{one(func(t tape, x ten) ten { return t.Exp(x.Transpose(0, 1)) }), nil, errors.ErrUnsupported, "Exp in layer head uses a tensor"},
 		{one(func(t tape, x ten) ten { return t.Scale(x, math.Sqrt(float64(x.Dim(0)))) }), nil, errors.ErrUnsupported, "Affine in layer head depends on the batch size"},
 		{one(func(t tape, x ten) ten { return t.Add(x, t.Input(noise(x.Shape()...))) }), nil, errors.ErrUnsupported, "made in Go for Add in layer head depends on"},
+		{one(func(t tape, x ten) ten { return t.Scale(x, tensor.Item[float64](t.Max(x))) }), nil, errors.ErrUnsupported, "reads a value computed from the input in layer head"},
+		{one(func(t tape, x ten) ten { return t.Input(tensor.Scalar(tensor.ToSlice[float32](x.Select(0, 0))[0])) }), fixed, errors.ErrUnsupported, "reads an input"},
+		{one(func(t tape, x ten) ten { return t.Scale(x, tensor.Item[float64](ops.Max(t.Ops(), x))) }), fixed, errors.ErrUnsupported, "WithLoggedValues"},
+		{one(func(t tape, x ten) ten {
+			return t.Scale(x, tensor.Item[float64](t.Uniform(ops.NewGenerator(1), tensor.Float32, 0, 1)))
+		}), nil, errors.ErrUnsupported, "a random value"},
+		{one(func(t tape, x ten) ten { return t.Add(x, t.Input(t.Keep(t.Exp(x)))) }), fixed, errors.ErrUnsupported, "as Keep and Retain do"},
+		{one(func(t tape, x ten) ten { return t.Param(autograd.NewParam(t.Exp(x).Retain())) }), fixed, errors.ErrUnsupported, "as Keep and Retain do"},
+		{one(func(t tape, x ten) ten {
+			y := t.Exp(x)
+			ops.Copy(t.Ops(), y.Select(1, 0), x.Select(1, 0))
+			return t.Neg(y)
+		}), nil, errors.ErrUnsupported, "written in place"},
+		{one(func(t tape, x ten) ten {
+			defer ops.Copy(t.Ops(), t.Param(state), t.Ones(tensor.Float32, 3))
+			return t.Add(x, t.Param(state))
+		}), nil, errors.ErrUnsupported, "that the pass changes"},
+		{one(func(t tape, x ten) ten { return t.Scale(x, float64(max(x.Dim(0), 2))) }), nil, errors.ErrUnsupported, "depends on the batch size"},
+		{one(func(t tape, x ten) ten { return t.Scale(x, map[bool]float64{true: 2}[x.Dim(0) == 4]) }), nil, errors.ErrUnsupported, "depends on the batch size"},
 		{loop, nil, errors.ErrUnsupported, "WithFixedBatch"},
 		{one(func(t tape, x ten) ten { return t.Reshape(x, 12) }), nil, tensor.ErrInvalid, "with a batch of 2"},
 		{identity, []Option{WithOutputNames("a", "b")}, tensor.ErrInvalid, "2 output names for 1"},
@@ -206,6 +227,27 @@ func TestRefusals(t *testing.T) {
 		if _, err := os.Stat(path); err == nil {
 			t.Errorf("%s: a file was written", c.want)
 		}
+	}
+}
+
+func TestHarmlessReadsAreAllowed(t *testing.T) {
+	weight := autograd.NewParam(noise(3))
+	check(t, nn.To(weight, testdev.Shared(t)))
+	export := func(f func(t tape, x ten), opts ...Option) []byte {
+		path := filepath.Join(t.TempDir(), "m.onnx")
+		check(t, Export(t.Context(), testdev.Shared(t), path, nn.Func(func(t tape, x ten) ten {
+			f(t, x)
+			return t.Mul(x, t.Param(weight))
+		}), noise(2, 3), opts...))
+		data, err := os.ReadFile(path)
+		check(t, err)
+		return data
+	}
+	plain := export(func(tape, ten) {})
+	constant := export(func(t tape, _ ten) { tensor.ToBytes(t.Exp(t.Param(weight))) })
+	logged := export(func(t tape, x ten) { tensor.ToBytes(t.Exp(x)) }, WithLoggedValues())
+	if !bytes.Equal(plain, constant) || !bytes.Equal(plain, logged) {
+		t.Error("a read changed the file")
 	}
 }
 

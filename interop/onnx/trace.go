@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/trace"
 	"github.com/spoolml/spool/tensor"
@@ -18,23 +19,35 @@ type translator struct {
 	*graph
 	calls map[*tensor.Tensor]trace.Call // by their outputs
 	names map[*tensor.Tensor]string
+	flow  *flow
 }
 
 func (s *settings) trace(ctx context.Context, dev tensor.Device, f Func, examples []*tensor.Tensor) (*graph, error) {
-	tr := &translator{&graph{uses: map[string]int{}}, map[*tensor.Tensor]trace.Call{}, map[*tensor.Tensor]string{}}
+	tr := &translator{&graph{uses: map[string]int{}}, map[*tensor.Tensor]trace.Call{}, map[*tensor.Tensor]string{}, newFlow()}
+	defer tr.flow.stop()
+	record := func(c trace.Call) {
+		tr.calls[c.Output] = c
+		tr.flow.call(c)
+	}
 	var outputs []*tensor.Tensor
-	err := autograd.Infer(trace.With(ctx, func(c trace.Call) { tr.calls[c.Output] = c }), dev, func(t *autograd.Tape) error {
+	err := autograd.Infer(trace.With(ctx, record), dev, func(t *autograd.Tape) error {
+		tr.flow.watch((*exec.Context)(t.Ops()))
 		inputs := make([]*tensor.Tensor, len(examples))
 		for i, x := range examples {
-			inputs[i] = t.Input(x)
+			inputs[i] = t.Input(exec.HostCopy(x)) // which nobody else reads
+			tr.flow.vary(inputs[i], "an input")
 			tr.names[inputs[i]] = tr.portName(s.inputs, "input", i, len(examples))
 			tr.inputs = append(tr.inputs, port{tr.names[inputs[i]], x.DType(), x.Shape()})
 		}
 		outputs = f(t, inputs)
+		tr.flow.use(outputs...)
 		return nil
 	})
 	if err != nil {
 		return nil, err
+	}
+	if what := tr.flow.read.Load(); what != nil && !s.reads {
+		unsupported("the pass reads %s into Go, and the graph would keep what it did with the example's; use the tape's operations or, if the value is only logged, WithLoggedValues", *what)
 	}
 	if len(outputs) == 0 {
 		kernel.Failf("there are no outputs")
@@ -60,6 +73,9 @@ func unsupported(format string, args ...any) {
 
 // value returns x's name in the graph, and first adds what makes it.
 func (tr *translator) value(x *tensor.Tensor, user string) string {
+	if tr.flow.overwritten[x] {
+		unsupported("%s uses a tensor that was written in place, which the tape did not see: use its Where, Scatter or Concat", user)
+	}
 	if name, ok := tr.names[x]; ok {
 		return name
 	}
@@ -71,7 +87,16 @@ func (tr *translator) value(x *tensor.Tensor, user string) string {
 	if kernel.Handle(x).Err() != nil {
 		unsupported("%s uses a tensor that the tape did not see made: it came from package ops, or from a view method of a tensor in place of the tape's", user)
 	}
+	tr.mustBeConstant(x, user)
 	return tr.weight(x, "")
+}
+
+// mustBeConstant fails unless x has, now that the pass is over, the values that
+// every pass would find in it.
+func (tr *translator) mustBeConstant(x *tensor.Tensor, user string) {
+	if tr.flow.use(x); tr.flow.varies(x) || tr.flow.overwritten[x] {
+		unsupported("%s uses a tensor that the pass changes, or that it computes and brings back as a constant, as Keep and Retain do", user)
+	}
 }
 
 func (tr *translator) weight(x *tensor.Tensor, name string) string {
@@ -93,6 +118,7 @@ func (tr *translator) translate(c trace.Call) string {
 	switch c.Op {
 	case "Param":
 		p := c.Args[0].(*autograd.Param)
+		tr.mustBeConstant(c.Output, fmt.Sprintf("the parameter %q", p.Name()))
 		return tr.weight(p.Value(), p.Name())
 	case "Custom": // its Forward was traced like the rest
 		return tr.value(c.Args[1].(*tensor.Tensor), origin)
