@@ -3,9 +3,10 @@ package data
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
-	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,159 +20,204 @@ import (
 type epoch struct {
 	*Loader
 	number int
-	spare  *tensor.Tensor // the last batch's inputs, if a device has its own copy
+	spares Sample // the last batch's fields, where a device has its own copy
 }
 
-// seedFor starts the stream of the sample at an index, or for -1 that of the order.
-func (e *epoch) seedFor(source *rand.PCG, index int) {
-	high := mix(mix(e.seed) + uint64(e.number))
-	source.Seed(high, mix(high+uint64(index)))
+// guard calls f, which runs a user's code on a goroutine of ours, and then done. A
+// panic or runtime.Goexit there becomes done's error, for the user's own goroutine.
+func guard(f func() error, done func(error)) {
+	err := errors.New("its goroutine was ended by runtime.Goexit, as a test's Fatal does")
+	defer func() {
+		switch value := recover().(type) {
+		case nil:
+		case *tensor.Error:
+			err = value
+		case error:
+			err = fmt.Errorf("panic: %w\n\n%s", value, debug.Stack())
+		default:
+			err = fmt.Errorf("panic: %v\n\n%s", value, debug.Stack())
+		}
+		done(err)
+	}()
+	err = f()
 }
 
-func (e *epoch) order() []int {
-	order := make([]int, e.dataset.Len())
-	for i := range order {
-		order[i] = i
+// produce sends the epoch's batches from an offset on, up to the first that fails.
+func (e *epoch) produce(ctx context.Context, offset int, ready chan<- prepared) error {
+	var pending []draw
+	send := func(n int, last bool) (err error) {
+		p := prepared{after: position{e.number, offset + n}}
+		if last {
+			p.after = position{epoch: e.number + 1}
+		}
+		if p.Batch, err = e.batch(ctx, pending[:n], offset); err == nil {
+			ready <- p
+		}
+		pending, offset = slices.Delete(pending, 0, n), offset+n
+		return err
 	}
-	if e.shuffle {
-		var source rand.PCG
-		e.seedFor(&source, -1)
-		rand.New(&source).Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
-	}
-	return order
-}
-
-// sample returns a sample with its input transformed.
-func (e *epoch) sample(index int, source *rand.PCG) (x, y *tensor.Tensor, err error) {
-	defer kernel.Catch(&err)
-	x, y, err = e.dataset.At(index)
-	e.seedFor(source, index)
-	rng := rand.New(source)
-	for _, transform := range e.transforms {
-		if err == nil {
-			x, err = transform(x, rng)
+	seen := 0
+	for d, err := range e.draws(ctx) {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		if seen++; seen > offset {
+			pending = append(pending, d)
+		}
+		// A batch's size, and whether it is the last, depend on what follows it.
+		if len(pending)-e.batchSize == e.batchSize {
+			if err := send(e.batchSize, false); err != nil {
+				return err
+			}
 		}
 	}
-	if err == nil && x == nil {
-		err = invalid("the input is nil")
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case offset == 0 && e.take(seen) == 0:
+		return invalid("the stream's %d samples do not make a batch", seen)
+	case seen < offset:
+		return invalid("the saved position is sample %d, and the stream ended after %d", offset, seen)
 	}
-	return x, y, err
+	for n := e.take(len(pending)); n > 0; n = e.take(len(pending)) {
+		if err := send(n, e.take(len(pending)-n) == 0); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// batch returns this shard's part of the batch of the given samples.
-func (e *epoch) batch(ctx context.Context, all []int) (b Batch, err error) {
-	defer kernel.Catch(&err)
-	if err := ctx.Err(); err != nil {
+// sample returns one with its transforms applied.
+func (e *epoch) sample(d draw, source *rand.PCG) (s Sample, err error) {
+	if s = d.sample; e.stream == nil {
+		if s, err = SampleAt(e.dataset, d.index); err != nil {
+			return nil, err
+		}
+	}
+	return transformed(s, e.transforms, e.seedFor(source, d.key))
+}
+
+func transformed(s Sample, transforms []SampleTransform, rng *rand.Rand) (_ Sample, err error) {
+	for _, transform := range transforms {
+		if s, err = transform(s, rng); err != nil {
+			return nil, err
+		}
+	}
+	s = s.trimmed()
+	if i := slices.Index(s, nil); i >= 0 || len(s) == 0 {
+		return nil, invalid("the %s is nil", fieldName(max(i, 0)))
+	}
+	return s, nil
+}
+
+// batch returns this shard's part of the batch at an offset into the epoch.
+func (e *epoch) batch(ctx context.Context, all []draw, offset int) (b Batch, err error) {
+	mine := e.part(all)
+	// The first samples set the shapes, which an empty part needs too.
+	first := mine[:min(e.workers, len(mine))]
+	switch {
+	case len(mine) == 0:
+		first = all[:1]
+	case len(e.padding) > 0:
+		first = mine
+	}
+	samples := make([]Sample, len(first))
+	if err := e.each(ctx, first, func(row int, source *rand.PCG) (err error) {
+		samples[row], err = e.sample(first[row], source)
+		return err
+	}); err != nil {
 		return b, err
 	}
-	b.Indices = e.part(all)
-	// The first sample sets the shapes, which an empty part needs too.
-	first := all[0]
-	if len(b.Indices) > 0 {
-		first = b.Indices[0]
-	}
-	x, y, err := e.sample(first, new(rand.PCG))
+	stacks, err := e.newStacks(samples, len(mine))
 	if err != nil {
-		return Batch{}, fmt.Errorf("sample %d: %w", first, err)
+		return b, fmt.Errorf("sample %d: %w", first[0].index, err)
 	}
-	b.X, b.Y = stackFor(x, len(b.Indices), e.spare), stackFor(y, len(b.Indices), nil)
-	err = e.each(ctx, len(b.Indices), func(row int, source *rand.PCG) (err error) {
-		x, y := x, y
-		if row > 0 {
-			x, y, err = e.sample(b.Indices[row], source)
+	if err := e.each(ctx, mine, func(row int, source *rand.PCG) error {
+		if row < len(samples) {
+			return put(stacks, row, samples[row])
 		}
-		if err == nil {
-			err = cmp.Or(put("input", b.X, row, x), put("target", b.Y, row, y))
-		}
+		sample, err := e.sample(mine[row], source)
 		if err != nil {
-			return fmt.Errorf("sample %d: %w", b.Indices[row], err)
+			return err
 		}
-		return nil
-	})
-	if err != nil {
-		return Batch{}, err
+		return put(stacks, row, sample)
+	}); err != nil {
+		return b, err
 	}
-	return e.upload(ctx, b)
+
+	var fields, masks Sample
+	for _, s := range stacks {
+		if fields = append(fields, s.values); s.mask != nil {
+			masks = append(masks, s.mask)
+		}
+	}
+	if fields, err = transformed(fields, e.batchTransforms, e.seedFor(new(rand.PCG), batchKey-offset)); err != nil {
+		return b, fmt.Errorf("the batch of sample %d: %w", first[0].index, err)
+	}
+	if b.Fields, err = e.upload(ctx, slices.Concat(fields, masks)); err != nil {
+		return b, err
+	}
+	b.X, b.Y = b.Fields[0], Sample(b.Fields[:len(fields)]).field(1)
+	for _, d := range mine {
+		b.Indices = append(b.Indices, d.index)
+	}
+	return b, nil
 }
 
 // each shares the rows of a batch among the workers. It returns the error of the
 // first row that fails, whatever their number.
-func (e *epoch) each(ctx context.Context, rows int, f func(row int, source *rand.PCG) error) error {
+func (e *epoch) each(ctx context.Context, rows []draw, f func(row int, source *rand.PCG) error) error {
 	var (
 		next   atomic.Int64
 		failed atomic.Bool
 		wg     sync.WaitGroup
 	)
-	errs := make([]error, rows)
-	for range min(e.workers, rows) {
-		wg.Go(func() {
+	errs := make([]error, len(rows))
+	for range min(e.workers, len(rows)) {
+		var row int
+		work := func() error {
 			var source rand.PCG
 			for !failed.Load() && ctx.Err() == nil {
-				row := int(next.Add(1)) - 1
-				if row >= rows {
-					return
+				if row = int(next.Add(1)) - 1; row >= len(rows) {
+					break
 				}
-				if errs[row] = f(row, &source); errs[row] != nil {
-					failed.Store(true)
+				if err := f(row, &source); err != nil {
+					return err
 				}
 			}
+			return nil
+		}
+		wg.Add(1)
+		go guard(work, func(err error) {
+			if err != nil {
+				errs[row] = fmt.Errorf("sample %d: %w", rows[row].index, err)
+				failed.Store(true)
+			}
+			wg.Done()
 		})
 	}
 	wg.Wait()
 	return cmp.Or(ctx.Err(), cmp.Or(errs...))
 }
 
-// stackFor returns room for n tensors like x, which may be nil: spare, if it fits.
-func stackFor(x *tensor.Tensor, n int, spare *tensor.Tensor) *tensor.Tensor {
-	if x == nil {
-		return nil
-	}
-	shape := append([]int{n}, x.Shape()...)
-	if spare != nil && spare.DType() == x.DType() && slices.Equal(kernel.Shape(spare), shape) {
-		return spare
-	}
-	return tensor.Zeros(x.DType(), shape...)
-}
-
-// put copies x into a row of a stack.
-func put(what string, stack *tensor.Tensor, row int, x *tensor.Tensor) (err error) {
-	defer kernel.Catch(&err)
-	switch {
-	case stack == nil && x == nil:
-		return nil
-	case stack == nil:
-		return invalid("it has a %s, and the first of its batch has none", what)
-	case x == nil || x.DType() != stack.DType() || !slices.Equal(kernel.Shape(x), kernel.Shape(stack)[1:]):
-		return invalid("its %s is %s, and the first of its batch has %s: a transform such as Resize can make them alike",
-			what, describe(x), describe(stack.Select(0, 0)))
-	case x.Len() == 0:
-		return nil
-	}
-	size := x.Len() * x.DType().Size()
-	dst := kernel.Region(stack).Bytes()[row*size:][:size]
-	if inPlace(x) {
-		copy(dst, kernel.Region(x).Bytes())
-		runtime.KeepAlive(x)
-	} else {
-		copy(dst, tensor.ToBytes(x))
-	}
-	return nil
-}
-
-func (e *epoch) upload(ctx context.Context, b Batch) (uploaded Batch, err error) {
+func (e *epoch) upload(ctx context.Context, fields Sample) (uploaded Sample, err error) {
 	if e.dev == nil {
-		return b, nil
+		return fields, nil
 	}
+	e.spares = make(Sample, len(fields))
 	err = ops.Run(ctx, e.dev, func(c *ops.Context) error {
-		x := c.Input(b.X)
-		if kernel.Handle(x).Buffer != kernel.Handle(b.X).Buffer {
-			e.spare = b.X // an upload has read its source by the time it returns
+		for i, field := range fields {
+			x := c.Input(field)
+			if kernel.Handle(x).Buffer != kernel.Handle(field).Buffer && e.batchTransforms == nil {
+				e.spares[i] = field // an upload has read its source by the time it returns
+			}
+			uploaded = append(uploaded, c.Keep(x))
 		}
-		if b.Y != nil {
-			b.Y = c.Keep(c.Input(b.Y))
-		}
-		uploaded = Batch{c.Keep(x), b.Y, b.Indices}
 		return nil
 	})
-	return uploaded, err
+	if err != nil {
+		e.release(uploaded)
+		return nil, err
+	}
+	return uploaded, nil
 }

@@ -64,7 +64,7 @@ func (d Tensors) At(i int) (x, y *tensor.Tensor, err error) {
 }
 
 // Subset returns the samples of d at the given indices, in that order.
-func Subset(d Dataset, indices []int) Dataset { return subset{d, slices.Clone(indices)} }
+func Subset(d Dataset, indices []int) Dataset { return subset(d, slices.Clone(indices)) }
 
 // Split picks n samples of d by a seed, as for a validation set, and returns them
 // and the rest.
@@ -73,24 +73,16 @@ func Split(d Dataset, n int, seed uint64) (picked, rest Dataset, err error) {
 		return nil, nil, invalid("cannot pick %d of %d samples", n, d.Len())
 	}
 	order := rand.New(rand.NewPCG(mix(seed), 0)).Perm(d.Len())
-	return subset{d, order[:n]}, subset{d, order[n:]}, nil
+	return subset(d, order[:n]), subset(d, order[n:]), nil
 }
 
-type subset struct {
-	whole   Dataset
-	indices []int
-}
-
-func (s subset) Len() int { return len(s.indices) }
-
-func (s subset) At(i int) (x, y *tensor.Tensor, err error) {
-	if err := checkIndex(i, s.Len()); err != nil {
-		return nil, nil, err
-	}
-	if err := checkIndex(s.indices[i], s.whole.Len()); err != nil {
-		return nil, nil, err
-	}
-	return s.whole.At(s.indices[i])
+func subset(whole Dataset, indices []int) Dataset {
+	return FromFunc(len(indices), func(i int) (Sample, error) {
+		if err := checkIndex(indices[i], whole.Len()); err != nil {
+			return nil, err
+		}
+		return SampleAt(whole, indices[i])
+	})
 }
 
 func checkIndex(i, n int) error {

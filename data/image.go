@@ -1,54 +1,13 @@
 package data
 
 import (
-	"bufio"
-	"bytes"
-	"errors"
 	"fmt"
 	"image"
 	"image/color"
-	_ "image/jpeg" // a format of DecodeImage
-	_ "image/png"  // another
-	"io"
 
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/tensor"
 )
-
-const (
-	maxImagePixels = 1 << 26
-	// maxImageHeader bounds the metadata that may come before an image's size.
-	maxImageHeader = 16 << 20
-)
-
-// DecodeImage reads a PNG or JPEG file, or one of any other format registered
-// with package image, as [FromImage] gives it. One of more than 2²⁶ pixels (8192²)
-// is refused from its header. EXIF orientation is ignored, as in torchvision.
-func DecodeImage(r io.Reader) (*tensor.Tensor, error) {
-	content := bufio.NewReader(r)
-	if err := impostor(content); err != nil {
-		return nil, err
-	}
-	var header bytes.Buffer
-	size, format, err := image.DecodeConfig(io.TeeReader(io.LimitReader(content, maxImageHeader), &header))
-	switch {
-	case errors.Is(err, image.ErrFormat):
-		return nil, fmt.Errorf("this is not a PNG or JPEG image: it starts with %q", header.Next(12))
-	case err != nil && header.Len() == maxImageHeader:
-		return nil, fmt.Errorf("the image's header is past the limit of %d MiB", maxImageHeader>>20)
-	case err != nil:
-		return nil, fmt.Errorf("the image's header is truncated or damaged: %w", err)
-	case size.Width < 1 || size.Height < 1:
-		return nil, fmt.Errorf("the image has %d×%d pixels", size.Width, size.Height)
-	case size.Width > maxImagePixels/size.Height:
-		return nil, fmt.Errorf("the image has %d×%d pixels, past the limit of %d", size.Width, size.Height, maxImagePixels)
-	}
-	img, _, err := image.Decode(io.MultiReader(&header, content))
-	if err != nil {
-		return nil, fmt.Errorf("the %s image is truncated or damaged: %w", format, err)
-	}
-	return FromImage(img), nil
-}
 
 // FromImage returns an image as uint8 [3, height, width], in the order red, green,
 // blue. Grey is repeated, 16 bits are cut to 8, and alpha is dropped without
@@ -83,6 +42,11 @@ func colours(img image.Image) func(x, y int) (r, g, b uint8) {
 		return func(x, y int) (r, g, b uint8) {
 			c := img.NRGBAAt(x, y)
 			return c.R, c.G, c.B
+		}
+	case *image.NRGBA64:
+		return func(x, y int) (r, g, b uint8) {
+			c := img.NRGBA64At(x, y)
+			return uint8(c.R >> 8), uint8(c.G >> 8), uint8(c.B >> 8)
 		}
 	case *image.RGBA:
 		return func(x, y int) (r, g, b uint8) {
@@ -128,10 +92,13 @@ func ToImage(x *tensor.Tensor) (_ image.Image, err error) {
 
 // toByte rounds and clamps; NaN gives 0.
 func toByte(v float32) uint8 {
-	if !(v > 0) {
+	switch {
+	case !(v > 0):
 		return 0
+	case v > 255:
+		return 255
 	}
-	return uint8(min(v, 255) + 0.5)
+	return uint8(v + 0.5)
 }
 
 func describe(x *tensor.Tensor) string {

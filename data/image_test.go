@@ -76,14 +76,22 @@ func TestDecodeImage(t *testing.T) {
 
 func TestDecodeImageRefusals(t *testing.T) {
 	huge := asPNG(orange)
-	binary.BigEndian.PutUint64(huge[16:], 8193<<32|8192)
+	binary.BigEndian.PutUint64(huge[16:], 16385<<32|16384)
 	binary.BigEndian.PutUint32(huge[29:], crc32.ChecksumIEEE(huge[12:29]))
-	comment := slices.Concat([]byte{0xff, 0xfe, 0xff, 0xff}, make([]byte, 0xfffd))
+	frame := bytes.Index(asJPEG(orange), []byte{0xff, 0xc0})
+	patched := func(at int, with ...byte) []byte {
+		return slices.Replace(asJPEG(orange), frame+at, frame+at+len(with), with...)
+	}
 	for want, file := range map[string][]byte{
-		"8193×8192 pixels, past the limit":   huge,
-		"header is past the limit of 16 MiB": slices.Concat([]byte{0xff, 0xd8}, bytes.Repeat(comment, 300)),
+		"16385×16384 pixels, past the limit": huge,
+		"65535×65535 pixels, past the limit": patched(5, 0xff, 0xff, 0xff, 0xff),
+		"JPEG image is truncated":            patched(5, 0x3f, 0xff, 0x3f, 0xff),
+		"arithmetic coding":                  patched(1, 0xc9),
+		"lossless":                           patched(1, 0xc3),
+		"12 bits":                            patched(4, 12),
+		"Netpbm image is truncated":          []byte("P6 16000 16000 255 abc"),
+		"HEIC":                               []byte("\x00\x00\x00\x18ftypheic"),
 		"png image is truncated":             asPNG(orange)[:50],
-		"header is truncated":                asJPEG(orange)[:50],
 		"not a PNG or JPEG":                  []byte("RIFF....WEBP"),
 		"web page":                           []byte(htmlPage),
 	} {
@@ -99,8 +107,11 @@ func FuzzDecodeImage(f *testing.F) {
 	for _, c := range imageKinds {
 		f.Add(c.file)
 	}
+	for _, path := range must(filepath.Glob("testdata/images/*.*")) {
+		f.Add(must(os.ReadFile(path)))
+	}
 	f.Fuzz(func(t *testing.T, file []byte) {
-		if c, _, err := image.DecodeConfig(bytes.NewReader(file)); err == nil && 1<<20 < c.Width*c.Height && c.Width*c.Height <= 1<<26 {
+		if c, _, err := image.DecodeConfig(bytes.NewReader(file)); err == nil && 1<<20 < c.Width*c.Height && c.Width*c.Height <= 1<<28 {
 			t.Skip("allowed, and slow")
 		}
 		if x, err := data.DecodeImage(bytes.NewReader(file)); err == nil && (x.Dim(0) != 3 || x.Len() == 0) {

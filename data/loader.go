@@ -5,6 +5,7 @@ import (
 	"context"
 	"iter"
 	"maps"
+	"math/rand/v2"
 	"runtime"
 	"slices"
 
@@ -13,11 +14,14 @@ import (
 )
 
 // A Batch is samples stacked along a new first axis. If the loader has a device
-// it releases X and Y when the loop moves on; Retain them to keep them longer.
+// it releases the tensors when the loop moves on; Retain them to keep them longer.
 type Batch struct {
 	X       *tensor.Tensor
 	Y       *tensor.Tensor // nil if the samples have no target
 	Indices []int          // of the samples, in the dataset
+	// Fields is all the tensors, as a compiled step takes them: X, Y if there is one,
+	// the samples' other fields, and then the masks of [WithPadding].
+	Fields []*tensor.Tensor
 }
 
 // A Loader cuts a dataset into batches, and prepares them ahead of the loop that
@@ -25,16 +29,23 @@ type Batch struct {
 // never on the number of workers or shards. It is for one goroutine at a time.
 type Loader struct {
 	dataset    Dataset
+	stream     Stream // in its place
 	batchSize  int
 	shuffle    bool
 	dropShort  bool
 	keepLone   bool
 	seed       uint64
-	transforms []Transform
 	dev        tensor.Device
 	workers    int
 	prefetch   int
 	rank, size int
+
+	transforms, batchTransforms []SampleTransform
+	weights                     []float64       // as running totals
+	buffer                      int             // of a stream's samples to shuffle
+	padding                     map[int]float64 // by field
+	multiple                    int
+	mistake                     error // in an option
 
 	start position // of the loop that is running, or else of the next
 	next  position // the first batch that no loop has been given
@@ -55,7 +66,32 @@ func WithSeed(seed uint64) Option { return func(l *Loader) { l.seed = seed } }
 // WithTransforms passes each sample's input through the transforms, in order,
 // after any that an earlier option gave.
 func WithTransforms(transforms ...Transform) Option {
+	var all []SampleTransform
+	for _, transform := range transforms {
+		all = append(all, ofInput(transform))
+	}
+	return WithSampleTransforms(all...)
+}
+
+func ofInput(transform Transform) SampleTransform {
+	if transform == nil {
+		return nil
+	}
+	return func(s Sample, rng *rand.Rand) (Sample, error) {
+		x, err := transform(s.field(0), rng)
+		return s.with(0, x), err
+	}
+}
+
+// WithSampleTransforms is [WithTransforms] for whole samples, as [Together] needs.
+func WithSampleTransforms(transforms ...SampleTransform) Option {
 	return func(l *Loader) { l.transforms = append(l.transforms, transforms...) }
+}
+
+// WithBatchTransforms passes the stacked fields of each batch, or of a shard's part of
+// it, through transforms such as [Mixup].
+func WithBatchTransforms(transforms ...SampleTransform) Option {
+	return func(l *Loader) { l.batchTransforms = append(l.batchTransforms, transforms...) }
 }
 
 // WithDevice uploads each batch ahead of its turn. On a GPU the copy goes through
@@ -86,48 +122,66 @@ func WithShard(rank, size int) Option { return func(l *Loader) { l.rank, l.size 
 // joins the batch before, unless [WithLoneSample]. A bad setting is an error at the
 // first batch.
 func NewLoader(dataset Dataset, batchSize int, opts ...Option) *Loader {
-	l := &Loader{dataset: dataset, batchSize: batchSize, workers: runtime.GOMAXPROCS(0), prefetch: 3, size: 1}
+	l := &Loader{
+		dataset: dataset, batchSize: batchSize, workers: runtime.GOMAXPROCS(0), prefetch: 3, size: 1,
+		buffer: 1024, padding: map[int]float64{}, multiple: 1,
+	}
 	for _, opt := range kernel.Options(opts) {
 		opt(l)
 	}
 	return l
 }
 
+// samples returns the dataset's number of them, or 0 for a stream.
+func (l *Loader) samples() int {
+	if l.dataset == nil {
+		return 0
+	}
+	return l.dataset.Len()
+}
+
 func (l *Loader) validate() error {
 	switch {
-	case l.dataset == nil || l.dataset.Len() < 1:
+	case l.mistake != nil:
+		return l.mistake
+	case l.stream == nil && l.samples() < 1:
 		return invalid("the dataset is empty")
 	case l.batchSize < 1:
 		return invalid("the batch size %d is not positive", l.batchSize)
-	case l.dropShort && l.batchSize > l.dataset.Len():
-		return invalid("the dataset's %d samples do not fill a batch of %d", l.dataset.Len(), l.batchSize)
+	case l.stream == nil && l.dropShort && l.batchSize > l.samples():
+		return invalid("the dataset's %d samples do not fill a batch of %d", l.samples(), l.batchSize)
 	case l.workers < 1:
 		return invalid("the number of workers %d is not positive", l.workers)
 	case l.prefetch < 1:
 		return invalid("the number of batches to prefetch %d is not positive", l.prefetch)
 	case l.rank < 0 || l.rank >= l.size:
 		return invalid("rank %d is out of range for %d shards", l.rank, l.size)
-	case slices.ContainsFunc(l.transforms, func(t Transform) bool { return t == nil }):
+	case slices.ContainsFunc(slices.Concat(l.transforms, l.batchTransforms), func(t SampleTransform) bool { return t == nil }):
 		return invalid("a transform is nil")
+	case l.weights != nil && l.stream != nil:
+		return invalid("a stream's samples cannot be drawn by weight")
+	case l.weights != nil && len(l.weights) != l.samples():
+		return invalid("there are %d weights for %d samples", len(l.weights), l.samples())
+	case l.buffer < 1 || l.multiple < 1:
+		return invalid("the shuffle buffer %d or the padding's multiple %d is not positive", l.buffer, l.multiple)
 	}
 	return nil
 }
 
-// Len returns the number of batches in a whole epoch, or 0 if a setting is bad.
+// Len returns the number of batches in a whole epoch, or 0 for a stream or a bad setting.
 func (l *Loader) Len() (batches int) {
 	if l.validate() != nil {
 		return 0
 	}
-	for offset := 0; l.take(offset) > 0; offset += l.take(offset) {
+	for left := l.samples(); l.take(left) > 0; left -= l.take(left) {
 		batches++
 	}
 	return batches
 }
 
-// take returns the size, over all shards, of the batch at an offset into the
-// epoch, or 0 at its end.
-func (l *Loader) take(offset int) int {
-	left := l.dataset.Len() - offset
+// take returns the size, over all shards, of the next batch when so many samples are
+// left of an epoch, or 0 at its end.
+func (l *Loader) take(left int) int {
 	switch {
 	case l.dropShort && left < l.batchSize:
 		return 0
@@ -138,7 +192,7 @@ func (l *Loader) take(offset int) int {
 }
 
 // part returns this shard's samples of a batch.
-func (l *Loader) part(batch []int) []int {
+func (l *Loader) part(batch []draw) []draw {
 	n, ranks := len(batch), l.size
 	if n < l.batchSize {
 		ranks = min(ranks, max(1, n/2))
@@ -147,7 +201,7 @@ func (l *Loader) part(batch []int) []int {
 		return nil
 	}
 	bound := func(rank int) int { return rank*(n/ranks) + min(rank, n%ranks) }
-	return slices.Clip(batch[bound(l.rank):bound(l.rank+1)])
+	return batch[bound(l.rank):bound(l.rank+1)]
 }
 
 // Epoch returns the number of the epoch, from 0, that the running loop over
@@ -157,7 +211,8 @@ func (l *Loader) Epoch() int { return l.start.epoch }
 // Batches yields one epoch. Each loop over it begins a new one, even if the last
 // was left early, except that the first after Restore finishes the saved epoch.
 //
-// An error, such as ctx's or that of a broken sample, is the last thing yielded.
+// An error, such as ctx's or that of a broken sample, is the last thing yielded. A
+// panic in a dataset, stream or transform is such an error, with its value and stack.
 // However the loop ends, its goroutines and uploaded batches end with it.
 func (l *Loader) Batches(ctx context.Context) iter.Seq2[Batch, error] {
 	return func(yield func(Batch, error) bool) {
@@ -167,15 +222,21 @@ func (l *Loader) Batches(ctx context.Context) iter.Seq2[Batch, error] {
 		}
 		start := l.start
 		l.next = start
-		ready := make(chan prepared, min(l.prefetch-1, l.dataset.Len())) // the sender holds one more
+		ready := make(chan prepared, min(l.prefetch-1, cmp.Or(l.samples(), 1<<10))) // the sender holds one more
 		producing, stop := context.WithCancel(ctx)
-		go l.produce(producing, &epoch{Loader: l, number: start.epoch}, start.offset, ready)
+		e := &epoch{Loader: l, number: start.epoch}
+		go guard(func() error { return e.produce(producing, start.offset, ready) }, func(err error) {
+			if err != nil {
+				ready <- prepared{err: err}
+			}
+			close(ready)
+		})
 		var current prepared
 		defer func() {
 			stop()
-			l.release(current.Batch)
+			l.release(current.Fields)
 			for p := range ready {
-				l.release(p.Batch)
+				l.release(p.Fields)
 			}
 			l.start = position{epoch: start.epoch + 1}
 		}()
@@ -184,10 +245,12 @@ func (l *Loader) Batches(ctx context.Context) iter.Seq2[Batch, error] {
 				yield(Batch{}, err)
 				return
 			}
-			if l.next = current.after; !yield(current.Batch, nil) {
+			lent := current.Batch
+			lent.Fields = slices.Clone(lent.Fields) // the loop may change its list
+			if l.next = current.after; !yield(lent, nil) {
 				return
 			}
-			l.release(current.Batch)
+			l.release(current.Fields)
 		}
 	}
 }
@@ -198,28 +261,11 @@ type prepared struct {
 	err   error
 }
 
-// produce sends an epoch's batches from an offset on, up to the first that fails.
-// Its receiver must drain ready.
-func (l *Loader) produce(ctx context.Context, e *epoch, offset int, ready chan<- prepared) {
-	defer close(ready)
-	order := e.order()
-	for n := l.take(offset); n > 0; n = l.take(offset) {
-		var p prepared
-		p.Batch, p.err = e.batch(ctx, order[offset:offset+n])
-		offset += n
-		if p.after = (position{e.number, offset}); l.take(offset) == 0 {
-			p.after = position{epoch: e.number + 1}
-		}
-		if ready <- p; p.err != nil {
-			return
-		}
-	}
-}
-
-func (l *Loader) release(b Batch) {
+func (l *Loader) release(fields Sample) {
 	if l.dev != nil {
-		b.X.Release()
-		b.Y.Release()
+		for _, x := range fields {
+			x.Release()
+		}
 	}
 }
 
@@ -233,7 +279,7 @@ func (l *Loader) State() (map[string]*tensor.Tensor, error) {
 		return nil, err
 	}
 	state := map[string]*tensor.Tensor{}
-	for i, value := range []int64{int64(l.next.epoch), int64(l.next.offset), int64(l.dataset.Len()), int64(l.seed)} {
+	for i, value := range []int64{int64(l.next.epoch), int64(l.next.offset), int64(l.samples()), int64(l.seed)} {
 		state[stateNames[i]] = tensor.Scalar(value)
 	}
 	return state, nil
@@ -242,6 +288,8 @@ func (l *Loader) State() (map[string]*tensor.Tensor, error) {
 // Restore makes the next loop go on from what State gave, with that seed. The
 // dataset must be as long as it was; the batch size and shards may differ. On an
 // error nothing changes.
+//
+// A run that had only the PNG and JPEG files of an [ImageFolder] goes on with those.
 func (l *Loader) Restore(state map[string]*tensor.Tensor) (err error) {
 	defer kernel.Catch(&err)
 	if err := l.validate(); err != nil {
@@ -259,12 +307,16 @@ func (l *Loader) Restore(state map[string]*tensor.Tensor) (err error) {
 		values = append(values, tensor.Item[int64](x))
 	}
 	at, samples := position{int(values[0]), int(values[1])}, int(values[2])
-	if samples != l.dataset.Len() {
-		return invalid("the saved position is in a dataset of %d samples, and this one has %d", samples, l.dataset.Len())
+	dataset := l.dataset
+	if folder, ok := dataset.(*ImageFolder); ok && samples != folder.Len() && l.weights == nil {
+		dataset = folder.only(pngAndJPEG)
 	}
-	if at.epoch < 0 || at.offset < 0 || at.offset >= samples {
+	if dataset == nil && samples != 0 || dataset != nil && samples != dataset.Len() {
+		return invalid("the saved position is in a dataset of %d samples, and this one has %d", samples, l.samples())
+	}
+	if at.epoch < 0 || at.offset < 0 || dataset != nil && at.offset >= samples {
 		return invalid("the saved position, sample %d of epoch %d, is out of range", at.offset, at.epoch)
 	}
-	l.start, l.next, l.seed = at, at, uint64(values[3])
+	l.start, l.next, l.seed, l.dataset = at, at, uint64(values[3]), dataset
 	return nil
 }

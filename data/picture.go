@@ -55,6 +55,15 @@ type editable interface {
 	resize(height, width int) *tensor.Tensor
 	grey() *tensor.Tensor
 	normalize(mean, std []float64) *tensor.Tensor
+	tensor() *tensor.Tensor
+
+	upend() *tensor.Tensor
+	erase(top, left, height, width int) *tensor.Tensor
+	warp(back affine) *tensor.Tensor
+	brighten(factor float64) editable
+	contrast(factor float64) editable
+	saturate(factor float64) editable
+	turnHue(share float64) editable
 }
 
 func (p picture[T]) size() (height, width int) { return p.height, p.width }
@@ -126,26 +135,47 @@ func (p picture[T]) resize(height, width int) *tensor.Tensor {
 	}
 	out := newPicture[T](p.channels, height, width)
 	down, across := taps(p.height, height), taps(p.width, width)
-	blend, result := make([]float32, p.width), make([]float32, width)
-	for c := range p.channels {
-		for y, rows := range down {
-			clear(blend)
-			for j, w := range rows.weights {
-				for x, v := range p.row(c, rows.first+j) {
-					blend[x] += w * float32(v)
-				}
-			}
-			for x, columns := range across {
-				var sum float32
-				for j, w := range columns.weights {
-					sum += w * blend[columns.first+j]
-				}
-				result[x] = sum
-			}
-			setLevels(out.row(c, y), result)
+	// Four rows go across together, to share the work on each tap.
+	blends, results := newPicture[float32](1, 4, p.width), newPicture[float32](1, 4, width)
+	for first := 0; first < p.channels*height; first += 4 {
+		n := min(4, p.channels*height-first)
+		for i := range n {
+			rows := down[(first+i)%height]
+			sumRows(blends.row(0, i), p.plane((first + i) / height)[rows.first*p.width:], rows.weights)
 		}
+		sumColumns(results, blends, across)
+		setLevels(out.pix[first*width:], results.pix[:n*width])
 	}
 	return out.tensor()
+}
+
+// sumRows sets dst to a weighted sum of the rows, as long as it is, that src starts with.
+func sumRows[T level](dst []float32, src []T, weights []float32) {
+	clear(dst)
+	for ; len(weights) >= 2; weights, src = weights[2:], src[2*len(dst):] {
+		v, w, next := weights[0], weights[1], src[len(dst):][:len(dst)]
+		for x, a := range src[:len(dst)] {
+			dst[x] = dst[x] + v*float32(a) + w*float32(next[x])
+		}
+	}
+	for _, w := range weights {
+		for x, a := range src[:len(dst)] {
+			dst[x] += w * float32(a)
+		}
+	}
+}
+
+// sumColumns applies taps to each of four rows.
+func sumColumns(dst, src picture[float32], across []tap) {
+	for x, t := range across {
+		n, in := len(t.weights), src.pix[t.first:]
+		r0, r1, r2, r3 := in[:n], in[src.width:][:n], in[2*src.width:][:n], in[3*src.width:][:n]
+		var s0, s1, s2, s3 float32
+		for j, w := range t.weights {
+			s0, s1, s2, s3 = s0+w*r0[j], s1+w*r1[j], s2+w*r2[j], s3+w*r3[j]
+		}
+		dst.pix[x], dst.pix[dst.width+x], dst.pix[2*dst.width+x], dst.pix[3*dst.width+x] = s0, s1, s2, s3
+	}
 }
 
 func (p picture[T]) grey() *tensor.Tensor {

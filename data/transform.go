@@ -47,6 +47,15 @@ func checkSize(height, width int) error {
 	return nil
 }
 
+func cropped(p editable, rng *rand.Rand, top, left, height, width int) *tensor.Tensor {
+	return moved(p, p.crop(top, left, height, width), rng, affine{1, 0, float64(left), 0, 1, float64(top)})
+}
+
+func resized(p editable, rng *rand.Rand, height, width int) *tensor.Tensor {
+	h, w := p.size()
+	return moved(p, p.resize(height, width), rng, affine{float64(w) / float64(width), 0, 0, 0, float64(h) / float64(height), 0})
+}
+
 // ToFloat converts uint8 to float32 between 0 and 1.
 func ToFloat() Transform { return normalize("ToFloat", []float64{0}, []float64{1}) }
 
@@ -89,7 +98,7 @@ func RandomFlip() Transform {
 		if rng.IntN(2) == 0 {
 			return x, nil
 		}
-		return p.flip(), nil
+		return moved(p, p.flip(), rng, affine{-1, 0, float64(x.Dim(2)), 0, 1, 0}), nil
 	})
 }
 
@@ -105,7 +114,7 @@ func RandomCrop(height, width, padding int) Transform {
 		if h+2*padding < height || w+2*padding < width {
 			return nil, invalid("%d×%d does not fit in %d×%d with padding %d", height, width, h, w, padding)
 		}
-		return p.crop(rng.IntN(h+2*padding-height+1)-padding, rng.IntN(w+2*padding-width+1)-padding, height, width), nil
+		return cropped(p, rng, rng.IntN(h+2*padding-height+1)-padding, rng.IntN(w+2*padding-width+1)-padding, height, width), nil
 	})
 }
 
@@ -117,29 +126,29 @@ func CenterCrop(height, width int) Transform {
 		}
 		return int(math.RoundToEven(float64(excess) / 2))
 	}
-	return edit("CenterCrop", checkSize(height, width), func(_ *tensor.Tensor, p editable, _ *rand.Rand) (*tensor.Tensor, error) {
+	return edit("CenterCrop", checkSize(height, width), func(_ *tensor.Tensor, p editable, rng *rand.Rand) (*tensor.Tensor, error) {
 		h, w := p.size()
-		return p.crop(margin(h-height), margin(w-width), height, width), nil
+		return cropped(p, rng, margin(h-height), margin(w-width), height, width), nil
 	})
 }
 
 // Resize scales to the given size, bilinearly and with antialiasing.
 func Resize(height, width int) Transform {
-	return edit("Resize", checkSize(height, width), func(_ *tensor.Tensor, p editable, _ *rand.Rand) (*tensor.Tensor, error) {
-		return p.resize(height, width), nil
+	return edit("Resize", checkSize(height, width), func(_ *tensor.Tensor, p editable, rng *rand.Rand) (*tensor.Tensor, error) {
+		return resized(p, rng, height, width), nil
 	})
 }
 
 // ResizeShorter is a [Resize] that keeps the proportions, and gives the shorter
 // side the given size.
 func ResizeShorter(size int) Transform {
-	return edit("ResizeShorter", checkSize(size, size), func(_ *tensor.Tensor, p editable, _ *rand.Rand) (*tensor.Tensor, error) {
+	return edit("ResizeShorter", checkSize(size, size), func(_ *tensor.Tensor, p editable, rng *rand.Rand) (*tensor.Tensor, error) {
 		h, w := p.size()
 		h, w = size*h/min(h, w), size*w/min(h, w)
 		if err := checkSize(h, w); err != nil {
 			return nil, err
 		}
-		return p.resize(h, w), nil
+		return resized(p, rng, h, w), nil
 	})
 }
 
@@ -160,10 +169,10 @@ func RandomResizedCrop(height, width int, minArea float64) Transform {
 			ratio := math.Pow(widest, 2*rng.Float64()-1)
 			ch, cw := int(math.Round(math.Sqrt(area/ratio))), int(math.Round(math.Sqrt(area*ratio)))
 			if 0 < ch && ch <= h && 0 < cw && cw <= w {
-				return resize(p.crop(rng.IntN(h-ch+1), rng.IntN(w-cw+1), ch, cw), nil)
+				return resize(cropped(p, rng, rng.IntN(h-ch+1), rng.IntN(w-cw+1), ch, cw), rng)
 			}
 		}
 		ch, cw := min(h, int(math.Round(float64(w)*widest))), min(w, int(math.Round(float64(h)*widest)))
-		return resize(p.crop((h-ch)/2, (w-cw)/2, ch, cw), nil)
+		return resize(cropped(p, rng, (h-ch)/2, (w-cw)/2, ch, cw), rng)
 	})
 }

@@ -147,7 +147,7 @@ func TestTransformRefusals(t *testing.T) {
 		"padding -1":                 {data.RandomCrop(4, 4, -1), x},
 		"size 0×4":                   {data.CenterCrop(0, 4), x},
 		"size 2147483647×2147483647": {data.Resize(math.MaxInt32, math.MaxInt32), x},
-		"size 8192×32768":            {data.ResizeShorter(8192), ramp(1, 1, 4)},
+		"size 16384×65536":           {data.ResizeShorter(16384), ramp(1, 1, 4)},
 		"least area 0":               {data.RandomResizedCrop(2, 2, 0), x},
 		"3 means":                    {data.Normalize([]float64{1, 2, 3}, []float64{1}), x},
 		"0 standard deviations":      {data.Normalize([]float64{1}, nil), x},

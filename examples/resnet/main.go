@@ -11,8 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/data"
 	"github.com/spoolml/spool/examples/internal/train"
 	"github.com/spoolml/spool/models"
@@ -48,7 +50,15 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		return errors.New("-warmup must be from 0 to one less than -epochs")
 	}
 
-	task, err := load(*dir, *size)
+	var metadata map[string]string
+	if s.Flags.Lookup("resume").Value.String() == "true" {
+		saved, err := checkpoint.Read(filepath.Join(s.Out, train.CheckpointName))
+		if err != nil {
+			return fmt.Errorf("cannot resume: %w", err)
+		}
+		metadata = saved.Metadata
+	}
+	task, err := load(*dir, *size, metadata)
 	if err != nil {
 		return err
 	}
@@ -79,6 +89,9 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	recipe := train.Recipe{"depth": *depth, "size": task.size, "flip": *flip, "decay": *decay, "warmup": *warmUp, train.DataKey: task.digest}
 	if task.names != "" {
 		recipe["classes"] = task.names
+	}
+	if task.otherFormats {
+		recipe[formatsKey] = "all"
 	}
 	r := &train.Run{Session: s, Model: model, Optimizer: opt, Train: loader, Test: tests, Recipe: recipe}
 	step := autograd.Compile(s.Device, func(t *autograd.Tape, batch []*tensor.Tensor) ([]*tensor.Tensor, error) {

@@ -110,6 +110,29 @@ func TestResumeRefusesOtherClasses(t *testing.T) {
 	resnet.Refuse(t, "trained with data-sha256 ", append(args, imageFolder(t, "dog/x", "cat/y"))...)
 }
 
+func TestResumeKeepsItsListOfFiles(t *testing.T) {
+	dir := imageFolder(t, "train/a", "train/b", "val/a", "val/b")
+	argsFor := func(out string) []string {
+		return []string{"-data", dir, "-size", "8", "-epochs", "1", "-lr", "0.001", "-out", out}
+	}
+	before, after := argsFor(t.TempDir()), argsFor(t.TempDir())
+	resnet.Run(t, before...)
+	for _, name := range []string{"train/a/2.pgm", "val/b/2.pgm"} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte("P2 1 1 9 5"), 0o666); err != nil {
+			t.Fatal(err)
+		}
+	}
+	resnet.Run(t, after...)
+	resume := func(want string, args []string) {
+		if out := resnet.Run(t, append(args, "-resume", "-epochs", "2")...); !strings.Contains(out, want) {
+			t.Errorf("want %q in:\n%s", want, out)
+		}
+	}
+	resume("5 training and 5 test", after)
+	_ = os.Symlink("unmounted", filepath.Join(dir, "train", "c"))
+	resume("4 training and 4 test", before)
+}
+
 func TestStoredNames(t *testing.T) {
 	resnet.CheckStored(t, map[string]string{
 		"depth": "18", "size": "8", "flip": "true", "decay": "0.0005", "warmup": "1", "classes": `["cat","dog"]`,

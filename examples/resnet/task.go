@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spoolml/spool/data"
 	"github.com/spoolml/spool/examples/internal/train"
@@ -32,10 +33,12 @@ type task struct {
 	normalize               data.Transform
 	digest                  string // of the training set
 	names                   string // of an image folder's classes, in JSON
+	otherFormats            bool   // it has images besides PNG and JPEG files
 }
 
-// load reads whichever kind of dataset dir holds. A size of 0 is the kind's own.
-func load(dir string, size int) (*task, error) {
+// load reads whichever kind of dataset dir holds. A size of 0 is the kind's own. The
+// metadata is that of the checkpoint to resume from, if any.
+func load(dir string, size int, metadata map[string]string) (*task, error) {
 	if _, err := os.Stat(dir); err != nil {
 		return nil, fmt.Errorf("%w: name a dataset with -data, or install Debian's dataset-fashion-mnist", err)
 	}
@@ -47,7 +50,7 @@ func load(dir string, size int) (*task, error) {
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		t, err := loadFolder(dir, cmp.Or(size, 224))
+		t, err := loadFolder(dir, cmp.Or(size, 224), metadata)
 		if err != nil {
 			return nil, fmt.Errorf("%s has no IDX or CIFAR-10 files, and as an image folder: %w", dir, err)
 		}
@@ -96,7 +99,7 @@ func moments(images *tensor.Tensor) (mean, std []float64) {
 }
 
 // loadFolder follows the usual recipe for ImageNet.
-func loadFolder(dir string, size int) (*task, error) {
+func loadFolder(dir string, size int, metadata map[string]string) (*task, error) {
 	t := &task{
 		channels: 3, size: size,
 		augment:   []data.Transform{data.RandomResizedCrop(size, size, 0.08)},
@@ -111,7 +114,7 @@ func loadFolder(dir string, size int) (*task, error) {
 	if trainDir != dir {
 		testDir = cmp.Or(subfolder(dir, "val"), subfolder(dir, "test"))
 	}
-	train, err := data.ReadImageFolder(trainDir)
+	train, err := t.list(trainDir, metadata)
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +130,7 @@ func loadFolder(dir string, size int) (*task, error) {
 		t.test, t.train, err = data.Split(train, (train.Len()+9)/10, 0)
 		return t, err
 	}
-	test, err := data.ReadImageFolder(testDir)
+	test, err := t.list(testDir, metadata)
 	if err != nil {
 		return nil, err
 	}
@@ -136,6 +139,26 @@ func loadFolder(dir string, size int) (*task, error) {
 	}
 	t.train, t.test = train, test
 	return t, nil
+}
+
+// formatsKey is in the metadata of a run that has images besides PNG and JPEG files.
+const formatsKey = "formats"
+
+// list reads an image folder. A run that had only PNG and JPEG files goes on with those.
+func (t *task) list(dir string, metadata map[string]string) (*data.ImageFolder, error) {
+	only := data.ImageFolderConfig{Extensions: []string{".png", ".jpg", ".jpeg"}}
+	if metadata != nil && metadata[formatsKey] == "" {
+		set, err := data.ReadImageFolderWith(dir, only)
+		if err != nil && json.Unmarshal([]byte(metadata["classes"]), &only.Classes) == nil {
+			return data.ReadImageFolderWith(dir, only) // past a broken link that it never used
+		}
+		return set, err
+	}
+	set, err := data.ReadImageFolder(dir)
+	for i := 0; err == nil && i < set.Len(); i++ {
+		t.otherFormats = t.otherFormats || !slices.Contains(only.Extensions, strings.ToLower(filepath.Ext(set.Path(i))))
+	}
+	return set, err
 }
 
 // digestPaths identifies an image folder by its files' paths under dir. Their contents
