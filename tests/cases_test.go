@@ -25,12 +25,17 @@ const ownCases = "testdata/cases"
 
 // TestCases runs the folder that SPOOL_CASES names, or else the project's own,
 // in float32 and in both memory layouts.
-func TestCases(t *testing.T) {
+func TestCases(t *testing.T) { checkCases(t, false) }
+
+func TestCasesCompiled(t *testing.T) { checkCases(t, true) }
+
+func checkCases(t *testing.T, compiled bool) {
 	dir := ownCases
 	if named := os.Getenv("SPOOL_CASES"); named != "" {
 		dir = fromRoot(named)
 	}
 	eachCase(t, dir, func(t *testing.T, c *testCase) {
+		c.compiled = compiled
 		for name, arrange := range map[string]layout{"row-major": ops.Contiguous, "channels-last": channelsLast} {
 			if err := c.check(t.Context(), testdev.Shared(t), variant{tensor.Float32, arrange, c.tol}); err != nil {
 				t.Errorf("%s: %v", name, err)
@@ -83,6 +88,7 @@ type testCase struct {
 	attrs    map[string]json.RawMessage
 	tol      float64
 	refused  bool
+	compiled bool                      // whether to run it as a compiled step
 	inputs   map[string]*tensor.Tensor // without dy
 	dy       *tensor.Tensor
 	expected map[string]*tensor.Tensor // under "out.NAME" and "grad.NAME"
@@ -166,15 +172,37 @@ func (v variant) place(t *autograd.Tape, name string, x *tensor.Tensor) *tensor.
 // check runs the case, and returns all that is wrong with the outcome.
 func (c *testCase) check(ctx context.Context, dev tensor.Device, v variant, opts ...autograd.Option) error {
 	r := newRun(ctx, c, v.dtype)
-	err := autograd.Train(ctx, dev, func(t *autograd.Tape) error {
-		got := r.forwardAndBack(t, v)
-		for _, key := range slices.Sorted(maps.Keys(c.expected)) {
+	keys := slices.Sorted(maps.Keys(c.expected))
+	judge := func(got map[string]*tensor.Tensor) error {
+		for _, key := range keys {
 			if err := compare(got[key], c.expected[key], v.tol); err != nil {
 				r.problem("%s: %w", key, err)
 			}
 		}
 		return nil
-	}, opts...)
+	}
+	var err error
+	if c.compiled {
+		// The results are read only after the step, which is then one program.
+		got := map[string]*tensor.Tensor{}
+		step := autograd.Compile(dev, func(t *autograd.Tape, _ []*tensor.Tensor) ([]*tensor.Tensor, error) {
+			for key, y := range r.forwardAndBack(t, v) {
+				if y != nil {
+					got[key] = y.Retain()
+				}
+			}
+			return nil, nil
+		}, opts...)
+		if _, err = step.Run(ctx); err == nil {
+			err = judge(got)
+		}
+		for _, y := range got {
+			y.Release()
+		}
+		step.Release()
+	} else {
+		err = autograd.Train(ctx, dev, func(t *autograd.Tape) error { return judge(r.forwardAndBack(t, v)) }, opts...)
+	}
 	if err == nil {
 		err = dev.Synchronize()
 	}

@@ -35,18 +35,28 @@ func TestReplayedAndEagerTrainingAgreeBitForBit(t *testing.T) {
 			coreMust(t, scaler.Restore(map[string]*tensor.Tensor{"scale": tensor.Scalar(0x1p24), "growth_tracker": tensor.Scalar(0)}))
 			r.opt = optim.NewAdamW(nn.Params(r.model), 1e-2, optim.WithSchedule(optim.WarmUp(10, optim.Cosine(40))), optim.WithoutDecayOnVectors())
 			average, f := optim.NewAverage(nn.Params(r.model)), r.stepFunc(&calls)
-			step := autograd.Compile(dev, func(tp *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
+			both := func(tp *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
 				out, err := f(tp, in)
 				return out, errors.Join(err, average.Update(tp))
-			}, autograd.WithPrecision(precision), autograd.WithLossScaler(scaler))
+			}
+			opts := []autograd.Option{autograd.WithPrecision(precision), autograd.WithLossScaler(scaler), autograd.WithReplay()}
+			step := autograd.Compile(dev, both, opts...)
 			defer step.Release()
+			note := func(out []*tensor.Tensor, err error) error {
+				if err == nil {
+					history = append(history, tensor.Item[float64](out[0]))
+				}
+				return err
+			}
 			for i := range 50 {
 				x, y := coreBatch(uint64(i), 8-i%5/4*2)
-				out, err := step.Run(context.Background(), x, y)
-				coreMust(t, err)
-				if history = append(history, tensor.Item[float64](out[0])); !replay {
-					step.Release()
+				if replay {
+					coreMust(t, note(step.Run(t.Context(), x, y)))
+					continue
 				}
+				coreMust(t, autograd.Train(t.Context(), dev, func(tp *autograd.Tape) error {
+					return note(both(tp, []*tensor.Tensor{tp.Input(x), tp.Input(y)}))
+				}, opts...))
 			}
 			scale, _ := coreScale(t, scaler)
 			history = slices.Concat(history, coreState(r.model), []float64{scale, float64(r.opt.Steps())})
@@ -56,7 +66,7 @@ func TestReplayedAndEagerTrainingAgreeBitForBit(t *testing.T) {
 		eager, _ := train(false)
 		replayed, calls := train(true)
 		coreClose(t, precision.String(), replayed, eager, 0)
-		if testdev.GPU() && calls != 4 {
+		if calls != 4 {
 			t.Errorf("the step function ran %d times, want twice for each batch size", calls)
 		}
 	}
@@ -66,7 +76,7 @@ func TestReplayedDropoutDrawsNewMasks(t *testing.T) {
 	layer := nn.NewDropout(0.5)
 	step := autograd.Compile(testdev.Shared(t), func(tp *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
 		return []*tensor.Tensor{layer.Forward(tp, in[0])}, nil
-	})
+	}, autograd.WithReplay())
 	defer step.Release()
 	var last []float64
 	for i := range 5 {
@@ -82,7 +92,7 @@ func TestCompiledStepNoticesARestoredOptimizer(t *testing.T) {
 	dev := testdev.Open(t, cudnn.WithDeterminism())
 	train := func(restore bool) []float64 {
 		r := coreStart(t, dev, 0)
-		step := autograd.Compile(dev, r.stepFunc(new(int)))
+		step := autograd.Compile(dev, r.stepFunc(new(int)), autograd.WithReplay())
 		defer step.Release()
 		for i := range 8 {
 			x, y := coreBatch(uint64(i), 8)
@@ -101,7 +111,7 @@ func TestCompiledStepNoticesARestoredOptimizer(t *testing.T) {
 
 func TestCompiledStepRefusesABadLabelAtOnce(t *testing.T) {
 	r := coreStart(t, testdev.Shared(t), 0)
-	step := autograd.Compile(r.dev, r.stepFunc(new(int)))
+	step := autograd.Compile(r.dev, r.stepFunc(new(int)), autograd.WithReplay())
 	defer step.Release()
 	x, y := coreBatch(1, 4)
 	for range 3 {
@@ -116,7 +126,6 @@ func TestCompiledStepRefusesABadLabelAtOnce(t *testing.T) {
 }
 
 func TestReadingDuringCaptureIsAnError(t *testing.T) {
-	testdev.NeedGPU(t)
 	dev, read := testdev.Open(t), true
 	step := autograd.Compile(dev, func(tp *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
 		sum := tp.Sum(in[0])
@@ -124,7 +133,7 @@ func TestReadingDuringCaptureIsAnError(t *testing.T) {
 			tensor.Item[float32](sum)
 		}
 		return []*tensor.Tensor{sum}, nil
-	})
+	}, autograd.WithReplay())
 	x := tensor.FromSlice([]float32{1, 2})
 	_, err := step.Run(context.Background(), x)
 	coreMust(t, err)

@@ -2,6 +2,7 @@ package tests_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"testing"
@@ -61,7 +62,6 @@ func restoreItself(x interface {
 }
 
 func TestCompiledStepFollowsChangesBetweenRuns(t *testing.T) {
-	testdev.NeedGPU(t)
 	ctx, dev, x := context.Background(), testdev.Shared(t), coreRandom(3, 8, 4)
 	for name, change := range map[string]func(m *changing) error{
 		"unfreeze":  func(m *changing) error { m.Gain.SetFrozen(false); return nil },
@@ -72,7 +72,7 @@ func TestCompiledStepFollowsChangesBetweenRuns(t *testing.T) {
 		"seed":      func(m *changing) error { m.Drop.Generator.Seed(2); return nil },
 		"optimizer": func(m *changing) error { return restoreItself(m.opt) },
 		"scaler":    func(m *changing) error { return restoreItself(m.scaler) },
-		"swap":      func(m *changing) error { return m.average.Swap() },
+		"swap":      func(m *changing) error { return errors.Join(m.average.Swap(), m.average.Swap()) },
 		"buffer":    func(m *changing) error { m.Table.Replace(coreRandom(4, 2, 4)); return nn.To(m, dev) },
 	} {
 		for _, at := range []int{1, 2} { // before the capture, and after it
@@ -80,7 +80,7 @@ func TestCompiledStepFollowsChangesBetweenRuns(t *testing.T) {
 				var states [2][]float64
 				for i := range states {
 					m := newChanging(t, dev)
-					step := autograd.Compile(dev, m.step, autograd.WithPrecision(tensor.Float16), autograd.WithLossScaler(m.scaler))
+					step := autograd.Compile(dev, m.step, autograd.WithPrecision(tensor.Float16), autograd.WithLossScaler(m.scaler), autograd.WithReplay())
 					for n := range 6 {
 						if n == at {
 							coreMust(t, change(m))
@@ -104,7 +104,6 @@ func TestCompiledStepFollowsChangesBetweenRuns(t *testing.T) {
 }
 
 func TestCompiledStepRefusesWhatAReplayWouldGetWrong(t *testing.T) {
-	testdev.NeedGPU(t)
 	ctx, dev, x := context.Background(), testdev.Shared(t), coreRandom(3, 8, 4)
 	m := newChanging(t, dev)
 	for word, f := range map[string]func(*autograd.Tape) error{
@@ -112,7 +111,7 @@ func TestCompiledStepRefusesWhatAReplayWouldGetWrong(t *testing.T) {
 		"ops.Copy":    func(tp *autograd.Tape) error { return m.Table.Set(tp.Neg(tp.Param(m.Table))) },
 	} {
 		t.Run(word, func(t *testing.T) {
-			step := autograd.Compile(dev, func(tp *autograd.Tape, _ []*tensor.Tensor) ([]*tensor.Tensor, error) { return nil, f(tp) })
+			step := autograd.Compile(dev, func(tp *autograd.Tape, _ []*tensor.Tensor) ([]*tensor.Tensor, error) { return nil, f(tp) }, autograd.WithReplay())
 			defer step.Release()
 			_, err := step.Run(ctx)
 			coreMust(t, err)
@@ -121,7 +120,7 @@ func TestCompiledStepRefusesWhatAReplayWouldGetWrong(t *testing.T) {
 		})
 	}
 
-	step := autograd.Compile(dev, m.step)
+	step := autograd.Compile(dev, m.step, autograd.WithReplay())
 	defer step.Release()
 	for range 2 {
 		_, err := step.Run(ctx, x)
@@ -139,7 +138,7 @@ func TestCompiledStepWritesToABuffer(t *testing.T) {
 	step := autograd.Compile(dev, func(tp *autograd.Tape, _ []*tensor.Tensor) ([]*tensor.Tensor, error) {
 		ops.Copy(tp.Ops(), tp.Param(count), tp.Shift(tp.Param(count), 1))
 		return nil, nil
-	})
+	}, autograd.WithReplay())
 	defer step.Release()
 	for range 4 {
 		_, err := step.Run(context.Background())

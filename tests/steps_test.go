@@ -184,7 +184,7 @@ func mnistNetwork() nn.Module {
 
 // checkTrajectory trains in float32 on successive batches of 128, evaluates one
 // more, and compares each loss with PyTorch's in float64, to 1e-3 of it.
-func checkTrajectory(t *testing.T, path string, model nn.Module, images, labels *tensor.Tensor, scale float64) {
+func checkTrajectory(t *testing.T, path string, model nn.Module, images, labels *tensor.Tensor, scale float64, compiled bool) {
 	var want struct {
 		Train []float64 `json:"train_losses"`
 		Eval  float64   `json:"eval_loss"`
@@ -194,20 +194,35 @@ func checkTrajectory(t *testing.T, path string, model nn.Module, images, labels 
 	coreMust(t, errors.Join(err, json.Unmarshal(text, &want), nn.To(model, dev)))
 	opt := optim.NewSGD(nn.Params(model), 0.01, optim.WithMomentum(0.9))
 	defer opt.Release()
+	f := func(t *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
+		loss := t.CrossEntropy(model.Forward(t, t.Scale(t.Cast(in[0], tensor.Float32), scale)), in[1])
+		if !t.Training() {
+			return []*tensor.Tensor{loss}, nil
+		}
+		return []*tensor.Tensor{loss}, opt.Step(t.Backward(loss))
+	}
+	step, evaluation := autograd.Compile(dev, f, autograd.WithReplay()), autograd.CompileInfer(dev, f)
+	defer step.Release()
+	defer evaluation.Release()
 	worst := 0.0
 	for i, expected := range append(want.Train, want.Eval) {
-		mode, got := autograd.Train, 0.0
+		mode, run, got := autograd.Train, step.Run, 0.0
 		if i == len(want.Train) {
-			mode = autograd.Infer
+			mode, run = autograd.Infer, evaluation.Run
 		}
-		coreMust(t, mode(t.Context(), dev, func(t *autograd.Tape) error {
-			batch := func(x *tensor.Tensor) *tensor.Tensor { return t.Input(x.Slice(0, 128*i, 128*(i+1), 1)) }
-			loss := t.CrossEntropy(model.Forward(t, t.Scale(t.Cast(batch(images), tensor.Float32), scale)), batch(labels))
-			if got = tensor.Item[float64](loss); !t.Training() {
-				return nil
+		note := func(out []*tensor.Tensor, err error) error {
+			if err == nil {
+				got = tensor.Item[float64](out[0])
+				out[0].Release()
 			}
-			return opt.Step(t.Backward(loss))
-		}))
+			return err
+		}
+		x, y := images.Slice(0, 128*i, 128*(i+1), 1), labels.Slice(0, 128*i, 128*(i+1), 1)
+		if compiled {
+			coreMust(t, note(run(t.Context(), x, y)))
+		} else {
+			coreMust(t, mode(t.Context(), dev, func(t *autograd.Tape) error { return note(f(t, []*tensor.Tensor{t.Input(x), t.Input(y)})) }))
+		}
 		off := math.Abs(got/expected - 1)
 		if worst = max(worst, off); !(off <= 1e-3) {
 			t.Errorf("loss %d is %.6f, want %.6f", i, got, expected)
@@ -222,9 +237,11 @@ func TestTrajectoryOnPatterns(t *testing.T) {
 	patterns, classes := tensor.ToSlice[float64](drawn(noise("patterns"), 10, pixels)), tensor.ToSlice[int](labels)
 	at, next := -1, noise("x")
 	images := drawn(func() float64 { at++; return patterns[classes[at/pixels]*pixels+at%pixels] + next() }, n, 1, 28, 28)
-	model := mnistNetwork()
-	fill(model)
-	checkTrajectory(t, "testdata/trajectory.json", model, images, labels, 0.5)
+	for _, compiled := range []bool{false, true} {
+		model := mnistNetwork()
+		fill(model)
+		checkTrajectory(t, "testdata/trajectory.json", model, images, labels, 0.5, compiled)
+	}
 }
 
 func TestTrajectoryOnMNIST(t *testing.T) {
@@ -234,7 +251,9 @@ func TestTrajectoryOnMNIST(t *testing.T) {
 	}
 	dir = filepath.Join(fromRoot(dir), "mnist")
 	train, _, err := data.ReadMNIST(dir)
-	model := mnistNetwork()
-	coreMust(t, errors.Join(err, checkpoint.Load(filepath.Join(dir, "initial.safetensors"), model)))
-	checkTrajectory(t, filepath.Join(dir, "trajectory.json"), model, train.X, train.Y, 1.0/255)
+	for _, compiled := range []bool{false, true} {
+		model := mnistNetwork()
+		coreMust(t, errors.Join(err, checkpoint.Load(filepath.Join(dir, "initial.safetensors"), model)))
+		checkTrajectory(t, filepath.Join(dir, "trajectory.json"), model, train.X, train.Y, 1.0/255, compiled)
+	}
 }

@@ -236,7 +236,7 @@ func (r *Recorder) conclude(e *execution, run func()) {
 	r.done += e.failedAt()
 	for _, s := range e.steps[e.next:] {
 		for _, o := range s.operands {
-			if o.writes() && e.values[o.value].kind == result {
+			if !o.reads() && e.values[o.value].kind == result {
 				r.buffers[o.value].Break()
 			}
 		}

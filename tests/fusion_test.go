@@ -1,0 +1,254 @@
+package tests_test
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/testdev"
+	"github.com/spoolml/spool/nn"
+	"github.com/spoolml/spool/ops"
+	"github.com/spoolml/spool/ops/cudnn"
+	"github.com/spoolml/spool/optim"
+	"github.com/spoolml/spool/tensor"
+)
+
+// passes returns how many times a compiled step's kernels move as many bytes as x has.
+func passes(t *testing.T, f autograd.StepFunc, x *tensor.Tensor, opts ...autograd.Option) float64 {
+	t.Helper()
+	var profile autograd.Profile
+	step := autograd.Compile(testdev.Shared(t), f, append(opts, autograd.WithProfile(&profile))...)
+	defer step.Release()
+	_, err := step.Run(t.Context(), x)
+	coreMust(t, err)
+	var bytes int64
+	for _, e := range profile.Events() {
+		bytes += e.Bytes
+	}
+	return float64(bytes) / float64(x.Len()*x.DType().Size())
+}
+
+// Each layer is differentiated with its own result as the gradient, so that three passes
+// are the least: x is read, and two results are written.
+func TestLayersWrittenByHandTakeFewPasses(t *testing.T) {
+	g := ops.NewGenerator(1)
+	for name, c := range map[string]struct {
+		layer    func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor
+		cpu, gpu float64
+	}{
+		"a chain with dropout": {func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
+			return tp.Dropout(g, tp.Mul(tp.Scale(x, 0.5), tp.Shift(tp.Tanh(tp.Mul(x, x)), 1)), 0.1)
+		}, 3, 3},
+		"a gate": {func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor { return tp.GLU(x, 1) }, 2.5, 2.5},
+		"a rotation": {func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
+			halves := tp.Chunk(x, 2, 1)
+			return tp.Add(tp.Scale(x, 0.6), tp.Scale(tp.Concat(1, tp.Neg(halves[1]), halves[0]), 0.8))
+		}, 4, 4},
+		"a norm": {func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
+			return tp.Mul(x, tp.Unsqueeze(tp.Rsqrt(tp.Mean(tp.Square(x), 1)), 1))
+		}, 6, 3},
+	} {
+		f := func(tp *autograd.Tape, in tensors) (tensors, error) {
+			x := tp.Watch(in[0])
+			y := c.layer(tp, x)
+			return tensors{y, tp.Backward(y, autograd.WithOutputGrad(tp.Detach(y))).Input(x)}, nil
+		}
+		x, want := coreRandom(1, 64, 512), c.cpu
+		if testdev.GPU() {
+			want = c.gpu
+		}
+		if fused, apart := passes(t, f, x), passes(t, f, x, autograd.WithoutFusion()); fused > want+0.1 || apart < 2*want {
+			t.Errorf("%s takes %.2f passes, and %.2f without fusion; want %g", name, fused, apart, want)
+		}
+	}
+}
+
+func TestBackwardRepeatsCheapValuesInPlaceOfSavingThem(t *testing.T) {
+	const layers, size = 8, 256 * 64 * 4
+	peak := func(opts ...autograd.Option) int64 {
+		dev, model := testdev.Open(t), nn.NewSequential()
+		for range layers {
+			model.Layers = append(model.Layers, nn.NewLinear(64, 64), nn.Func((*autograd.Tape).Mish))
+		}
+		coreMust(t, nn.To(model, dev))
+		step := compiledOf(t, dev, func(tp *autograd.Tape, in tensors) *tensor.Tensor {
+			return tp.Backward(tp.Mean(model.Forward(tp, in[0]))).Norm()
+		}, append(opts, autograd.WithReplay())...)
+		_, err := step.Run(t.Context(), coreRandom(1, 256, 64))
+		coreMust(t, err)
+		return dev.Memory().Live // the arena, above all
+	}
+	// Mish is three operations. Only its input and its output need be kept.
+	if fused, apart := peak(), peak(autograd.WithoutFusion()); fused > (2*layers+5)*size || apart < 3*layers*size {
+		t.Errorf("the step holds %d activations, and %d without fusion", fused/size, apart/size)
+	}
+}
+
+func TestListingShowsEachPass(t *testing.T) {
+	var listing strings.Builder
+	step := compiledOf(t, testdev.Shared(t), func(tp *autograd.Tape, in tensors) *tensor.Tensor {
+		tp.Exp(in[0])
+		return tp.Layer("bend", func() *tensor.Tensor { return tp.Tanh(tp.Neg(in[0])) })
+	}, autograd.WithListing(&listing))
+	for range 3 {
+		wantRun(t, step, []float64{0}, tensor.Zeros(tensor.Float32, 1))
+	}
+	first, last := strings.Index(listing.String(), "after dead work"), strings.LastIndex(listing.String(), "==")
+	if text := listing.String(); strings.Count(text, "as recorded: 3 instructions") != 1 || strings.Contains(text[first:], "Exp") ||
+		!strings.Contains(text[last:], "Fused{Affine Tanh}") || !strings.Contains(text[last:], "bend") {
+		t.Errorf("the listing is:\n%s", text)
+	}
+}
+
+func TestChangingShapesHoldBoundedMemory(t *testing.T) {
+	dev := testdev.Open(t)
+	step := compiledOf(t, dev, func(tp *autograd.Tape, in tensors) *tensor.Tensor {
+		return tp.Sum(tp.Softmax(tp.Exp(in[0]), 1), 1)
+	}, autograd.WithReplay())
+	const longest, width = 60, 1024
+	for length := 1; length <= longest; length++ {
+		for range 3 {
+			_, err := step.Run(t.Context(), coreRandom(1, length, width))
+			coreMust(t, err)
+		}
+	}
+	// There are eight replays with an input each, and they share the rest.
+	if live := dev.Memory().Live; live > 11*longest*width*4 {
+		t.Errorf("%d bytes are live", live)
+	}
+}
+
+// Whole networks have the patterns that random steps seldom do.
+func TestNetworksHaveTheSameBitsCompiled(t *testing.T) {
+	dev := testdev.Open(t, cudnn.WithDeterminism())
+	for name, c := range map[string]struct {
+		model func() nn.Module
+		x     *tensor.Tensor
+	}{
+		"convolutions": {func() nn.Module {
+			return nn.NewSequential(nn.NewConv2d(3, 16, 3), nn.NewReLU(), nn.NewConv2d(16, 16, 3, nn.WithGroups(16)), nn.NewGroupNorm(4, 16), nn.NewSiLU(),
+				nn.NewUpsample(2, autograd.Linear), nn.NewConv2d(16, 16, 3, nn.WithPadding(1)), nn.NewReLU(), nn.NewGlobalAvgPool())
+		}, coreRandom(1, 4, 3, 10, 10)},
+		"transformer": {func() nn.Module {
+			return nn.NewSequential(nn.NewTransformerEncoderLayer(16, 2, 32), nn.NewTransformerEncoderLayer(16, 2, 32, nn.WithCausalMask()), nn.NewRMSNorm(16))
+		}, coreRandom(1, 3, 9, 16)},
+		"recurrent": {func() nn.Module { return nn.NewSequential(nn.NewLSTM(16, 8), nn.NewGRU(8, 8, nn.WithBothDirections())) }, coreRandom(1, 3, 20, 16)},
+	} {
+		for _, precision := range []tensor.DType{tensor.Float32, tensor.BFloat16} {
+			var states [2][]float64
+			for i := range states {
+				model := c.model()
+				nn.Init(model, 1)
+				coreMust(t, nn.To(model, dev))
+				opt := optim.NewAdam(nn.Params(model), 0.01)
+				f := func(tp *autograd.Tape, _ tensors) (tensors, error) {
+					return nil, opt.Step(tp.Backward(tp.Sum(tp.Sin(model.Forward(tp, tp.Input(c.x))))))
+				}
+				step := autograd.Compile(dev, f, autograd.WithPrecision(precision), autograd.WithReplay())
+				for range 3 {
+					if i == 0 {
+						coreTrain(t, dev, func(tp *autograd.Tape) { _, err := f(tp, nil); coreMust(t, err) }, autograd.WithPrecision(precision))
+					} else {
+						_, err := step.Run(t.Context())
+						coreMust(t, err)
+					}
+				}
+				step.Release()
+				states[i] = coreState(model)
+			}
+			coreClose(t, name+" in "+precision.String(), states[1], states[0], 0)
+		}
+	}
+}
+
+type skipping struct {
+	Conv *nn.Conv2d
+	Norm *nn.BatchNorm
+}
+
+func (s *skipping) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
+	return s.Norm.ForwardAdd(t, s.Conv.Forward(t, x), x)
+}
+
+// withStatistics gives each BatchNorm parameters and statistics that matter.
+func withStatistics(t *testing.T, model nn.Module, seed uint64) {
+	nn.Init(model, seed)
+	for _, b := range nn.Find[*nn.BatchNorm](model) {
+		for i, p := range []*autograd.Param{b.Weight, b.Bias, b.RunningMean, b.RunningVar} {
+			values := coreValues(coreRandom(seed+uint64(i), p.Value().Len()))
+			for k, v := range values {
+				values[k] = 0.8 + v/8
+			}
+			coreMust(t, p.Set(tensor.FromSlice(values)))
+		}
+	}
+}
+
+func TestCompileInferFoldsBatchNormAndFollowsTheWeights(t *testing.T) {
+	dev := testdev.Shared(t)
+	for name, c := range map[string]struct {
+		model nn.Module
+		x     *tensor.Tensor
+	}{
+		"residual": {nn.NewSequential(nn.NewConv2d(3, 16, 3), nn.NewBatchNorm(16), nn.NewLeakyReLU(0.1),
+			&skipping{nn.NewConv2d(16, 16, 3, nn.WithPadding(1), nn.WithoutBias()), nn.NewBatchNorm(16, nn.WithActivation(nn.NewReLU()))},
+			nn.NewConv2d(16, 16, 3, nn.WithGroups(16)), nn.NewBatchNorm(16), nn.NewSiLU()), coreRandom(1, 8, 3, 24, 24)},
+		"linear": {nn.NewSequential(nn.NewLinear(8, 16), nn.NewBatchNorm(16), nn.NewReLU(), nn.NewLinear(16, 4, nn.WithoutBias()), nn.NewBatchNorm(4)), coreRandom(1, 64, 8)},
+	} {
+		coreMust(t, nn.To(c.model, dev))
+		f := func(tp *autograd.Tape, in tensors) (tensors, error) { return tensors{c.model.Forward(tp, in[0])}, nil }
+		var profile autograd.Profile
+		for _, opt := range []autograd.Option{autograd.WithReplay(), autograd.WithProfile(&profile)} {
+			inference := autograd.CompileInfer(dev, f, opt)
+			for seed := range uint64(2) {
+				withStatistics(t, c.model, seed)
+				want := coreInfer(t, dev, c.model, c.x)
+				for range 3 {
+					out, err := inference.Run(t.Context(), c.x)
+					coreMust(t, err)
+					coreClose(t, name, coreValues(out[0]), want, 1e-5)
+					out[0].Release()
+				}
+			}
+			inference.Release()
+		}
+		if i := slices.IndexFunc(profile.Events(), func(e autograd.ProfileEvent) bool { return e.Op == "BatchNorm" }); i >= 0 {
+			t.Errorf("%s: %s was not folded", name, profile.Events()[i].Layer)
+		}
+	}
+}
+
+func TestCompileInferServesManyCallers(t *testing.T) {
+	r := coreStart(t, testdev.Open(t), 0.5)
+	live := r.dev.Memory().Live
+	inference := autograd.CompileInfer(r.dev, func(tp *autograd.Tape, in tensors) (tensors, error) {
+		return tensors{r.model.Forward(tp, in[0])}, nil
+	})
+	var wg sync.WaitGroup
+	for caller := range 6 {
+		x, _ := coreBatch(uint64(caller), 1+caller%2)
+		want := coreInfer(t, r.dev, r.model, x)
+		wg.Go(func() {
+			var kept tensors
+			for i := range 20 {
+				out, err := inference.Run(t.Context(), x)
+				if kept = append(kept, out...); err != nil {
+					t.Error(err)
+				}
+				if caller == 0 && i == 10 {
+					inference.Release()
+				}
+			}
+			for _, y := range kept {
+				coreClose(t, "the scores", coreValues(y), want, 1e-5)
+				y.Release()
+			}
+		})
+	}
+	wg.Wait()
+	if inference.Release(); r.dev.Memory().Live != live {
+		t.Errorf("%d bytes are left", r.dev.Memory().Live-live)
+	}
+}
