@@ -69,7 +69,7 @@ func inlineConstants(p *program) {
 			if def, _ := p.definition(u, o.value); def != nil && def.op == kernel.Fill && !o.random {
 				fill := def.clone()
 				o.view = p.newTemporary(o.dtype, o.len())
-				fill.operands[0].view, fill.at = o.view, in.at
+				fill.operands[0].view, fill.at, fill.feeds = o.view, in.at, true
 				out = append(out, fill)
 			}
 		}

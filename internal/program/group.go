@@ -14,8 +14,17 @@ import (
 // inputs are ready by the time that it runs.
 func groupLoops(p *program) {
 	g := grouper{program: p, usages: p.usages(), histories: make([]history, len(p.values)), floor: -1}
+	first := 0
 	for i, in := range p.instructions {
-		g.place(i, in)
+		if in.feeds && i+1 < len(p.instructions) {
+			continue
+		}
+		if !g.placeTogether(i, p.instructions[first:i+1]) {
+			for ; first <= i; first++ {
+				g.placeAlone(first, p.instructions[first])
+			}
+		}
+		first = i + 1
 	}
 	for _, in := range p.instructions {
 		in.group = in.group.root()
@@ -59,55 +68,82 @@ type grouper struct {
 	histories []history
 	floor     float64 // the position of the last barrier
 	lastCall  float64 // and of the last call, plus one
+
+	needs, siblings []*group // room for neighbours
 }
 
-func (g *grouper) place(now int, in *instruction) {
+// placeTogether puts loops into one group, if they fit. now is the place of the last.
+func (g *grouper) placeTogether(now int, loops []*instruction) bool {
 	mine := &group{position: float64(now), earliest: g.floor}
-	in.group = mine
-	needs, siblings := g.neighbours(in, mine)
-	switch {
-	case in.call != nil:
-		mine.closed, g.lastCall = true, mine.position+1
-		if in.barrier {
-			g.floor = mine.position
+	mine.touches = make([]touch, 0, 3*len(loops))
+	for _, in := range loops {
+		if in.call != nil || !mine.add(g.program, in) {
+			return false
 		}
-	case !mine.add(g.program, in): // it moves elements within one value
-		mine.contents, mine.closed = contents{places: in.places()}, true
+	}
+	needs, siblings := g.neighbours(loops, mine)
+	if !g.joinClosed(now, mine, needs) {
+		g.joinOpen(now, mine, needs, siblings)
+	}
+	g.follow(loops, mine.root(), needs)
+	return true
+}
+
+func (g *grouper) placeAlone(now int, in *instruction) {
+	one := g.instructions[now : now+1]
+	if g.placeTogether(now, one) {
+		return
+	}
+	mine := &group{position: float64(now), earliest: g.floor, closed: true}
+	if in.call == nil { // it moves elements within one value
+		mine.places = in.places()
 		for k := range in.operands {
 			mine.axes.fit(&in.operands[k].view)
 		}
-	case !g.joinClosed(now, in, mine, needs):
-		g.joinOpen(now, mine, needs, siblings)
+	} else if g.lastCall = mine.position + 1; in.barrier {
+		g.floor = mine.position
 	}
-	mine = mine.root()
+	needs, _ := g.neighbours(one, mine)
+	g.follow(one, mine, needs)
+}
+
+// follow makes instructions members of a group that comes after those which they need.
+func (g *grouper) follow(instructions []*instruction, mine *group, needs []*group) {
 	for _, other := range needs {
 		if other = other.root(); other != mine {
 			other.closed, mine.earliest = true, max(mine.earliest, other.position)
 		}
 	}
-	g.remember(in, mine)
+	for _, in := range instructions {
+		in.group = mine
+		g.remember(in, mine)
+	}
 }
 
-// neighbours returns the groups that in must follow, latest first, and those that only
-// share a value with it.
-func (g *grouper) neighbours(in *instruction, mine *group) (needs, siblings []*group) {
-	for k := range in.operands {
-		o := &in.operands[k]
-		h := &g.histories[o.value]
-		if mine.earliest = max(mine.earliest, h.lastWritten-1); o.writes() {
-			mine.earliest = max(mine.earliest, h.lastRead-1)
-		}
-		for _, u := range h.uses {
-			switch {
-			case (o.writes() || u.writes()) && !g.apart(&o.view, &u.view):
-				needs = append(needs, u.by.root())
-			case in.call == nil && o.distinct() == o.len():
-				siblings = append(siblings, u.by.root())
+// neighbours returns the groups that instructions must follow, latest first, and those
+// that only share a value with them.
+func (g *grouper) neighbours(instructions []*instruction, mine *group) (needs, siblings []*group) {
+	needs, siblings = g.needs[:0], g.siblings[:0]
+	for _, in := range instructions {
+		for k := range in.operands {
+			o := &in.operands[k]
+			h := &g.histories[o.value]
+			if mine.earliest = max(mine.earliest, h.lastWritten-1); o.writes() {
+				mine.earliest = max(mine.earliest, h.lastRead-1)
+			}
+			for _, u := range h.uses {
+				switch {
+				case (o.writes() || u.writes()) && !g.apart(&o.view, &u.view):
+					needs = append(needs, u.by.root())
+				case in.call == nil && o.distinct() == o.len():
+					siblings = append(siblings, u.by.root())
+				}
 			}
 		}
 	}
 	slices.SortStableFunc(needs, func(a, b *group) int { return cmp.Compare(b.position, a.position) })
-	return slices.Compact(needs), siblings
+	g.needs, g.siblings = needs, siblings
+	return slices.Compact(needs), slices.Compact(siblings)
 }
 
 func (g *grouper) remember(in *instruction, mine *group) {
@@ -166,15 +202,15 @@ func (g *grouper) canWait(now int, other *group) bool {
 	return held <= 0
 }
 
-// joinClosed puts mine, whose one member is in, into the latest closed group that it
+// joinClosed puts mine into the latest closed group that it
 // needs. Open groups that it needs come along, or else move ahead of that one.
-func (g *grouper) joinClosed(now int, in *instruction, mine *group, needs []*group) bool {
+func (g *grouper) joinClosed(now int, mine *group, needs []*group) bool {
 	i := slices.IndexFunc(needs, func(other *group) bool { return other.closed })
 	if i < 0 {
 		return false
 	}
 	host := needs[i]
-	if !g.joinable(host) || mine.earliest >= host.position || g.acrossCall(host) && !g.canHurry(now, in) {
+	if !g.joinable(host) || mine.earliest >= host.position || g.acrossCall(host) && !g.canHurry(now, mine.members[len(mine.members)-1]) {
 		return false
 	}
 	for _, other := range needs {

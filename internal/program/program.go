@@ -70,6 +70,8 @@ type loop struct {
 	fold            kernel.ReduceOp
 	length, spacing int // as in kernel.Term
 
+	// feeds says that the loop was copied for the next one that does not, and goes with it.
+	feeds bool
 	group *group // the kernel that it will be part of
 }
 
@@ -126,7 +128,11 @@ func (p *program) isWhole(v *view) bool { return v.inOrder() && v.len() == p.ele
 type usage struct{ reads, writes []int }
 
 func (p *program) usages() []usage {
-	all := make([]usage, len(p.values))
+	// Most values are written once and read twice at most, and then need no room of their own.
+	all, room := make([]usage, len(p.values)), make([]int, 3*len(p.values))
+	for v := range all {
+		all[v] = usage{room[3*v : 3*v : 3*v+2], room[3*v+2 : 3*v+2 : 3*v+3]}
+	}
 	for i, in := range p.instructions {
 		for k := range in.operands {
 			o := &in.operands[k]

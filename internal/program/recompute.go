@@ -180,7 +180,7 @@ func (r *recomputer) repeat(v view, reader int, copies map[groupView]view, out *
 		from, _ := twin.operands[k].at(&v)
 		twin.operands[k].view = r.repeat(from, reader, copies, out)
 	}
-	twin.operands[0].view, twin.at = r.newTemporary(v.dtype, v.len()), r.instructions[reader].at
+	twin.operands[0].view, twin.at, twin.feeds = r.newTemporary(v.dtype, v.len()), r.instructions[reader].at, true
 	*out, copies[key] = append(*out, twin), twin.operands[0].view
 	return copies[key]
 }
