@@ -239,7 +239,9 @@ func (t *Tape) accumulate(n *node, g *tensor.Tensor) {
 		return
 	}
 	o := t.exec.Begin("Accumulate", g)
-	g = o.Cast(o.SumTo(g, n.shape), n.dtype)
+	if g = o.SumTo(g, n.shape); g.DType() != n.dtype {
+		g = o.Map(kernel.Map{Op: kernel.Copy, Out: o.Like(g, n.dtype), A: g, Implicit: true})
+	}
 	switch {
 	case n.grad == nil:
 		n.grad = g.Retain()

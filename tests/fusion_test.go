@@ -1,6 +1,7 @@
 package tests_test
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -160,6 +161,43 @@ func TestNetworksHaveTheSameBitsCompiled(t *testing.T) {
 			}
 			coreClose(t, name+" in "+precision.String(), states[1], states[0], 0)
 		}
+	}
+}
+
+// A GPU's program rounds less often than the separate kernels do, so it is compared with float32.
+func TestMixedPrecisionGradientsAreAsGoodCompiled(t *testing.T) {
+	dev, x := fusingDevice(t), coreRandom(1, 16, 3, 8, 8)
+	tokens := nn.Func(func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor { return tp.Transpose(tp.Flatten(x, 2), 1, 2) })
+	model := nn.NewSequential(nn.NewConv2d(3, 16, 3), nn.NewGroupNorm(2, 16), nn.NewSiLU(), nn.NewConv2d(16, 32, 3), tokens,
+		nn.NewTransformerEncoderLayer(32, 2, 64, nn.WithDropout(0)), nn.NewRMSNorm(32), nn.NewLinear(32, 8))
+	nn.Init(model, 1)
+	coreMust(t, nn.To(model, dev))
+	f := func(tp *autograd.Tape, in tensors) (grads tensors, _ error) {
+		for _, g := range tp.Backward(tp.Sum(tp.Sin(model.Forward(tp, tp.Input(in[0]))))).All() {
+			grads = append(grads, g)
+		}
+		return grads, nil
+	}
+	values := func(grads tensors, err error) (all []float64) {
+		coreMust(t, err)
+		for _, g := range grads {
+			all = append(all, coreValues(g)...)
+		}
+		return all
+	}
+	var want, eager []float64
+	coreTrain(t, dev, func(tp *autograd.Tape) { want = values(f(tp, tensors{x})) })
+	coreTrain(t, dev, func(tp *autograd.Tape) { eager = values(f(tp, tensors{x})) }, autograd.WithPrecision(tensor.BFloat16))
+	var off, size float64
+	for i, v := range want {
+		off, size = math.Hypot(off, eager[i]-v), math.Hypot(size, v)
+	}
+	for precision, tolerance := range map[tensor.DType]float64{tensor.Float32: 1e-5, tensor.BFloat16: 1.25 * off / size} {
+		step := autograd.Compile(dev, f, autograd.WithPrecision(precision), autograd.WithReplay())
+		for range 3 {
+			coreClose(t, precision.String(), values(step.Run(t.Context(), x)), want, tolerance)
+		}
+		step.Release()
 	}
 }
 

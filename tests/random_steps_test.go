@@ -50,12 +50,17 @@ func TestRandomStepsHaveTheSameBitsCompiled(t *testing.T) {
 	})
 }
 
-// Without determinism a GPU fuses sums too, in another order. A CPU stands in with the same programs.
-func TestRandomStepsAgreeWithSumsFused(t *testing.T) {
-	dev := testdev.Shared(t)
-	if !testdev.GPU() {
-		dev = teststep.Fusing(cpu.New(), kernel.Fusion{Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true}, func(*kernel.Fused) {})
+// fusingDevice returns the GPU under test, or else a CPU that stands in with the same programs.
+func fusingDevice(t *testing.T) tensor.Device {
+	if testdev.GPU() {
+		return testdev.Shared(t)
 	}
+	return teststep.Fusing(cpu.New(), kernel.Fusion{Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true, Batches: true}, func(*kernel.Fused) {})
+}
+
+// Without determinism a GPU fuses sums too, in another order.
+func TestRandomStepsAgreeWithSumsFused(t *testing.T) {
+	dev := fusingDevice(t)
 	eachSeed(t, func(seed uint64) error {
 		dtype, tolerance := tensor.Float32, 1e-4
 		if seed%4 == 3 {

@@ -12,7 +12,13 @@ type Fused struct {
 	Terms []Term // each after those that it uses
 	// Exact asks for the very bits that the separate kernels would give.
 	Exact bool
+	// Reversed says that the last places are the likeliest to be in the cache.
+	Reversed bool
 }
+
+// CastAll converts each of From to its twin in To. All are contiguous vectors, of float32
+// on one side and half precision on the other.
+type CastAll struct{ To, From []*tensor.Tensor }
 
 // A Term is one value of a Fused kernel, or the storing of one.
 type Term struct {
@@ -63,6 +69,8 @@ type Fusion struct {
 	// Repeats says that computing a cheap value again at each place that it is
 	// broadcast to costs less than a kernel of its own.
 	Repeats bool
+	// Batches says that a launch costs more than a small kernel, so that CastAll pays.
+	Batches bool
 	// Rectifies says that a ReLU costs Conv and MatMul nothing, and Gains that Conv takes a Gain.
 	Rectifies, Gains bool
 }

@@ -43,6 +43,7 @@ type Backend interface {
 	// Fusion says what Fused takes.
 	Fusion() Fusion
 	Fused(*Fused)
+	CastAll(*CastAll)
 	// Softmax works along axis 1 of contiguous float [outer, n, inner] tensors.
 	Softmax(y, x *tensor.Tensor, log bool)
 	// Gather sets out[i…] = src[i… with index[i…] on axis]. The int64 index has

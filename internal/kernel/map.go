@@ -18,6 +18,9 @@ type Map struct {
 	Out     *tensor.Tensor
 	A, B, C *tensor.Tensor
 	P, Q    float64
+	// Implicit marks a Copy that only matches a gradient to its tensor's type. Unlike a
+	// cast that a user wrote, a program that is not exact may leave out its rounding.
+	Implicit bool
 }
 
 // A MapOp is an element-wise function. NaN in an operand gives NaN, except

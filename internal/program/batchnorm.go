@@ -39,20 +39,18 @@ func foldBatchNorms(p *program) {
 
 // A folding is a BatchNorm, and the call that it goes into.
 type folding struct {
-	*program
-	k          *kernel.BatchNorm
-	norm, into *instruction
+	builder // of the call
+	k       *kernel.BatchNorm
+	norm    *instruction
 	// The call's fields. gain is nil unless its kernel scales the weights itself.
 	result, weight, bias, gain **tensor.Tensor
 	act                        *kernel.Rectifier
 	channelAxis                int // of the weight
-
-	made []*instruction
 }
 
 // folding returns that of the BatchNorm at j and the place of its call, or nil.
 func (p *program) folding(u []usage, j int, k *kernel.BatchNorm) (_ *folding, at int) {
-	f := &folding{program: p, k: k, norm: p.instructions[j]}
+	f := &folding{builder: builder{program: p}, k: k, norm: p.instructions[j]}
 	x := f.norm.field(&k.X)
 	if k.Training || k.Inner != 1 || p.values[x.value].kind != temporary || !p.covers(&x.view) || len(u[x.value].reads) != 1 || len(u[x.value].writes) != 1 {
 		return nil, 0
@@ -67,10 +65,10 @@ func (p *program) folding(u []usage, j int, k *kernel.BatchNorm) (_ *folding, at
 	if y := f.norm.field(&k.Y); p.values[y.value].kind == outside || !p.covers(&y.view) || u[y.value].writes[0] != j {
 		return nil, 0
 	}
-	if f.into = p.instructions[at]; f.into.call == nil {
+	if f.of = p.instructions[at]; f.of.call == nil {
 		return nil, 0
 	}
-	switch c := f.into.call.args.(type) {
+	switch c := f.of.call.args.(type) {
 	case *kernel.Conv:
 		if f.result, f.weight, f.bias, f.act = &c.Y, &c.W, &c.Bias, &c.Act; p.fusion.Gains {
 			f.gain = &c.Gain
@@ -81,50 +79,20 @@ func (p *program) folding(u []usage, j int, k *kernel.BatchNorm) (_ *folding, at
 		return nil, 0
 	}
 	// Scaling the weights must move fewer bytes than the BatchNorm did.
-	w := f.into.field(f.weight)
-	if !f.into.field(f.result).writes() || f.act.On() || w.dims[f.channelAxis] != k.Channels || !w.dense() || f.gain == nil && 2*w.len() > x.len() {
+	w := f.of.field(f.weight)
+	if !f.of.field(f.result).writes() || f.act.On() || w.dims[f.channelAxis] != k.Channels || !w.dense() || f.gain == nil && 2*w.len() > x.len() {
 		return nil, 0
 	}
 	return f, at
 }
 
-// flatField returns an operand of a call as a flat view in memory order.
-func flatField(in *instruction, field **tensor.Tensor) (_ view, given bool) {
-	o := in.field(field)
-	if o == nil {
-		return view{}, false
-	}
-	return o.flat(layout.OrderOf(o.shape(), o.strides())), true
-}
-
-// apply appends a map into a new temporary, which it returns.
-func (f *folding) apply(l loop, dtype tensor.DType, operands ...view) view {
-	return f.applyInto(f.newTemporary(dtype, operands[0].len()), l, operands...)
-}
-
-func (f *folding) applyInto(out view, l loop, operands ...view) view {
-	in := &instruction{loop: l, origin: f.into.origin, at: f.into.at, operands: []operand{{view: out, access: store.Write}}}
-	for _, v := range operands {
-		in.operands = append(in.operands, operand{view: v, access: store.Read})
-	}
-	f.made = append(f.made, in)
-	return out
-}
-
-func (f *folding) cast(v view, dtype tensor.DType) view {
-	if v.dtype == dtype {
-		return v
-	}
-	return f.apply(loop{op: kernel.Copy}, dtype, v)
-}
-
 // setVector puts a flat view of one value for each channel into a field of the call.
 func (f *folding) setVector(field **tensor.Tensor, v view) {
 	v.rank, v.dims[0], v.steps[0] = 1, f.k.Channels, 1
-	if o := f.into.field(field); o != nil {
+	if o := f.of.field(field); o != nil {
 		o.view = v
 	} else {
-		f.into.operands = append(f.into.operands, operand{v, store.Read, field})
+		f.of.operands = append(f.of.operands, operand{v, store.Read, field})
 	}
 }
 
@@ -134,18 +102,18 @@ func (f *folding) setVector(field **tensor.Tensor, v view) {
 func (f *folding) scale() []*instruction {
 	variance, _ := flatField(f.norm, &f.k.RunningVar)
 	mean, _ := flatField(f.norm, &f.k.RunningMean)
-	wide, dtype := mean.dtype, f.into.field(f.weight).dtype
-	gain := f.apply(loop{op: kernel.Rsqrt}, wide, f.apply(loop{op: kernel.Affine, p: 1, q: f.k.Eps}, wide, variance))
+	wide, dtype := mean.dtype, f.of.field(f.weight).dtype
+	gain := f.apply(kernel.Rsqrt, f.affine(variance, 1, f.k.Eps))
 	if scale, given := flatField(f.norm, &f.k.Scale); given {
-		gain = f.apply(loop{op: kernel.Mul}, wide, gain, scale)
+		gain = f.apply(kernel.Mul, gain, scale)
 	}
-	bias := f.apply(loop{op: kernel.Affine, p: -1}, wide, mean)
-	if old, given := flatField(f.into, f.bias); given {
-		bias = f.apply(loop{op: kernel.Add}, wide, bias, f.cast(old, wide))
+	bias := f.affine(mean, -1, 0)
+	if old, given := flatField(f.of, f.bias); given {
+		bias = f.apply(kernel.Add, bias, f.cast(old, wide))
 	}
-	bias = f.apply(loop{op: kernel.Mul}, wide, bias, gain)
+	bias = f.apply(kernel.Mul, bias, gain)
 	if shift, given := flatField(f.norm, &f.k.Bias); given {
-		bias = f.apply(loop{op: kernel.Add}, wide, bias, shift)
+		bias = f.apply(kernel.Add, bias, shift)
 	}
 	f.setVector(f.bias, f.cast(bias, dtype))
 	if f.gain != nil {
@@ -153,10 +121,10 @@ func (f *folding) scale() []*instruction {
 		return f.take()
 	}
 
-	w := f.into.field(f.weight)
+	w := f.of.field(f.weight)
 	order, each := layout.OrderOf(w.shape(), w.strides()), gain.emptied()
 	each.rank, each.dims, each.steps[f.channelAxis] = w.rank, w.dims, 1
-	scaled := f.apply(loop{op: kernel.Mul}, wide, f.cast(w.flat(order), wide), each.flat(order))
+	scaled := f.apply(kernel.Mul, f.cast(w.flat(order), wide), each.flat(order))
 	w.value, w.offset = f.cast(scaled, dtype).value, 0
 	return f.take()
 }
@@ -168,17 +136,11 @@ func (f *folding) finish() []*instruction {
 	residual, given := flatField(f.norm, &f.k.Residual)
 	switch act := f.k.Act; {
 	case !given:
-		f.into.field(f.result).value, *f.act = y.value, act
+		f.of.field(f.result).value, *f.act = y.value, act
 	case act.On():
-		f.applyInto(y, loop{op: kernel.Rectify, p: act.Slope, q: act.Max}, f.apply(loop{op: kernel.Add}, x.dtype, x, residual))
+		f.into(y, loop{op: kernel.Rectify, p: act.Slope, q: act.Max}, f.apply(kernel.Add, x, residual))
 	default:
-		f.applyInto(y, loop{op: kernel.Add}, x, residual)
+		f.into(y, loop{op: kernel.Add}, x, residual)
 	}
 	return f.take()
-}
-
-func (f *folding) take() []*instruction {
-	made := f.made
-	f.made = nil
-	return made
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/tensor"
 )
 
 // dropCopies removes a plain copy of a temporary that is not used afterwards: whatever
@@ -21,38 +20,6 @@ func dropCopies(p *program) {
 			p.values[dst.value].kind != outside && u[dst.value].writes[0] == i {
 			to[src.value], p.instructions[i] = dst.value, nil
 		}
-	}
-	p.dropNil()
-	p.replaceValues(to)
-}
-
-// shareCasts makes one cast serve where the same tensor is cast again for another call,
-// as an input is for several products, or a weight at each step of a loop.
-func shareCasts(p *program) {
-	type cast struct {
-		from view
-		to   tensor.DType
-	}
-	u, to, first := p.usages(), slices.Repeat([]int{-1}, len(p.values)), map[cast]int{}
-	for i, in := range p.instructions {
-		if !in.isMap() || in.op != kernel.Copy {
-			continue
-		}
-		out := &in.operands[0]
-		if def, _ := p.definition(u, out.value); def == nil || p.values[out.value].kind != temporary ||
-			!slices.ContainsFunc(u[out.value].reads, func(i int) bool { return p.instructions[i] != nil && p.instructions[i].call != nil }) {
-			continue
-		}
-		key := cast{in.operands[1].view, out.dtype}
-		earlier, ok := first[key]
-		// The earlier result must not have to wait long, unless it is held until then anyway.
-		if !ok || u[key.from.value].writtenIn(earlier, i) || u[p.instructions[earlier].operands[0].value].last()+near < i {
-			first[key] = i
-			continue
-		}
-		shared := p.instructions[earlier].operands[0].value
-		to[out.value], p.instructions[i] = shared, nil
-		u[shared].reads = append(u[shared].reads, max(u[shared].last(), u[out.value].last()))
 	}
 	p.dropNil()
 	p.replaceValues(to)

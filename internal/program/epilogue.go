@@ -27,7 +27,6 @@ func takeEpilogues(p *program) {
 		case *kernel.RowNorm:
 			e.narrow(i, &k.Y)
 		case *kernel.RowNormGrad:
-			e.unwiden(i, &k.DY)
 			if in.field(&k.DX) != nil && in.field(&k.Addend) == nil && !p.fusion.Exact {
 				e.add(i, &k.DX, &k.Addend)
 			}
@@ -153,25 +152,9 @@ func (e *epilogues) widen(i int, field **tensor.Tensor) bool {
 	return e.absorb(i, field, at)
 }
 
-func (in *instruction) widens() bool {
-	return in.op == kernel.Copy && in.operands[0].dtype == tensor.Float32 && in.operands[1].dtype.Size() == 2
-}
-
 // narrow takes a cast to half precision.
 func (e *epilogues) narrow(i int, field **tensor.Tensor) {
 	if m, at, _ := e.next(i, field); m != nil && m.op == kernel.Copy && m.operands[0].dtype.Size() == 2 && m.operands[1].dtype == tensor.Float32 {
 		e.absorb(i, field, at)
-	}
-}
-
-// unwiden makes call i read the half-precision tensor that one of its operands is a cast of.
-func (e *epilogues) unwiden(i int, field **tensor.Tensor) {
-	o := e.instructions[i].field(field)
-	def, at := e.definition(e.usages, o.value)
-	if def == nil || !def.widens() {
-		return
-	}
-	if from := &def.operands[1]; from.inOrder() && from.offset == 0 && e.ready(from, at, i) {
-		o.value, o.dtype = from.value, from.dtype
 	}
 }

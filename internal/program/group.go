@@ -60,7 +60,10 @@ type use struct {
 	by *group
 }
 
-const longestHistory = 16
+const (
+	longestHistory = 16
+	worthSharing   = 1 << 14 // elements of a broadcast operand
+)
 
 type grouper struct {
 	*program
@@ -135,7 +138,7 @@ func (g *grouper) neighbours(instructions []*instruction, mine *group) (needs, s
 				switch {
 				case (o.writes() || u.writes()) && !g.apart(&o.view, &u.view):
 					needs = append(needs, u.by.root())
-				case in.call == nil && o.distinct() == o.len():
+				case in.call == nil && o.distinct() >= min(o.len(), worthSharing):
 					siblings = append(siblings, u.by.root())
 				}
 			}

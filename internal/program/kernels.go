@@ -26,6 +26,10 @@ func (r *Recorder) Upload(x *tensor.Tensor) *tensor.Tensor { return r.runner.dev
 
 func (r *Recorder) Fused(*kernel.Fused) { panic("spool: only a program makes fused kernels") }
 
+func (r *Recorder) CastAll(k *kernel.CastAll) {
+	record(r, "CastAll", k, plain(backend.CastAll), writes(each(k.To)...))
+}
+
 func (r *Recorder) Map(k *kernel.Map) { record(r, "Map", k, plain(backend.Map), writes(&k.Out)) }
 
 func (r *Recorder) Reduce(k *kernel.Reduce) {

@@ -38,15 +38,17 @@ func liftMap(in *instruction, k *kernel.Map) {
 	if k.Op == kernel.Iota {
 		return
 	}
-	in.call, in.loop = nil, loop{op: k.Op, p: k.P, q: k.Q}
+	in.call, in.loop = nil, loop{op: k.Op, p: k.P, q: k.Q, implicit: k.Implicit}
 	for i := range in.operands {
 		in.operands[i].view, in.operands[i].slot = flat[i], nil
 	}
 }
 
+// shortestFold is the least that a thread or a strip has enough of to fold.
+const shortestFold = 8
+
 // liftReduce takes a fold over axes that are neighbours in memory.
 func liftReduce(in *instruction, k *kernel.Reduce) {
-	const shortest = 8 // below this, a thread or a strip would have too little to fold
 	out, x := in.operands[0], in.operands[1]
 	if k.Op > kernel.Smallest || !x.dtype.IsFloat() || x.distinct() != x.len() {
 		return
@@ -66,7 +68,7 @@ func liftReduce(in *instruction, k *kernel.Reduce) {
 			length, out.dims[axis], out.steps[axis] = length*size, size, 0
 		}
 	}
-	if length < shortest {
+	if length < shortestFold {
 		return
 	}
 	in.call, in.loop = nil, loop{fold: k.Op, p: k.Scale, length: length, spacing: spacing}

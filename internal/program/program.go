@@ -64,13 +64,14 @@ type instruction struct {
 
 // A loop is the work of a Map, or of a Reduce if length is not 0.
 type loop struct {
-	op   kernel.MapOp
-	p, q float64 // p is also a sum's scale
+	op       kernel.MapOp
+	p, q     float64 // p is also a sum's scale
+	implicit bool    // as in kernel.Map
 
 	fold            kernel.ReduceOp
 	length, spacing int // as in kernel.Term
 
-	// feeds says that the loop was copied for the next one that does not, and goes with it.
+	// feeds says that the loop was made for the next one that does not, and goes with it.
 	feeds bool
 	group *group // the kernel that it will be part of
 }

@@ -7,13 +7,13 @@ import (
 )
 
 // recompute looks at each temporary that one group would store for others to load. Where
-// that moves no fewer bytes than computing it again from values that are stored anyway,
+// that costs more than computing it again from values that are stored anyway,
 // each reader gets its own copy of the maps that make it, and it is never stored.
 //
 // So the backward pass repeats an activation in place of saving it. The copy is made for
 // the reader's own view, so slices, transposes and casts fold into their readers too.
 func recompute(p *program) {
-	r := recomputer{program: p, usages: p.usages(), stored: make([]bool, len(p.values)), compared: p.compared()}
+	r := recomputer{program: p, usages: p.usages(), stored: make([]bool, len(p.values)), compared: p.compared(), repeated: map[groupView]bool{}}
 	dissolved := make([]bool, len(p.values))
 	for v := range p.values {
 		def, _ := p.definition(r.usages, v)
@@ -60,6 +60,7 @@ type recomputer struct {
 	usages   []usage
 	stored   []bool
 	compared []bool
+	repeated map[groupView]bool // what each group loads or computes for the values that have gone
 }
 
 // compared returns which values are tested for equality, or give an extreme that may be.
@@ -83,6 +84,17 @@ const (
 	mostBroadcast = 3
 )
 
+// A bill is what computing one value again would cost and save, in bytes moved.
+type bill struct {
+	saved, spent float64
+	held         int         // by values that would be kept for longer
+	loads        []groupView // that the readers would no longer make
+	repeats      []groupView // the values that they would load or compute
+}
+
+// bytesPerCost is how many bytes can be moved in the time of one unit of kernel.Cost.
+const bytesPerCost = 0.25
+
 // pays reports whether a stored value can be computed again by all its readers, and should.
 func (r *recomputer) pays(v int) bool {
 	def, _ := r.definition(r.usages, v)
@@ -90,40 +102,54 @@ func (r *recomputer) pays(v int) bool {
 		return false
 	}
 	size := r.values[v].size
-	saved, spent, held := size, 0, 0
-	var loads, leaves []groupView
+	b := bill{saved: float64(size)}
 	for _, i := range r.usages[v].reads {
 		in := r.instructions[i]
 		if in.group == def.group {
 			continue
 		}
-		if in.call != nil || len(loads) > kernel.MaxFusedLoads {
+		if in.call != nil || len(b.loads) > kernel.MaxFusedLoads {
 			return false
 		}
 		for _, o := range in.operands[1:] {
-			if o.value != v {
-				continue
-			}
-			budget, ok := r.budget(in, &o.view)
-			axes := in.group.axes
-			if !ok || !r.trace(o.view, i, &budget, true, func(leaf view) bool {
-				if at := (groupView{in.group, leaf}); !slices.Contains(leaves, at) && !in.group.reads(leaf) {
-					if leaves, spent = append(leaves, at), spent+leaf.bytes(); r.prolongs(leaf.value, i) {
-						held += leaf.bytes()
-					}
-				}
-				wide, ok := in.group.widen(leaf)
-				return ok && axes.fit(&wide)
-			}) {
+			if o.value == v && !r.charge(&b, i, o.view) {
 				return false
-			}
-			if at := (groupView{in.group, o.view}); !slices.Contains(loads, at) {
-				loads, saved = append(loads, at), saved+o.bytes()
 			}
 		}
 	}
-	const slack = 9.0 / 8 // for the small operands beside a large one
-	return float64(spent) <= slack*float64(saved) && float64(held) <= slack*float64(size)
+	if b.spent >= b.saved || b.held > size {
+		return false
+	}
+	for _, at := range b.repeats {
+		r.repeated[at] = true
+	}
+	return true
+}
+
+// charge adds one operand of instruction i to the bill, if it can be computed there. What
+// is broadcast is small beside the rest, and is not counted.
+func (r *recomputer) charge(b *bill, i int, v view) bool {
+	in := r.instructions[i]
+	if at := (groupView{in.group, v}); !slices.Contains(b.loads, at) {
+		b.loads, b.saved = append(b.loads, at), b.saved+float64(v.bytes())
+	}
+	budget, ok := r.budget(in, &v)
+	axes := in.group.axes
+	return ok && r.trace(v, i, &budget, true, func(part view, cost kernel.Cost) bool {
+		at := groupView{in.group, part}
+		if part.distinct() == part.len() && !r.repeated[at] && !slices.Contains(b.repeats, at) {
+			switch b.repeats = append(b.repeats, at); {
+			case cost > 0:
+				b.spent += bytesPerCost * float64(cost) * float64(part.len())
+			case !in.group.reads(part):
+				if b.spent += float64(part.bytes()); r.prolongs(part.value, i) {
+					b.held += part.bytes()
+				}
+			}
+		}
+		wide, ok := in.group.widen(part)
+		return cost > 0 || ok && axes.fit(&wide)
+	})
 }
 
 // budget returns how much work in may repeat for an operand.
@@ -145,20 +171,22 @@ func (r *recomputer) prolongs(value, reader int) bool {
 	return r.values[value].kind == temporary && r.usages[value].last()+near < reader
 }
 
-// trace visits the stored values from which an instruction could compute v, as it would
-// read them, and reports whether it can within the budget.
-func (r *recomputer) trace(v view, reader int, budget *int, first bool, leaf func(view) bool) bool {
+// trace visits the values that an instruction would compute on its way to v, with their
+// cost, and the stored ones that it would start from, with none. It reports whether that
+// can be done within the budget.
+func (r *recomputer) trace(v view, reader int, budget *int, first bool, visit func(view, kernel.Cost) bool) bool {
 	if !first && r.stored[v.value] {
-		return !v.crosswise() && leaf(v)
+		return !v.crosswise() && visit(v, 0)
 	}
 	def, at := r.definition(r.usages, v.value)
-	if *budget -= int(kernel.Formulas[def.op].Cost); *budget < 0 || r.compared[v.value] || v.random {
+	cost := kernel.Formulas[def.op].Cost
+	if *budget -= int(cost); *budget < 0 || r.compared[v.value] || v.random || !visit(v, cost) {
 		return false
 	}
 	var axes grid
 	for k := 1; k < len(def.operands); k++ {
 		from, ok := def.operands[k].at(&v)
-		if !ok || !axes.fit(&from) || r.usages[from.value].writtenIn(at, reader) || !r.trace(from, reader, budget, false, leaf) {
+		if !ok || !axes.fit(&from) || r.usages[from.value].writtenIn(at, reader) || !r.trace(from, reader, budget, false, visit) {
 			return false
 		}
 	}

@@ -283,6 +283,16 @@ func (b *builder) write(x *tensor.Tensor, axis int) *tensor.Tensor {
 func (b *builder) call(x *tensor.Tensor, axis int) *tensor.Tensor {
 	t, x := b.t, b.floated(x)
 	n := x.Dim(-1)
+	if n > 4 && b.rng.IntN(3) == 0 {
+		weight := t.Shift(t.Cos(t.Arange(tensor.Float32, 0, float64(n), 1)), 1)
+		if x.Len() > 0 && b.rng.IntN(2) == 0 {
+			weight = t.Mean(t.Reshape(t.Tanh(x), -1, n), 0) // which has a gradient
+		}
+		if b.rng.IntN(2) == 0 {
+			return t.RMSNorm(x, -1, weight, 0.1)
+		}
+		return t.LayerNorm(x, -1, weight, weight, 0.1)
+	}
 	if n == 0 || n > 100 || b.rng.IntN(3) == 0 {
 		return t.Softmax(x, axis)
 	}

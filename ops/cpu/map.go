@@ -30,6 +30,12 @@ func (*backend) Map(m *kernel.Map) {
 	computing(dtype, mapAs[float32], mapAs[float64], mapAs[int64])(m)
 }
 
+func (b *backend) CastAll(k *kernel.CastAll) {
+	for i, to := range k.To {
+		b.Map(&kernel.Map{Op: kernel.Copy, Out: to, A: k.From[i]})
+	}
+}
+
 // cheaperPower takes the short cuts that PyTorch does. A Mul is of a by itself.
 func cheaperPower(p float64) kernel.MapOp {
 	switch p {

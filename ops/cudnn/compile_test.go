@@ -30,6 +30,8 @@ func builds() (list []build) {
 	add(build{program{file: "delay.cu", entry: "delay"}, 8})
 	add(buildOf[packArguments](packKernel{packing{2, 3, 16, 4}, "pack_images", tensor.BFloat16}))
 	add(buildOf[gradientArgs](typedKernel{file: "gradients.cu", entry: "sum_squares"}))
+	add(buildOf[castArgs](typedKernel{"casts.cu", "narrow_all", tensor.BFloat16}))
+	add(buildOf[castArgs](typedKernel{"casts.cu", "widen_all", tensor.Float16}))
 	for op := range kernel.NumMapOps {
 		for _, dtype := range []tensor.DType{floatTypes[int(op)%len(floatTypes)], allTypes[op%3]} {
 			if k, ok := mapKernelFor(op, dtype); ok {

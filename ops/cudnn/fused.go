@@ -12,9 +12,9 @@ import (
 
 var (
 	// A row of that length fills the registers of a block.
-	fusion = kernel.Fusion{Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true}
+	fusion = kernel.Fusion{Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true, Batches: true}
 	// Folds would add in another order than Reduce does.
-	exactFusion = kernel.Fusion{Exact: true, Repeats: true}
+	exactFusion = kernel.Fusion{Exact: true, Repeats: true, Batches: true}
 )
 
 func (b *backend) Fusion() kernel.Fusion {
@@ -136,6 +136,17 @@ func (l *fusedLaunch) shareRows(resident int) {
 	l.parts = min(l.parts, max(resident/(l.batch*l.tiles), ceilDiv(l.parts, mostTerms)))
 }
 
+func (l *fusedLaunch) frame() fusedFrame {
+	f := fusedFrame{
+		rows: l.rows, accesses: l.accesses(), teams: l.teams(), stride: l.parts * l.teams(),
+		members: newDivisor(l.members), tiles: newDivisor(l.tiles), parts: newDivisor(l.parts),
+	}
+	if f.turns = ceilDiv(l.rows, f.stride); l.Reversed {
+		f.start, f.stride, f.reversed = (f.turns-1)*f.stride, -f.stride, 1
+	}
+	return f
+}
+
 func (b *backend) Fused(k *kernel.Fused) {
 	l := newFusedLaunch(k, b.info.Multiprocessors)
 	w := writeFused(l)
@@ -157,7 +168,7 @@ func (b *backend) Fused(k *kernel.Fused) {
 			later = append(later, r)
 		}
 	}
-	w.arguments.frame = fusedFrame{l.rows, l.accesses(), l.teams(), newDivisor(l.members), newDivisor(l.tiles), newDivisor(l.parts)}
+	w.arguments.frame = l.frame()
 	config := blocks(l.batch * l.parts * l.tiles)
 	config.Overlap = true
 	launch(b, f, config, &w.arguments)

@@ -12,13 +12,14 @@ import (
 
 // fusedFrame mirrors Frame in kernels/fused.cuh.
 type fusedFrame struct {
-	rows, accesses, teams int
-	members, tiles, parts divisor
+	rows, accesses, teams          int
+	turns, start, stride, reversed int
+	members, tiles, parts          divisor
 }
 
 type fusedArgs struct {
 	frame fusedFrame
-	words [496]uint64 // the fields that the source declares after the frame
+	words [492]uint64 // the fields that the source declares after the frame
 }
 
 // A fusedWriter writes a fused kernel's source and fills its arguments, side by
@@ -45,7 +46,7 @@ func writeFused(l *fusedLaunch) *fusedWriter {
 	w.line("const Frame &frame = args.frame;")
 	w.line("const Seat seat(frame);")
 	w.openFolds()
-	w.line("for (I first = I(seat.part) * seat.teams; first < I(frame.rows); first += I(frame.parts.value) * seat.teams) {")
+	w.line("for (I turn = 0, first = I(seat.part) * seat.teams + I(frame.start); turn < I(frame.turns); turn++, first += I(frame.stride)) {")
 	w.locate()
 	w.load()
 	w.foldRows()
@@ -294,7 +295,7 @@ func (w *fusedWriter) closeFolds() {
 		if w.reach(t) == kernel.DownColumns {
 			w.line("fold_columns<%s>(%s, t%d, frame, seat);", foldNames[t.Fold], parts, i)
 		} else {
-			w.line("fold_block<%s>(%s, t%d);", foldNames[t.Fold], parts, i)
+			w.line("fold_block<%s>(%s, t%d, seat);", foldNames[t.Fold], parts, i)
 		}
 	}
 }

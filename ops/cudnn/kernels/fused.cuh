@@ -18,14 +18,17 @@ using I = INDEX;
 
 struct Frame {
   i64 rows, accesses, teams; // accesses are those of a row
+  i64 turns, start, stride;  // of the loop over a block's rows
+  i64 reversed;
   Divisor members, tiles, parts;
 };
 
 // A Seat is a thread's place in the frame.
 struct Seat {
-  u32 member, team, members, teams, tile, part, batch;
+  u32 member, team, members, teams, block, tile, part, batch;
 
-  INLINE Seat(const Frame &f) : team(threadIdx.x), members(f.members.value), teams(f.teams), batch(blockIdx.x) {
+  INLINE Seat(const Frame &f) : team(threadIdx.x), members(f.members.value), teams(f.teams) {
+    batch = block = f.reversed ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
     member = f.members.split(team);
     tile = f.tiles.split(batch);
     part = f.parts.split(batch);
@@ -97,9 +100,9 @@ template <class F, class A> INLINE A fold_team(A mine, u32 size) {
 }
 
 // fold_block writes the block's result to its place among parts.
-template <class F, class A> INLINE void fold_block(A *parts, A mine) {
+template <class F, class A> INLINE void fold_block(A *parts, A mine, const Seat &seat) {
   mine = fold_team<F>(mine, THREADS);
-  if (threadIdx.x == 0) parts[blockIdx.x] = mine;
+  if (threadIdx.x == 0) parts[seat.block] = mine;
 }
 
 // fold_columns joins the teams' results for each column of the block's tile, and
