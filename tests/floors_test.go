@@ -22,10 +22,11 @@ var floors = [][]string{
 	{"internal/exec"},
 	{"ops"},
 	{"autograd"},
-	{"nn", "optim", "data"},
+	{"nn", "optim", "data", "metrics"},
 	{"models", "checkpoint", "dist"},
 	{"interop"},
 	{"."},
+	{"train"},
 	{"internal/testdev", "internal/teststep"},
 	{"examples", "cmd", "bench", "tests"},
 }
@@ -74,7 +75,7 @@ func TestImportFloors(t *testing.T) {
 
 func TestCoreImportsAreLight(t *testing.T) {
 	deps := listPackages(t, "Deps")
-	for _, pkg := range []string{"tensor", "ops", "autograd", "nn", "optim", "models", "data", "checkpoint", "dist", "."} {
+	for _, pkg := range []string{"tensor", "ops", "autograd", "nn", "optim", "models", "data", "metrics", "checkpoint", "dist", "."} {
 		allowed := []string{"./", "golang.org/x/", "vendor/"}
 		if pkg == "." || pkg == "dist" {
 			allowed = append(allowed, "github.com/ebitengine/purego")
