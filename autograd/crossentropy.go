@@ -51,7 +51,7 @@ func (t *Tape) CrossEntropy(scores, labels *tensor.Tensor, opts ...ClassLossOpti
 		cfg.Weight = t.ops.Input(cfg.Weight)
 	}
 	loss, sums := ops.CrossEntropy(t.ops, scores, labels, cfg)
-	t.noteCounting(cfg, loss, scores, labels)
+	t.noteCounting(cfg, labels, loss, scores)
 	if n := t.node(call("CrossEntropy"), loss, scores); n != nil {
 		scores, labels, cfg.Weight = n.save(scores), n.save(labels), n.save(cfg.Weight)
 		sums = ops.CrossEntropySums{LogSumExp: n.save(sums.LogSumExp), TotalWeight: n.save(sums.TotalWeight)}

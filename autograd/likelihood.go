@@ -45,7 +45,7 @@ func (t *Tape) NLL(logProbs, labels *tensor.Tensor, opts ...ClassLossOption) *te
 		}
 		exec.Expect("the tensor of labels", labels, tensor.Int64, slices.Delete(x.Shape(), l.axis, l.axis+1)...)
 		t.exec.CheckIndices("label", labels, l.classes, int64(ignore))
-		t.noteCounting(l.CrossEntropyConfig, logProbs, labels)
+		given := labels
 		ignored := t.Equal(labels, t.Full(tensor.Int64, float64(ignore)))
 		labels := t.MaskedFill(labels, ignored, 0)
 		weights := t.Embedding(l.Weight, labels)
@@ -55,10 +55,14 @@ func (t *Tape) NLL(logProbs, labels *tensor.Tensor, opts ...ClassLossOption) *te
 			terms = t.Add(t.weigh(t.Full(x.DType(), 1-l.Smoothing), terms), t.Scale(all, l.Smoothing))
 		}
 		terms = t.MaskedFill(t.Neg(terms), ignored, 0)
-		if l.Reduction != ops.MeanReduction {
-			return t.reduce(terms, l.Reduction)
+		var loss *tensor.Tensor
+		if l.Reduction == ops.MeanReduction {
+			loss = t.Div(t.Sum(terms), t.Sum(t.MaskedFill(weights, ignored, 0)))
+		} else {
+			loss = t.reduce(terms, l.Reduction)
 		}
-		return t.Div(t.Sum(terms), t.Sum(t.MaskedFill(weights, ignored, 0)))
+		t.noteCounting(l.CrossEntropyConfig, given, loss, logProbs)
+		return loss
 	}, labels)
 }
 

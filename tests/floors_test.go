@@ -93,3 +93,14 @@ func TestCoreImportsAreLight(t *testing.T) {
 		}
 	}
 }
+
+// A folder of one that did would not build in a user's module.
+func TestExamplesImportNothingInternal(t *testing.T) {
+	for pkg, imports := range listPackages(t, "Imports") {
+		for _, path := range imports {
+			if strings.HasPrefix(pkg, "examples/") && !strings.Contains(pkg, "internal") && strings.Contains(path, "internal") {
+				t.Errorf("%s imports %s", pkg, path)
+			}
+		}
+	}
+}

@@ -13,12 +13,13 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/data"
-	"github.com/spoolml/spool/examples/internal/digits"
-	"github.com/spoolml/spool/examples/internal/train"
+	"github.com/spoolml/spool/data/mnist"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/optim"
 	"github.com/spoolml/spool/tensor"
+	"github.com/spoolml/spool/train"
+	"github.com/spoolml/spool/train/plot"
 )
 
 const noiseSize = 64
@@ -68,14 +69,14 @@ func (g *gan) draw(t *autograd.Tape, noise *ops.Generator, n int) *tensor.Tensor
 func main() { train.Main(run) }
 
 func run(ctx context.Context, args []string, stdout io.Writer) error {
-	s := train.NewSession("dcgan", stdout, train.Settings{Epochs: 10, Batch: 64, Rate: 5e-4, Out: "."})
-	source := s.Flags.String("data", "", digits.Usage)
+	s := train.NewCommand("dcgan", stdout, train.Defaults{Epochs: 10, Batch: 64, Rate: 5e-4, Out: ".", Simple: true})
+	source := s.Flags.String("data", "", mnist.Usage)
 	if err := s.Open(args); err != nil {
 		return err
 	}
 	defer s.Close()
 
-	set, _, err := digits.Load(ctx, *source, s.Log)
+	set, _, err := mnist.Load(ctx, *source, s.Log)
 	if err != nil {
 		return err
 	}
@@ -83,64 +84,38 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 
 	g := newGAN()
 	nn.Init(g, s.Seed)
-	if err := nn.To(g, s.Device); err != nil {
-		return err
-	}
-	generatorParams, noise := nn.Params(g.Generator), ops.NewGenerator(s.Seed)
-	generatorOpt := optim.NewAdam(generatorParams, s.Rate, optim.WithBetas(0.5, 0.999))
+	noise := ops.NewGenerator(s.Seed)
+	generatorOpt := optim.NewAdam(nn.Params(g.Generator), s.Rate, optim.WithBetas(0.5, 0.999))
 	discriminatorOpt := optim.NewAdam(nn.Params(g.Discriminator), s.Rate, optim.WithBetas(0.5, 0.999))
 
-	var meters [2]data.Meter // the discriminator's loss, and the generator's
-	step := autograd.Compile(s.Device, func(t *autograd.Tape, batch []*tensor.Tensor) ([]*tensor.Tensor, error) {
-		genuine, fake := batch[0], g.draw(t, noise, batch[0].Dim(0))
+	step := func(t *autograd.Tape, b *train.Batch) error {
+		fake := g.draw(t, noise, b.X.Dim(0))
 
 		// The discriminator learns to tell them apart. Detach keeps the generator out of it.
-		loss := t.Add(g.loss(t, genuine, 1), g.loss(t, t.Detach(fake), 0))
-		meters[0].Add(t, loss, nil, nil)
-		if err := discriminatorOpt.Step(t.Backward(loss)); err != nil {
-			return nil, err
-		}
-
-		// The generator learns to fool it. WithParams spares the discriminator's gradients.
-		loss = g.loss(t, fake, 1)
-		meters[1].Add(t, loss, nil, nil)
-		return nil, generatorOpt.Step(t.Backward(loss, autograd.WithParams(generatorParams)))
-	})
-	defer step.Release()
-
-	for epoch := range s.Epochs {
-		if err := s.Epoch(ctx, loader, 0, func(ctx context.Context, batch data.Batch) error {
-			_, err := step.Run(ctx, batch.X)
-			return err
-		}); err != nil {
+		if err := b.Minimize(discriminatorOpt, t.Add(g.loss(t, b.X, 1), g.loss(t, t.Detach(fake), 0))); err != nil {
 			return err
 		}
-		var losses [2]data.Metrics
-		for i := range meters {
-			if losses[i], err = meters[i].Read(); err != nil {
-				return err
-			}
-			if err := meters[i].Reset(); err != nil {
-				return err
-			}
-		}
-		if err := s.CheckFinite(ctx, epoch+1, g, losses[0].Loss, losses[1].Loss); err != nil {
-			return err
-		}
-		s.Printf("epoch %d/%d: discriminator loss %.4f, generator loss %.4f\n", epoch+1, s.Epochs, losses[0].Loss, losses[1].Loss)
-		if err := g.writeSamples(ctx, s, epoch+1); err != nil {
-			return err
-		}
+		// The generator learns to fool it.
+		return b.Minimize(generatorOpt, g.loss(t, fake, 1))
+	}
+	if _, err := s.Fit(ctx, g, loader, step, train.WithState("generator", generatorOpt), train.WithState("discriminator", discriminatorOpt),
+		train.WithSummary(func(p train.Progress) string {
+			return fmt.Sprintf("epoch %d/%d: discriminator loss %.4f, generator loss %.4f",
+				p.Epoch, p.Epochs, p.Training.Value("discriminator_loss"), p.Training.Value("generator_loss"))
+		}),
+		train.AfterEpoch(func(ctx context.Context, p train.Progress) error { return g.writeSamples(ctx, s, p.Epoch) }),
+	); err != nil {
+		return err
 	}
 	s.Printf("samples: %s\n", samplesPath(s))
 	return nil
 }
 
-func samplesPath(s *train.Session) string { return filepath.Join(s.Out, "samples.png") }
+func samplesPath(s *train.Command) string { return filepath.Join(s.Out, "samples.png") }
 
 // writeSamples draws from the same noise each time, so that progress can be seen.
-func (g *gan) writeSamples(ctx context.Context, s *train.Session, epochs int) error {
-	tiles := make([]train.Tile, 64)
+func (g *gan) writeSamples(ctx context.Context, s *train.Command, epochs int) error {
+	tiles := make([]plot.Tile, 64)
 	return autograd.Infer(ctx, s.Device, func(t *autograd.Tape) (err error) {
 		images := t.Affine(g.draw(t, ops.NewGenerator(0), len(tiles)), 0.5, 0.5)
 		for i := range tiles {
@@ -148,6 +123,6 @@ func (g *gan) writeSamples(ctx context.Context, s *train.Session, epochs int) er
 				return err
 			}
 		}
-		return train.WriteGrid(samplesPath(s), fmt.Sprintf("Generated after epoch %d", epochs), tiles, 8)
+		return plot.Grid(samplesPath(s), fmt.Sprintf("Generated after epoch %d", epochs), tiles, 8)
 	})
 }

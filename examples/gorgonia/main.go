@@ -17,7 +17,7 @@ import (
 
 	"github.com/spoolml/spool"
 	"github.com/spoolml/spool/data"
-	"github.com/spoolml/spool/examples/internal/digits"
+	"github.com/spoolml/spool/data/mnist"
 	"github.com/spoolml/spool/interop/gorgonia"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
@@ -31,7 +31,7 @@ const (
 
 func main() {
 	device := flag.String("device", "auto", "where Spool's layers run: auto, cpu or cuda")
-	source := flag.String("data", "", digits.Usage)
+	source := flag.String("data", "", mnist.Usage)
 	epochs := flag.Int("epochs", 2, "passes over the training set")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -42,7 +42,7 @@ func main() {
 }
 
 func run(ctx context.Context, device, source string, epochs int, stdout io.Writer) error {
-	train, test, err := digits.Load(ctx, source, stdout)
+	train, test, err := mnist.Load(ctx, source, stdout)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ type network struct {
 func newNetwork(dev tensor.Device) (_ *network, err error) {
 	g := G.NewGraph()
 	n := &network{
-		images:  G.NewTensor(g, T.Float32, 4, G.WithShape(batchSize, 1, digits.Size, digits.Size), G.WithName("images")),
+		images:  G.NewTensor(g, T.Float32, 4, G.WithShape(batchSize, 1, mnist.Size, mnist.Size), G.WithName("images")),
 		targets: G.NewMatrix(g, T.Float32, G.WithShape(batchSize, classes), G.WithName("targets")),
 	}
 	body := nn.NewSequential(

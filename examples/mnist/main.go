@@ -11,55 +11,47 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/data"
-	"github.com/spoolml/spool/examples/internal/digits"
-	"github.com/spoolml/spool/examples/internal/train"
+	"github.com/spoolml/spool/data/mnist"
+	"github.com/spoolml/spool/metrics"
+	"github.com/spoolml/spool/models"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
 	"github.com/spoolml/spool/tensor"
+	"github.com/spoolml/spool/train"
+	"github.com/spoolml/spool/train/plot"
 )
 
 func main() { train.Main(run) }
 
 func run(ctx context.Context, args []string, stdout io.Writer) error {
-	s := train.NewClassifierSession("mnist", stdout, train.Settings{Epochs: 3, Batch: 128, Rate: 2e-3, GPUType: tensor.Float32})
-	source := s.Flags.String("data", "", digits.Usage)
+	s := train.NewCommand("mnist", stdout, train.Defaults{Epochs: 3, Batch: 128, Rate: 2e-3, GPUType: tensor.Float32})
+	source := s.Flags.String("data", "", mnist.Usage)
 	if err := s.Open(args); err != nil {
 		return err
 	}
 	defer s.Close()
 
-	trainSet, testSet, err := digits.Load(ctx, *source, s.Log)
+	trainSet, testSet, err := mnist.Load(ctx, *source, s.Log)
 	if err != nil {
 		return err
 	}
 	scale := data.WithTransforms(data.ToFloat()) // pixels/255
 	loader := s.Loader(trainSet, scale, data.WithShuffle())
 
-	model := digits.NewNet() // two blocks of Conv2d, BatchNorm, ReLU and MaxPool2d, then two Linear
+	model := models.NewMNISTNet() // two blocks of Conv2d, BatchNorm, ReLU and MaxPool2d, then two Linear
 	nn.Init(model, s.Seed)
-	if err := nn.To(model, s.Device); err != nil {
-		return err
-	}
 	opt := optim.NewAdamW(nn.Params(model), s.Rate, optim.WithSchedule(optim.Cosine(s.Epochs*loader.Len())))
 
-	r := &train.Run{
-		Session: s, Model: model, Optimizer: opt, Train: loader, Test: s.Loader(testSet, scale),
-		Recipe: train.Recipe{train.DataKey: train.Digest(trainSet)},
+	// One step. On a GPU it is recorded once, and then replayed. On the test set, Minimize only logs.
+	step := func(t *autograd.Tape, b *train.Batch) error {
+		scores := model.Forward(t, b.X)
+		b.Measure(scores, b.Y, metrics.Accuracy())
+		return b.Minimize(opt, t.CrossEntropy(scores, b.Y))
 	}
-
-	// One training step. On a GPU it is recorded once, and then replayed.
-	step := autograd.Compile(s.Device, func(t *autograd.Tape, batch []*tensor.Tensor) ([]*tensor.Tensor, error) {
-		images, labels := batch[0], batch[1]
-		scores := model.Forward(t, images)
-		loss := t.CrossEntropy(scores, labels)
-		r.Meter.Add(t, loss, scores, labels)
-		return nil, opt.Step(r.Backward(t, loss, labels.Len()))
-	}, s.Precision()...)
-	defer step.Release()
-
-	// Fit calls step.Run(ctx, batch.X, batch.Y) for each batch of loader.Batches(ctx),
-	// and after each epoch evaluates and saves.
-	if err := r.Fit(ctx, step); err != nil {
+	tests := s.Loader(testSet, scale)
+	history, err := s.Fit(ctx, model, loader, step, train.WithState("optimizer", opt), train.WithValidation("test", tests),
+		train.WithRecipe(train.Recipe{train.DataKey: train.Digest(trainSet)}), plot.EachEpoch(s.Out))
+	if err != nil {
 		return err
 	}
 	if s.Out != "" {
@@ -68,5 +60,14 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 			return err
 		}
 	}
-	return r.Finish(ctx)
+	accuracy := history.Last("test_accuracy")
+	if s.Resume { // there may have been no epoch left, and the test set may be another
+		results, err := s.Evaluate(ctx, tests, step)
+		if err != nil {
+			return err
+		}
+		accuracy = results.Value("accuracy")
+	}
+	s.Printf("test accuracy: %.4f\n", accuracy)
+	return nil
 }

@@ -11,11 +11,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spoolml/spool/examples/internal/train"
 	"github.com/spoolml/spool/examples/internal/traintest"
+	"github.com/spoolml/spool/train"
 )
 
-var mnist = traintest.Example(run)
+var example = traintest.Example(run)
 
 func accuracy(t *testing.T, out string) (value float64) {
 	t.Helper()
@@ -40,7 +40,7 @@ func TestLearnsInEachPrecision(t *testing.T) {
 	// running statistics still lag.
 	least := 0.59
 	for _, dtype := range []string{"float32", "bfloat16", "float16"} {
-		out := mnist.Run(t, "-dtype", dtype, "-limit", "640", "-batch", "16", "-epochs", "1")
+		out := example.Run(t, "-dtype", dtype, "-limit", "640", "-batch", "16", "-epochs", "1")
 		if accuracy(t, out) < least || !strings.Contains(out, dtype) || strings.ContainsAny(out, "\r\x1b") {
 			t.Errorf("want at least %.4f, got:\n%s", least, out)
 		}
@@ -53,7 +53,7 @@ func TestLearnsInEachPrecision(t *testing.T) {
 func TestResults(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new folder")
 	args := []string{"-limit", "64", "-batch", "16", "-epochs", "2", "-out", dir}
-	first := accuracy(t, mnist.Run(t, args...))
+	first := accuracy(t, example.Run(t, args...))
 	traintest.Picture(t, filepath.Join(dir, "metrics.png"))
 	traintest.Picture(t, filepath.Join(dir, "mistakes.png"))
 	csv := string(read(t, dir, "metrics.csv"))
@@ -62,15 +62,15 @@ func TestResults(t *testing.T) {
 	}
 
 	saved := read(t, dir, train.CheckpointName)
-	if again := accuracy(t, mnist.Run(t, append(args, "-resume")...)); again != first {
+	if again := accuracy(t, example.Run(t, append(args, "-resume")...)); again != first {
 		t.Errorf("the finished run had %v, and resumed has %v", first, again)
 	}
-	mnist.Refuse(t, "trained with -batch 16, not 8; -lr 0.002, not 0.1; -seed 1, not 2", append(args, "-resume", "-lr", "0.1", "-batch", "8", "-seed", "2")...)
-	mnist.Refuse(t, "-limit 64, not 65", append(args, "-resume", "-limit", "65")...)
-	mnist.Refuse(t, "diverged", append(args, "-lr", "1e30")...)
+	example.Refuse(t, "trained with -batch 16, not 8; -lr 0.002, not 0.1; -seed 1, not 2", append(args, "-resume", "-lr", "0.1", "-batch", "8", "-seed", "2")...)
+	example.Refuse(t, "-limit 64, not 65", append(args, "-resume", "-limit", "65")...)
+	example.Refuse(t, "diverged", append(args, "-lr", "1e30")...)
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := mnist.Try(cancelled, args...); !errors.Is(err, context.Canceled) {
+	if _, err := example.Try(cancelled, args...); !errors.Is(err, context.Canceled) {
 		t.Errorf("a cancelled run gave %v", err)
 	}
 	if !bytes.Equal(read(t, dir, train.CheckpointName), saved) {
@@ -79,7 +79,7 @@ func TestResults(t *testing.T) {
 }
 
 func TestStoredNames(t *testing.T) {
-	file := mnist.CheckStored(t, map[string]string{
+	file := example.CheckStored(t, map[string]string{
 		"data-sha256": "64b98585cca66a5e31b1d8309fbbb1c25c05962303535a6a3e57e787f5818d8f", // of the pixels, then the labels as little-endian int64
 	})
 	var weights []string
@@ -109,6 +109,6 @@ func TestBadFlags(t *testing.T) {
 		"cannot resume":      {"-resume", "-out", t.TempDir()},
 		"found no train-ima": {"-data", t.TempDir()},
 	} {
-		mnist.Refuse(t, want, args...)
+		example.Refuse(t, want, args...)
 	}
 }

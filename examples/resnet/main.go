@@ -16,11 +16,13 @@ import (
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/data"
-	"github.com/spoolml/spool/examples/internal/train"
+	"github.com/spoolml/spool/metrics"
 	"github.com/spoolml/spool/models"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
 	"github.com/spoolml/spool/tensor"
+	"github.com/spoolml/spool/train"
+	"github.com/spoolml/spool/train/plot"
 )
 
 var depths = map[int]func(int, ...models.ResNetOption) *models.ResNet{
@@ -30,7 +32,7 @@ var depths = map[int]func(int, ...models.ResNetOption) *models.ResNet{
 func main() { train.Main(run) }
 
 func run(ctx context.Context, args []string, stdout io.Writer) error {
-	s := train.NewClassifierSession("resnet", stdout, train.Settings{Epochs: 15, Batch: 256, Rate: 0.1, GPUType: tensor.BFloat16})
+	s := train.NewCommand("resnet", stdout, train.Defaults{Epochs: 15, Batch: 256, Rate: 0.1, GPUType: tensor.BFloat16})
 	dir := s.Flags.String("data", debianFashionMNIST, "`folder` of IDX files, of CIFAR-10's binary files, or of a folder of images for each class")
 	depth := s.Flags.Int("depth", 18, "18, 34 or 50")
 	size := s.Flags.Int("size", 0, "height and width of the network's input (default: the data's own, or 224 for an image folder)")
@@ -51,7 +53,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	}
 
 	var metadata map[string]string
-	if s.Flags.Lookup("resume").Value.String() == "true" {
+	if s.Resume {
 		saved, err := checkpoint.Read(filepath.Join(s.Out, train.CheckpointName))
 		if err != nil {
 			return fmt.Errorf("cannot resume: %w", err)
@@ -76,9 +78,6 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	}
 	model := depths[*depth](task.classes, options...)
 	nn.Init(model, s.Seed)
-	if err := nn.To(model, s.Device); err != nil {
-		return err
-	}
 	schedule := optim.Cosine((s.Epochs - *warmUp) * loader.Len())
 	if *warmUp > 0 {
 		schedule = optim.WarmUp(*warmUp*loader.Len(), schedule)
@@ -93,16 +92,24 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	if task.otherFormats {
 		recipe[formatsKey] = "all"
 	}
-	r := &train.Run{Session: s, Model: model, Optimizer: opt, Train: loader, Test: tests, Recipe: recipe}
-	step := autograd.Compile(s.Device, func(t *autograd.Tape, batch []*tensor.Tensor) ([]*tensor.Tensor, error) {
-		scores := model.Forward(t, batch[0])
-		loss := t.CrossEntropy(scores, batch[1])
-		r.Meter.Add(t, loss, scores, batch[1])
-		return nil, opt.Step(r.Backward(t, loss, batch[1].Len()))
-	}, s.Precision()...)
-	defer step.Release()
-	if err := r.Fit(ctx, step); err != nil {
+	step := func(t *autograd.Tape, b *train.Batch) error {
+		scores := model.Forward(t, b.X)
+		b.Measure(scores, b.Y, metrics.Accuracy())
+		return b.Minimize(opt, t.CrossEntropy(scores, b.Y))
+	}
+	history, err := s.Fit(ctx, model, loader, step, train.WithState("optimizer", opt), train.WithValidation("test", tests),
+		train.WithRecipe(recipe), plot.EachEpoch(s.Out))
+	if err != nil {
 		return err
 	}
-	return r.Finish(ctx)
+	accuracy := history.Last("test_accuracy")
+	if s.Resume { // there may have been no epoch left, and the test set may be another
+		results, err := s.Evaluate(ctx, tests, step)
+		if err != nil {
+			return err
+		}
+		accuracy = results.Value("accuracy")
+	}
+	s.Printf("test accuracy: %.4f\n", accuracy)
+	return nil
 }

@@ -7,5 +7,5 @@ import (
 )
 
 func TestUnderMPI(t *testing.T) {
-	traintest.MatchAlone(t, run, "-data", "../internal/digits/sample", "-size", "12", "-limit", "13", "-batch", "7", "-lr", "0.001")
+	traintest.MatchAlone(t, run, "-data", "../../data/mnist/sample", "-size", "12", "-limit", "13", "-batch", "7", "-lr", "0.001")
 }

@@ -15,8 +15,8 @@ import (
 	"strings"
 
 	"github.com/spoolml/spool/data"
-	"github.com/spoolml/spool/examples/internal/train"
 	"github.com/spoolml/spool/tensor"
+	"github.com/spoolml/spool/train"
 )
 
 const (

@@ -19,7 +19,8 @@ import (
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/data"
-	"github.com/spoolml/spool/examples/internal/digits"
+	"github.com/spoolml/spool/data/mnist"
+	"github.com/spoolml/spool/models"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
 )
@@ -43,14 +44,14 @@ type answer struct {
 }
 
 func newClassifier(ctx context.Context, dev tensor.Device, path string) (*classifier, error) {
-	model := digits.NewNet()
+	model := models.NewMNISTNet()
 	if err := checkpoint.Load(path, model); err != nil {
 		return nil, err
 	}
 	if err := nn.To(model, dev); err != nil {
 		return nil, err
 	}
-	if _, err := nn.Fold(ctx, dev, model, tensor.Zeros(tensor.Float32, 1, 1, digits.Size, digits.Size)); err != nil {
+	if _, err := nn.Fold(ctx, dev, model, tensor.Zeros(tensor.Float32, 1, 1, mnist.Size, mnist.Size)); err != nil {
 		return nil, err
 	}
 	return &classifier{dev, model, make(chan struct{}, 2*runtime.GOMAXPROCS(0))}, nil
@@ -152,7 +153,7 @@ func ink(img image.Image) (*tensor.Tensor, error) {
 	} else {
 		draw.Draw(gray, box, img, box.Min, draw.Src)
 	}
-	x, err := data.Resize(digits.Size, digits.Size)(tensor.Wrap(gray.Pix, 1, box.Dy(), box.Dx()), nil)
+	x, err := data.Resize(mnist.Size, mnist.Size)(tensor.Wrap(gray.Pix, 1, box.Dy(), box.Dx()), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -164,5 +165,5 @@ func ink(img image.Image) (*tensor.Tensor, error) {
 		}
 		pixels[i] = v / 255
 	}
-	return tensor.Wrap(pixels, 1, 1, digits.Size, digits.Size), nil
+	return tensor.Wrap(pixels, 1, 1, mnist.Size, mnist.Size), nil
 }

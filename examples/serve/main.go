@@ -22,7 +22,7 @@ import (
 	"time"
 
 	"github.com/spoolml/spool"
-	"github.com/spoolml/spool/examples/internal/train"
+	"github.com/spoolml/spool/train"
 )
 
 const (

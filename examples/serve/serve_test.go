@@ -23,12 +23,13 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
-	"github.com/spoolml/spool/examples/internal/digits"
-	"github.com/spoolml/spool/examples/internal/train"
+	"github.com/spoolml/spool/data/mnist"
 	"github.com/spoolml/spool/internal/testdev"
+	"github.com/spoolml/spool/models"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
 	"github.com/spoolml/spool/tensor"
+	"github.com/spoolml/spool/train"
 )
 
 func must[T any](v T, err error) T {
@@ -48,9 +49,9 @@ func check(t *testing.T, err error) {
 // saveModel writes a checkpoint, training state and all, of a network that has
 // taken a few steps. It also returns eight images, [8, 1, 28, 28] of uint8.
 func saveModel(t *testing.T) (dir string, model nn.Module, images *tensor.Tensor) {
-	set, _, err := digits.Load(t.Context(), "", io.Discard)
+	set, _, err := mnist.Load(t.Context(), "", io.Discard)
 	check(t, err)
-	dir, model, images = t.TempDir(), digits.NewNet(), set.X.Slice(0, 0, 8, 1)
+	dir, model, images = t.TempDir(), models.NewMNISTNet(), set.X.Slice(0, 0, 8, 1)
 	nn.Init(model, 1)
 	opt := optim.NewAdam(nn.Params(model), 1e-3)
 	for range 3 {
@@ -85,10 +86,10 @@ func post(url string, body []byte) (status int, text string) {
 
 // picture draws an image of the network's, scale times as large.
 func picture(x *tensor.Tensor, scale int, paint func(ink uint8) color.Color) image.Image {
-	pixels, side := tensor.ToSlice[uint8](x), scale*digits.Size
+	pixels, side := tensor.ToSlice[uint8](x), scale*mnist.Size
 	img := image.NewNRGBA(image.Rect(0, 0, side, side))
 	for i := range side * side {
-		img.Set(i%side, i/side, paint(pixels[i/side/scale*digits.Size+i%side/scale]))
+		img.Set(i%side, i/side, paint(pixels[i/side/scale*mnist.Size+i%side/scale]))
 	}
 	return img
 }

@@ -6,6 +6,7 @@ import "github.com/spoolml/spool/tensor"
 // of batches can be joined.
 type Counting struct {
 	Weights *tensor.Tensor // of the classes, or nil for 1 each
+	Labels  *tensor.Tensor // of a mean; only borrowed, so they may have been released
 	Ignore  *int           // the label that counts for nothing
 }
 

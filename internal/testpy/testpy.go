@@ -11,7 +11,7 @@ import (
 func Need(t testing.TB) {
 	t.Helper()
 	if os.Getenv("SPOOL_PYTHON") == "" {
-		t.Skip("set SPOOL_PYTHON to a Python with torch, torchvision, safetensors, onnx and onnxruntime")
+		t.Skip("set SPOOL_PYTHON to a Python with torch, torchvision, safetensors, onnx, onnxruntime and tensorboard")
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/spoolml/spool/examples/cudnn/internal/check"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/ops/cudnn"
 	"github.com/spoolml/spool/tensor"
@@ -81,12 +80,12 @@ func run(cpu *ops.Context) error {
 	defer cfg.Cache.Release()
 	normalised := ops.BatchNorm(cpu, ops.Cast(cpu, values[in.X], tensor.Float64), cfg)
 	return errors.Join(
-		check.Close("y", tensors[y], ops.Rectify(cpu, normalised, ops.ReLU())),
+		compare("y", tensors[y], ops.Rectify(cpu, normalised, ops.ReLU())),
 		checkMask(tensors[mask], normalised),
-		check.Close("saved mean", tensors[out.Mean], cfg.Cache.Mean),
-		check.Close("saved inverse standard deviation", tensors[out.InvStd], cfg.Cache.InvStd),
-		check.Close("running mean", tensors[in.RunningMean], cfg.RunningMean),
-		check.Close("running variance", tensors[in.RunningVar], cfg.RunningVar))
+		compare("saved mean", tensors[out.Mean], cfg.Cache.Mean),
+		compare("saved inverse standard deviation", tensors[out.InvStd], cfg.Cache.InvStd),
+		compare("running mean", tensors[in.RunningMean], cfg.RunningMean),
+		compare("running variance", tensors[in.RunningVar], cfg.RunningVar))
 }
 
 // checkMask checks that there is a bit, in memory order, for each positive input

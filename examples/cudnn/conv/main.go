@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/spoolml/spool/examples/cudnn/internal/check"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/ops/cudnn"
 	"github.com/spoolml/spool/tensor"
@@ -51,5 +50,5 @@ func run(cpu *ops.Context) error {
 	}
 
 	want := ops.Conv(cpu, ops.Cast(cpu, xValues, tensor.Float64), ops.Cast(cpu, wValues, tensor.Float64), nil, ops.ConvConfig{Padding: []int{1}})
-	return check.Close("y", tensors[y], want)
+	return compare("y", tensors[y], want)
 }

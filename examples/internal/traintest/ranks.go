@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spoolml/spool/examples/internal/train"
 	"github.com/spoolml/spool/internal/mpi/mpitest"
 	"github.com/spoolml/spool/internal/testdev"
+	"github.com/spoolml/spool/train"
 )
 
 // MatchAlone runs an epoch of an example in two processes with synchronised

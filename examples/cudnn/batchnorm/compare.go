@@ -1,5 +1,4 @@
-// Package check compares a GPU's results with the CPU's, for the cuDNN examples.
-package check
+package main
 
 import (
 	"fmt"
@@ -8,15 +7,15 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// Tolerance is both the absolute and the relative error allowed.
-const Tolerance = 1e-3
+// tolerance is both the absolute and the relative error allowed.
+const tolerance = 1e-3
 
-// Close prints how far got is from want, and fails if any element is too far.
-func Close(name string, got, want *tensor.Tensor) error {
+// compare prints how far got is from want, and fails if any element is too far.
+func compare(name string, got, want *tensor.Tensor) error {
 	g, worst := tensor.ToSlice[float64](got), 0.0
 	for i, w := range tensor.ToSlice[float64](want) {
 		diff := math.Abs(g[i] - w)
-		if math.IsNaN(diff) || diff > Tolerance+Tolerance*math.Abs(w) {
+		if math.IsNaN(diff) || diff > tolerance+tolerance*math.Abs(w) {
 			return fmt.Errorf("element %d of %s is %v, and %v on the CPU", i, name, g[i], w)
 		}
 		worst = max(worst, diff)

@@ -1,4 +1,4 @@
-package digits
+package mnist
 
 import (
 	"bytes"

@@ -1,9 +1,11 @@
-package train
+package plot
 
 import (
+	"fmt"
 	"image"
 	"image/png"
 	"io"
+	"slices"
 
 	"golang.org/x/image/draw"
 	"golang.org/x/image/font"
@@ -11,6 +13,7 @@ import (
 	"golang.org/x/image/math/fixed"
 
 	"github.com/spoolml/spool/internal/atomicfile"
+	"github.com/spoolml/spool/tensor"
 )
 
 // A Tile is one picture of a grid, with an optional caption in ASCII.
@@ -19,8 +22,11 @@ type Tile struct {
 	Caption string
 }
 
-// WriteGrid saves square tiles as a PNG, under a title, so many to a row.
-func WriteGrid(path, title string, tiles []Tile, perRow int) error {
+// Grid saves square tiles as a PNG, under a title, so many to a row.
+func Grid(path, title string, tiles []Tile, perRow int) error {
+	if perRow < 1 || slices.ContainsFunc(tiles, func(t Tile) bool { return t.Image == nil }) {
+		return fmt.Errorf("spool: a grid needs an image in each tile, and a positive number to a row: %w", tensor.ErrInvalid)
+	}
 	const side, gap, line = 56, 6, 15
 	cell := image.Pt(side+gap, side+gap)
 	if len(tiles) > 0 && tiles[0].Caption != "" {

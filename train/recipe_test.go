@@ -16,7 +16,7 @@ func TestResumeNotesWhatMayChange(t *testing.T) {
 		t.Fatal(err)
 	}
 	var log strings.Builder
-	err := fit(t.Context(), set, -1, func(r *Run) { r.Session.Log = &log },
+	err := fit(t.Context(), set, -1, with(WithLog(&log)),
 		"-out", dir, "-resume", "-epochs", "2", "-dtype", "bfloat16", "-sync-bn")
 	want := "it had -dtype float32, not bfloat16; -epochs 1, not 2; -sync-bn false, not true"
 	if err != nil || !strings.Contains(log.String(), want) || !strings.Contains(log.String(), "epoch 2/2") {
@@ -26,15 +26,14 @@ func TestResumeNotesWhatMayChange(t *testing.T) {
 
 func TestResumeComparesOnlyTheKeysOnBothSides(t *testing.T) {
 	set, dir := sample(t), t.TempDir()
-	with := func(recipe Recipe) func(*Run) { return func(r *Run) { r.Recipe = recipe } }
-	if err := fit(t.Context(), set, 0, with(Recipe{"dropped": 1, "kept": 2}), "-out", dir); !errors.Is(err, context.Canceled) {
+	if err := fit(t.Context(), set, 0, with(WithRecipe(Recipe{"dropped": 1, "kept": 2})), "-out", dir); !errors.Is(err, context.Canceled) {
 		t.Fatal(err)
 	}
-	err := fit(t.Context(), set, -1, with(Recipe{"kept": 3, "added": 4}), "-out", dir, "-resume")
+	err := fit(t.Context(), set, -1, with(WithRecipe(Recipe{"kept": 3, "added": 4})), "-out", dir, "-resume")
 	if err == nil || !strings.HasSuffix(err.Error(), "was trained with kept 2, not 3") {
 		t.Errorf("got %v", err)
 	}
-	if err := fit(t.Context(), set, -1, with(Recipe{"kept": 2, "added": 4}), "-out", dir, "-resume"); err != nil {
+	if err := fit(t.Context(), set, -1, with(WithRecipe(Recipe{"kept": 2, "added": 4})), "-out", dir, "-resume"); err != nil {
 		t.Fatal(err)
 	}
 	file, err := checkpoint.Read(filepath.Join(dir, CheckpointName))

@@ -1,15 +1,11 @@
-// Package digits holds what the examples know about MNIST: a network for it, a
-// sample of it, and where to get the rest.
-package digits
+package models
 
 import "github.com/spoolml/spool/nn"
 
-// Size is the height and the width of an image. The network takes one channel,
-// scaled to 0 for the background and 1 for ink.
-const Size = 28
-
-// NewNet returns a network that maps [batch, 1, 28, 28] to ten scores a sample.
-func NewNet() *nn.Sequential {
+// NewMNISTNet returns a small network for handwritten digits: two blocks of convolution,
+// BatchNorm, ReLU and pooling, and two linear layers. It maps [batch, 1, 28, 28], with 0
+// for the background and 1 for ink, to ten scores a sample.
+func NewMNISTNet() *nn.Sequential {
 	return nn.NewSequential(
 		nn.NewConv2d(1, 32, 3, nn.WithPadding(1), nn.WithoutBias()),
 		nn.NewBatchNorm(32),

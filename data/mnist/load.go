@@ -1,4 +1,6 @@
-package digits
+// Package mnist has a sample of the MNIST database of handwritten digits built in, and
+// downloads the rest.
+package mnist
 
 import (
 	"bytes"
@@ -22,12 +24,15 @@ import (
 //go:embed sample/*.gz
 var sample embed.FS
 
+// Size is the height and the width of an image.
+const Size = 28
+
 // Usage describes Load's source, for a flag.
 const Usage = "`folder` of MNIST's four files, or \"download\" (default: a built-in sample of 10,000)"
 
 // Load returns the built-in sample for the source "", all of MNIST through the
 // user's cache for "download", and otherwise the files in the folder named.
-// SPOOL_MNIST_URL names a mirror to download from.
+// SPOOL_MNIST_URL names a mirror to download from, and log is told of each download.
 func Load(ctx context.Context, source string, log io.Writer) (train, test data.Tensors, err error) {
 	switch source {
 	case "":

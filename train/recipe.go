@@ -14,7 +14,7 @@ import (
 
 // A Recipe is the settings that a resumed run cannot change, each under its key in
 // the checkpoint's metadata; a flag's key is its name. Values are stored and compared
-// as fmt.Sprint gives them, so a released key must keep its spelling and its format.
+// as fmt.Sprint gives them. A key that only one side has is passed over.
 type Recipe map[string]any
 
 // DataKey is the key of a Recipe's digest of the training set. The path would not do:
@@ -29,23 +29,9 @@ func Digest(set data.Tensors) string {
 	return hex.EncodeToString(h.Sum(nil))
 }
 
-// recipe is the example's own settings, and the shared ones.
-func (r *Run) recipe() Recipe {
-	s := r.Session
-	all := Recipe{"batch": s.Batch, "lr": s.Rate, "seed": s.Seed, "limit": s.limit}
-	maps.Copy(all, r.Recipe)
-	return all
-}
-
-// adjustable is the settings that are stored likewise, but may change on resuming:
-// a run can be lengthened, or moved to other hardware.
-func (s *Session) adjustable() Recipe {
-	return Recipe{"epochs": s.Epochs, "dtype": s.dtype, "sync-bn": s.syncNorm}
-}
-
 // differences describes each setting that has another value in a checkpoint's metadata.
 // One that the file lacks is passed over, so that files outlive the addition of a flag.
-func (s *Session) differences(now Recipe, saved map[string]string) string {
+func (s *settings) differences(now Recipe, saved map[string]string) string {
 	var list []string
 	for _, key := range slices.Sorted(maps.Keys(now)) {
 		was, ok := saved[key]
@@ -53,7 +39,7 @@ func (s *Session) differences(now Recipe, saved map[string]string) string {
 		if !ok || was == is {
 			continue
 		}
-		if s.Flags.Lookup(key) != nil {
+		if s.flags != nil && s.flags.Lookup(key) != nil {
 			key = "-" + key
 		}
 		list = append(list, fmt.Sprintf("%s %s, not %s", key, excerpt(was, is), excerpt(is, was)))

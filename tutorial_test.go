@@ -1,0 +1,107 @@
+package spool_test
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"image"
+	"image/png"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func write(t *testing.T, path string, content []byte) {
+	t.Helper()
+	check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, content, 0o666)))
+}
+
+// otherModule returns the folder of a module that uses this one, as a user's would,
+// and a function that runs a command there.
+func otherModule(t *testing.T, name string) (dir string, run func(command ...string) string) {
+	if _, err := exec.LookPath("go"); err != nil {
+		t.Skip("needs the go command")
+	}
+	const ours = "github.com/spoolml/spool"
+	here, err1 := os.Getwd()
+	mod, err2 := os.ReadFile("go.mod")
+	sum, err3 := os.ReadFile("go.sum")
+	check(t, errors.Join(err1, err2, err3))
+	dir, mod = t.TempDir(), bytes.Replace(mod, []byte(ours), []byte(name), 1)
+	write(t, filepath.Join(dir, "go.mod"), fmt.Appendf(mod, "\nrequire %s v0.0.0\n\nreplace %[1]s => %q\n", ours, here))
+	write(t, filepath.Join(dir, "go.sum"), sum)
+	return dir, func(command ...string) string {
+		t.Helper()
+		cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
+		cmd.Dir = dir
+		out, err := cmd.CombinedOutput()
+		if err != nil {
+			t.Fatalf("%q: %v\n%s", command, err, out)
+		}
+		return string(out)
+	}
+}
+
+// stripes returns a noisy picture of upright or level ones.
+func stripes(t *testing.T, rng *rand.Rand, class string) []byte {
+	img, width := image.NewGray(image.Rect(0, 0, 40+rng.IntN(20), 48)), 3+rng.IntN(4)
+	for i := range img.Pix {
+		at := map[string]int{"upright": i % img.Stride, "level": i / img.Stride}[class]
+		img.Pix[i] = uint8(at/width%2*150 + rng.IntN(100))
+	}
+	var file bytes.Buffer
+	check(t, png.Encode(&file, img))
+	return file.Bytes()
+}
+
+func TestTutorial(t *testing.T) {
+	if testing.Short() {
+		t.Skip("builds two programs, and trains")
+	}
+	dir, run := otherModule(t, "pets")
+	page, err := os.ReadFile("docs/tutorial.md")
+	check(t, err)
+	for _, file := range regexp.MustCompile("(?s)as `(\\S+)`:\n\n```go\n(.*?)```").FindAllSubmatch(page, -1) {
+		write(t, filepath.Join(dir, string(file[1])), file[2])
+	}
+	rng, classes := rand.New(rand.NewPCG(1, 2)), []string{"upright", "level"}
+	for i := range 100 {
+		write(t, filepath.Join(dir, "photos", classes[i%2], fmt.Sprint(i, ".png")), stripes(t, rng, classes[i%2]))
+	}
+	run("go", "build", "-o", "bin/", "./learn", "./serve")
+	for _, want := range []string{"epoch 20/20: ", "resuming from"} {
+		if out := run(filepath.Join(dir, "bin", "learn")); !strings.Contains(out, want) {
+			t.Fatalf("want %q in:\n%s", want, out)
+		}
+	}
+
+	server := exec.CommandContext(t.Context(), filepath.Join(dir, "bin", "serve"), "-addr", "127.0.0.1:0")
+	server.Dir, server.Stderr = dir, os.Stderr
+	out, err := server.StdoutPipe()
+	check(t, errors.Join(err, server.Start()))
+	t.Cleanup(func() { _ = server.Wait() }) // the test's context has killed it
+	line, err := bufio.NewReader(out).ReadString('\n')
+	check(t, err)
+	for i := range 6 {
+		response, err := http.Post(strings.TrimSpace(strings.TrimPrefix(line, "listening on ")), "image/png", bytes.NewReader(stripes(t, rng, classes[i%2])))
+		check(t, err)
+		answer, err := io.ReadAll(response.Body)
+		if check(t, errors.Join(err, response.Body.Close())); string(answer) != classes[i%2]+"\n" {
+			t.Errorf("%s stripes are taken for %q", classes[i%2], answer)
+		}
+	}
+}
