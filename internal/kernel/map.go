@@ -116,7 +116,7 @@ var Formulas = [NumMapOps]Formula{
 
 	Affine:    {"Affine", Cheap, "mad(p, a, q)", affine[float64], affine[int64], ""},
 	Abs:       {"Abs", Cheap, "a <= 0 ? 0 - a : a", abs[float64], abs[int64], "Abs"},
-	Sign:      {"Sign", Cheap, "W((a > 0) - (a < 0))", sign[float64], sign[int64], "Sign"},
+	Sign:      {"Sign", Cheap, "W((a > 0) - (a < 0))", sign[float64], sign[int64], ""},
 	Clamp:     {"Clamp", Cheap, "least(most(a, p), q)", clamp[float64], clamp[int64], ""},
 	Floor:     {"Floor", Slow, "floor(a)", unary(math.Floor), nil, ""},
 	Exp:       {"Exp", Dear, "exponential(a)", unary(math.Exp), nil, "Exp"},

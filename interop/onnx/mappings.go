@@ -4,6 +4,7 @@ import (
 	"maps"
 	"math"
 
+	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
@@ -97,8 +98,11 @@ func elementwise() map[string]mapping {
 			return s.with("RandomNormalLike", attrs{"mean": s.float(0), "scale": s.float(1)}, s.full(0))
 		},
 	}
-	for _, op := range []string{"Add", "Sub", "Mul", "Div", "Pow", "Abs", "Exp", "Log", "Sqrt", "Sin", "Cos", "Tanh", "Sigmoid", "Softplus", "MatMul"} {
-		table[op] = as(op)
+	table["MatMul"] = as("MatMul")
+	for _, f := range kernel.Formulas {
+		if f.ONNX != "" {
+			table[f.Name] = as(f.ONNX)
+		}
 	}
 	return table
 }
