@@ -173,7 +173,13 @@ func decodeOther(file []byte, raw bool) (image.Image, error) {
 	case "webp":
 		return fromVideoColours(img), nil
 	case "tiff":
-		return upright(img, tiffTag(file, 274)), nil
+		// Go's decoder takes a fax's 0 for white, whatever the file says.
+		if grey, ok := img.(*image.Gray); ok && slices.Contains([]uint16{3, 4}, tiffTag(file, tagCompression)) && tiffTag(file, tagBlackIsZero) == 1 {
+			for i := range grey.Pix {
+				grey.Pix[i] ^= 0xff
+			}
+		}
+		return upright(img, tiffTag(file, tagOrientation)), nil
 	}
 	return img, nil
 }
@@ -183,11 +189,13 @@ func knownGap(format string, file []byte) error {
 	switch {
 	case format == "webp" && len(file) > 20 && string(file[12:16]) == "VP8X" && file[20]&2 != 0:
 		return errors.New("the WebP image is animated, which is not supported: save one frame of it")
-	case format == "tiff" && tiffTag(file, 284) == 2 && tiffTag(file, 277) > 1:
+	case format == "tiff" && tiffTag(file, tagPlanes) == 2 && tiffTag(file, tagChannels) > 1:
 		return errors.New("the TIFF image has a plane for each channel, which is not supported: convert it to PNG")
 	}
 	return nil
 }
+
+const tagCompression, tagBlackIsZero, tagOrientation, tagChannels, tagPlanes = 259, 262, 274, 277, 284
 
 // tiffTag returns the 16-bit value of a tag of a TIFF file's first image, or 0.
 func tiffTag(file []byte, tag uint16) uint16 {

@@ -75,6 +75,8 @@ def others(picture: Image.Image) -> dict[str, bytes]:
     files |= {f"{name}.pnm": encoded(modes[name], "PPM") for name in ("colour", "grey", "bits")}
     files |= {f"{name}.tif": encoded(picture, "TIFF", compression=name) for name in ("tiff_lzw", "tiff_adobe_deflate", "packbits")}
     files |= {f"turned_{n}.tif": encoded(palette, "TIFF", tiffinfo={274: n}, compression="tiff_lzw") for n in range(2, 9)}
+    faxes = [(group, black) for group in ("group3", "group4") for black in (0, 1)]
+    files |= {f"{group}_{black}.tif": encoded(bits, "TIFF", compression=group, tiffinfo={262: black}) for group, black in faxes}
     size = f"# a comment\n{picture.width} {picture.height}\n".encode()
     deep = np.asarray(picture).astype(">u2") * 4
     return files | {
