@@ -6,8 +6,8 @@ package main
 import (
 	"fmt"
 
-	. "github.com/mmcloughlin/avo/build"   //nolint:staticcheck,revive // so that it reads as assembly
-	. "github.com/mmcloughlin/avo/operand" //nolint:staticcheck,revive
+	. "github.com/mmcloughlin/avo/build"   //nolint:revive // so that it reads as assembly
+	. "github.com/mmcloughlin/avo/operand" //nolint:revive
 	"github.com/mmcloughlin/avo/reg"
 )
 
