@@ -26,6 +26,31 @@ type Norm struct {
 	// bound. The forward writes it, in whole words of four bytes, and the backward
 	// reads it. A pair of calls with no Residual may both do without.
 	Mask *tensor.Tensor
+	// Curve, where Fusion allows one, stands in for Act and a Residual. The forward's
+	// gives y, and the backward's gives g.
+	Curve Curve
+}
+
+// A Curve is an element-wise function, computed in the Wide type: the last of its terms.
+// The first two are its arguments, and its steps make the others.
+type Curve []CurveStep
+
+// The numbers of a Curve's terms.
+const (
+	CurveInput    = iota // Scale·x̂ + Bias
+	CurveGradient        // DY
+	CurveSteps           // the first step's result
+)
+
+// MaxCurve bounds the steps of a Curve.
+const MaxCurve = 24
+
+// A CurveStep is a Map of earlier terms. Only a Copy rounds to its DType.
+type CurveStep struct {
+	Op    MapOp
+	Args  []int
+	P, Q  float64
+	DType tensor.DType
 }
 
 // BatchNorm is the forward pass. It reads X, Residual, Scale and Bias, and writes

@@ -73,6 +73,8 @@ type Fusion struct {
 	Batches bool
 	// Rectifies says that a ReLU costs Conv and MatMul nothing, and Gains that Conv takes a Gain.
 	Rectifies, Gains bool
+	// Curves says that BatchNorm takes a Curve, and has no use for a Mask without a Residual.
+	Curves bool
 }
 
 // FoldSupport says how many Folds one kernel may have.

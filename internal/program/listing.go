@@ -60,6 +60,10 @@ func (in *instruction) name() string {
 		return kernel.Formulas[k.Op].Name
 	case *kernel.Reduce:
 		return foldNames[k.Op]
+	case *kernel.BatchNorm:
+		return in.call.name + curveText(k.Curve)
+	case *kernel.BatchNormGrad:
+		return in.call.name + curveText(k.Curve)
 	case *kernel.Fused:
 		var names []string
 		for _, t := range k.Terms {
@@ -73,6 +77,17 @@ func (in *instruction) name() string {
 		return "Fused{" + strings.Join(names, " ") + "}"
 	}
 	return in.call.name
+}
+
+func curveText(curve kernel.Curve) string {
+	if len(curve) == 0 {
+		return ""
+	}
+	names := make([]string, len(curve))
+	for i, step := range curve {
+		names[i] = kernel.Formulas[step.Op].Name
+	}
+	return "{" + strings.Join(names, " ") + "}"
 }
 
 // viewText names a value by its kind and number. It gives the strides and the offset

@@ -38,6 +38,8 @@ var passes = []pass{
 	{"epilogues", takeEpilogues, true},
 	{"constants", inlineConstants, true},
 	{"dead work", dropDeadWork, true},
+	{"curves", takeCurves, true},
+	{"dead work", dropDeadWork, true},
 	{"group", groupLoops, true},
 	{"recompute", recompute, true},
 	{"dead work", dropDeadWork, true},

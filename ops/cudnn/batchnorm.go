@@ -36,18 +36,19 @@ type normProblem struct {
 	Batch                  int // a factor of Outer
 	Outer, Channels, Inner int
 	Act                    activation
+	Curve                  string // its source
 	Backward, Training     bool
 	Residual               bool // is added, or its gradient wanted
 	Mask, Second           bool
 	// Unusual marks what cuDNN has no call for: statistics or sums alone, sums over a
-	// larger batch, or memory that is not aligned.
+	// larger batch, a curve, or memory that is not aligned.
 	Unusual bool
 }
 
 func newNormProblem(n *kernel.Norm, data ...*tensor.Tensor) normProblem {
 	p := normProblem{
 		DType: n.X.DType(), Batch: n.Outer, Outer: n.Outer, Channels: n.Channels, Inner: n.Inner,
-		Act: activationOf(n.Act), Training: n.Training, Mask: n.Mask != nil,
+		Act: activationOf(n.Act), Training: n.Training, Mask: n.Mask != nil, Curve: curveSource(n.Curve),
 	}
 	if batch := n.X.Dim(0); n.Inner == 1 && n.Outer%batch == 0 {
 		p.Batch = batch
@@ -56,7 +57,7 @@ func newNormProblem(n *kernel.Norm, data ...*tensor.Tensor) normProblem {
 	for _, x := range data {
 		addrs |= kernel.Addr(x)
 	}
-	p.Unusual = addrs%graphAlignment != 0
+	p.Unusual = addrs%graphAlignment != 0 || p.Curve != ""
 	return p
 }
 

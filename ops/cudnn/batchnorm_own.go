@@ -63,17 +63,24 @@ type normKernel struct {
 	width                  width
 	lanes, unroll          int
 	act                    activation
+	curve                  string // its source
 	planar, residual, mask bool
 	second, relay          bool
 	stashBytes             int
 }
 
 func (k normKernel) program() program {
-	p := newProgram(k.entry+".cu", k.entry, macros{
+	m := macros{
 		"T": k.dtype, "V": k.width, "THREADS": normThreads, "LANES": k.lanes, "UNROLL": k.unroll, "ACT": k.act,
-		"PLANAR": k.planar, "RESIDUAL": k.residual, "MASK": k.mask, "SECOND": k.second, "RELAY": k.relay,
-	})
-	p.shared = k.stashBytes
+		"PLANAR": k.planar, "RESIDUAL": k.residual, "MASK": k.mask, "SECOND": k.second, "RELAY": k.relay, "CURVE": k.curve != "",
+	}
+	if k.curve != "" && k.dtype.Size() == 2 {
+		m["ROUGH"] = 1
+	}
+	p := newProgram(k.entry+".cu", k.entry, m)
+	if p.shared = k.stashBytes; k.curve != "" {
+		p.text = kernelText(p.file) + "INLINE W curve(W t0, [[maybe_unused]] W t1) {\n" + k.curve + "}\n"
+	}
 	return p
 }
 
@@ -106,7 +113,7 @@ type normPasses struct {
 func (e ownNorm) plan(b *backend, k normKernel, n *kernel.Norm, passes normPasses) normLaunch {
 	size, wide := n.X.DType().Size(), kernel.Wide(n.X.DType()).Size()
 	k.dtype, k.planar, k.residual, k.mask = n.X.DType(), n.Inner > 1, n.Residual != nil, n.Mask != nil
-	k.act, k.unroll = activationOf(n.Act), ceilDiv(normInFlight, passes.reads)
+	k.act, k.curve, k.unroll = activationOf(n.Act), curveSource(n.Curve), ceilDiv(normInFlight, passes.reads)
 
 	rows, inner, group := n.Outer, 1, 1 // group is a block's channels
 	if k.planar {

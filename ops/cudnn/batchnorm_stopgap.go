@@ -2,6 +2,7 @@ package cudnn
 
 import (
 	"sync"
+	"time"
 
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/tensor"
@@ -23,14 +24,18 @@ type stopgapNorm struct {
 const (
 	// stopgapCalls is how often a problem must come before it is worth compiling for.
 	stopgapCalls = 3
-	// backgroundBuilds is how many may run at once, beside the program's own work.
-	backgroundBuilds = 4
+	// backgroundQuiet is how long the program must have waited for no build before a background one starts.
+	// They would slow its own builds, and shapes that keep changing are not worth them.
+	backgroundQuiet = 150 * time.Millisecond
 )
 
 func (b *backend) newStopgapNorm(p normProblem, better []family, call any) (engine, error) {
 	classic, err := b.newClassicNorm(p)
 	if err != nil {
 		return nil, err
+	}
+	if p.Training {
+		b.foreseen.Do(func() { b.foresee(p.DType) })
 	}
 	dry, call := b.main.dried(), recast(call, ghostOf)
 	return &stopgapNorm{classic: classic, build: func() solution {
@@ -39,6 +44,18 @@ func (b *backend) newStopgapNorm(p normProblem, better []family, call any) (engi
 		_ = try(func() { s.run(dry, call) })
 		return s
 	}}, nil
+}
+
+// foresee starts on the kernels with which nearly every training step ends. An eager step
+// would otherwise wait for each in turn, and they are among the slowest to compile.
+func (c *card) foresee(dtype tensor.DType) {
+	wide := kernel.Wide(dtype)
+	for _, k := range []interface{ program() program }{
+		typedKernel{file: "gradients.cu"}, rowKernel{dtype: dtype, width: widthOf(dtype)}, updateKernel{wide, kernel.SGD}, updateKernel{wide, kernel.Adam},
+		reduceKernel{kernel.Sum, dtype, dtype, widthOf(dtype), false}, reduceKernel{kernel.Sum, dtype, wide, widthOf(dtype), false},
+	} {
+		c.background.Go(func() { _ = try(func() { c.module(k.program()) }) })
+	}
 }
 
 func (s *stopgapNorm) destroy() {
@@ -53,6 +70,9 @@ func (s *stopgapNorm) destroy() {
 func (s *stopgapNorm) improve(b *backend) {
 	b.building <- struct{}{}
 	defer func() { <-b.building }()
+	for b.failure.Load() == nil && time.Since(*b.lastBuild.Load()) < backgroundQuiet {
+		time.Sleep(backgroundQuiet / 10)
+	}
 	_ = b.pinned(func() { // after a failure the stopgap stays
 		better := s.build()
 		s.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/spoolml/spool/internal/cuda/blaslt"
 	"github.com/spoolml/spool/internal/cuda/diskcache"
@@ -52,8 +53,10 @@ type card struct {
 	settling sync.Mutex // one caller at a time times engines
 	choices  sync.Map   // from a problem to the name of its fastest engine
 
-	background sync.WaitGroup // builds that no call waits for
-	building   chan struct{}  // has a token for each that is running
+	background sync.WaitGroup            // builds that no call waits for
+	building   chan struct{}             // has a token for each that is running
+	lastBuild  atomic.Pointer[time.Time] // when a call last waited for a plan or a kernel
+	foreseen   sync.Once
 
 	failure atomic.Pointer[error] // the device is lost or closed
 	closers []func() error

@@ -61,9 +61,10 @@ func builds() (list []build) {
 		depthwise.entry = "depthwise_weight"
 		add(buildOf[depthwiseWeightArgs](depthwise))
 		add(buildOf[indexArgs](indexKernel{"scatter_add", dtype, 4}))
-		add(buildOf[resizeArgs](resizeKernel{"resize", dtype, w, 1 + i%3, odd}))
+		add(buildOf[resizeArgs](resizeKernel{"resize", dtype, w, 1 + i%3, odd, i < 2}))
 		add(buildOf[rowNormArgs](rowNormKernel{"row_norm", dtype, kernel.Wide(dtype), 2, 8 << (2 * i), 3, odd}))
 		add(buildOf[groupNormArgs](groupNormKernel{"group_moments", dtype, kernel.Wide(dtype), 2, odd}))
+		add(buildOf[normSumsArgs](typedKernel{"norm_sums.cu", "norm_sums", kernel.Wide(dtype)}))
 		add(buildOf[updateArgs](updateKernel{kernel.Wide(dtype), kernel.Method(i)}))
 		add(buildOf[poolArgs](poolKernel{
 			entry: "pool", dtype: dtype, width: w, place: allTypes[1-i/2], max: odd, adaptive: i >= 2, long: i == 3,
@@ -71,6 +72,7 @@ func builds() (list []build) {
 		}))
 		for _, k := range []normKernel{
 			{width: w, lanes: 32, act: relu, residual: true, mask: true, second: true, relay: true},
+			{width: w, lanes: 8, act: noActivation, curve: curveSource(kernel.Curve{{Op: kernel.Copy, Args: []int{0}, DType: dtype}, {Op: kernel.SiLUGrad, Args: []int{1, 2}}})},
 			{width: 1, lanes: 1, act: []activation{noActivation, rectifier}[i%2], planar: i < 2},
 		} {
 			k.dtype, k.unroll, k.entry = dtype, 4, "batchnorm_forward"

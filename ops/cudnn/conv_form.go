@@ -71,13 +71,13 @@ func (p convProblem) groupedForms() []convForm {
 	narrow := p.dims[convW][1]
 	groups, forms := p.dims[convX][1]/narrow, []convForm{{convProblem: p}}
 	for n := 2; n <= groups && n*narrow <= widest; n++ {
-		if width := n * narrow; groups%n == 0 && (width == 16 || width == 32 || width == 64 || n == groups || narrow%8 == 0 && ceilPow2(narrow) != narrow && width > widest/3) {
+		if width := n * narrow; groups%n == 0 && (width == 16 || width == 32 || width == 64 || n == groups) {
 			f := convForm{convProblem: p, name: fmt.Sprintf("merge%d_", n), merged: n}
 			f.dims[convW][1], f.alignment[convW] = width, graphAlignment
 			forms = append(forms, f)
 		}
 	}
-	if narrow < 8 || narrow < 64 && ceilPow2(narrow) != narrow { // cuDNN has no quick kernel for those
+	if narrow < 8 || ceilPow2(narrow) != narrow { // cuDNN has no quick kernel for those
 		return append(forms[1:], forms[0])
 	}
 	return forms

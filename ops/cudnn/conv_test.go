@@ -156,7 +156,6 @@ func TestConvForms(t *testing.T) {
 }
 
 func TestDepthwise(t *testing.T) {
-	dev := openGPU(t)
 	uneven := kernel.Window{Stride: [3]int{2, 1}, Padding: [3]int{0, 3}, Dilation: [3]int{1, 2}}
 	for i, c := range []convCase{
 		{"3x3", []int{3, 40, 30, 17}, []int{40, 1, 3, 3}, window(1, 1, 1)},
@@ -178,6 +177,7 @@ func TestDepthwise(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
+			dev := openGPU(t)
 			c.checkEngines(t, dev, floatTypes[i%len(floatTypes)], 2)
 			c.checkEngines(t, dev, tensor.BFloat16, 1)
 		})

@@ -3,6 +3,7 @@ package cudnn
 import (
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/spoolml/spool/internal/kernel"
 )
@@ -88,7 +89,10 @@ func (b *backend) solve(p problem, call any) string {
 	}
 	b.lock()
 	defer b.unlock()
-	return planFor(b, solutionKey{p, b.measured}, func() solution { return b.solution(p, call) }).run(b, call)
+	return planFor(b, solutionKey{p, b.measured}, func() solution {
+		defer func() { b.lastBuild.Store(new(time.Now())) }()
+		return b.solution(p, call)
+	}).run(b, call)
 }
 
 // solution builds the engine that was chosen for p, or else the first that accepts it.

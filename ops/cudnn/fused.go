@@ -21,7 +21,9 @@ func (b *backend) Fusion() kernel.Fusion {
 	if b.deterministic {
 		return exactFusion
 	}
-	return fusion
+	all := fusion
+	all.Curves = b.engine == EngineAuto || b.engine == EngineSpool
+	return all
 }
 
 // A fusedLaunch divides a fused kernel's places among threads, as kernels/fused.cuh

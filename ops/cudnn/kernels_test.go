@@ -52,7 +52,7 @@ func (b *bench) crossEntropy(dtype tensor.DType, rows, classes int, reduction ke
 func TestCrossEntropy(t *testing.T) {
 	dev := openGPU(t)
 	for _, dtype := range floatTypes {
-		for _, shape := range [][2]int{{128, 10}, {70, 1000}, {3000, 7}, {5, 20001}, {300, 67}} {
+		for _, shape := range [][2]int{{128, 10}, {70, 1000}, {3000, 7}, {5, 20001}, {300, 67}, {270, 151}} {
 			for variant := range 12 {
 				agree(t, dev, fmt.Sprint(dtype, shape, " variant ", variant), func(b *bench) results {
 					ce := b.crossEntropy(dtype, shape[0], shape[1], kernel.Reduction(variant%3))

@@ -7,6 +7,7 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/spoolml/spool/internal/cuda/driver"
 	"github.com/spoolml/spool/internal/cuda/nvrtc"
@@ -85,6 +86,7 @@ func functionFor[K comparable](c *card, key K, describe func() program) driver.F
 	}
 	p := describe()
 	m := c.module(p)
+	c.lastBuild.Store(new(time.Now()))
 	c.pin()
 	defer c.unpin()
 	f, err := m.code.Function(cmp.Or(m.symbol, p.entry))

@@ -39,7 +39,7 @@ func (b *backend) RowNormGrad(g *kernel.RowNormGrad) {
 	var parts *tensor.Tensor
 	defer func() { parts.Release() }()
 	if g.X.Rank() == 2 {
-		k := newRowNormKernel("row_norm_grad", g.X, g.DY, w, g.Mean != nil, 16)
+		k := newRowNormKernel("row_norm_grad", g.X, g.DY, w, g.Mean != nil, 8+32/g.X.DType().Size())
 		resident := b.info.Multiprocessors * maxRowThreads / k.threads()
 		n := ceilDiv(k.turns(g.X), ceilDiv(k.turns(g.X), resident))
 		if g.DScale != nil || g.DBias != nil {
@@ -58,11 +58,19 @@ func (b *backend) RowNormGrad(g *kernel.RowNormGrad) {
 			})
 		}
 	}
-	for i, out := range [...]*tensor.Tensor{g.DBias, g.DScale} {
-		if out != nil {
-			b.Reduce(&kernel.Reduce{Op: kernel.Sum, Out: out.Unsqueeze(0), X: parts.Select(0, i), Scale: 1})
-		}
+	if g.DScale != nil || g.DBias != nil {
+		args := normSumsArgs{kernel.Addr(parts), [2]uintptr{kernel.Addr(g.DBias), kernel.Addr(g.DScale)}, parts.Dim(1), parts.Dim(2), teams{32, 8}}
+		config := blocks(args.teams.blocks(args.channels))
+		config.Grid[1] = len(args.sums)
+		enqueue(b, typedKernel{"norm_sums.cu", "norm_sums", parts.DType()}, config, &args)
 	}
+}
+
+type normSumsArgs struct {
+	parts           uintptr
+	sums            [2]uintptr
+	count, channels int
+	teams           teams
 }
 
 type rowNormKernel struct {

@@ -3,7 +3,9 @@ package cudnn
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
+	"time"
 
 	"github.com/spoolml/spool/internal/cuda/blaslt"
 	"github.com/spoolml/spool/internal/cuda/diskcache"
@@ -137,7 +139,8 @@ func (c *card) open() (err error) {
 		return c.explain(err)
 	}
 	b := &backend{card: c, measured: c.tuning > 0}
-	c.building = make(chan struct{}, backgroundBuilds)
+	c.lastBuild.Store(new(time.Now()))
+	c.building = make(chan struct{}, ceilDiv(runtime.GOMAXPROCS(0), 2))
 	c.main, c.device = b, &Device{Seal: store.NewSeal(kernel.Backend(b)), b: b}
 	b.alloc = store.NewAllocator(&store.Home{Device: c.device, Read: c.read}, &source{card: c})
 	if err = c.with(c.start); err != nil {

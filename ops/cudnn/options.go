@@ -19,7 +19,8 @@ type options struct {
 }
 
 // WithTuning times the candidate engines for each new shape of convolution,
-// matrix product and BatchNorm, and uses the fastest. No candidate is started
+// matrix product and BatchNorm, and uses the fastest. A compiled step does that
+// unasked, except under [WithDeterminism]; this extends it to every call. No candidate is started
 // once a shape has had its budget; a few hundred milliseconds suit most.
 // Winners are remembered on disk, by card and library versions.
 func WithTuning(budget time.Duration) Option { return func(o *options) { o.tuning = budget } }
@@ -38,8 +39,8 @@ type Engine string
 
 // The engines.
 const (
-	// EngineAuto takes the first of the others that accepts a call or, under
-	// [WithTuning], the fastest.
+	// EngineAuto takes the first of the others that accepts a call or, in a
+	// compiled step and under [WithTuning], the fastest.
 	EngineAuto Engine = ""
 	// EngineGraph is cuDNN's fused graph engines.
 	EngineGraph Engine = "cudnn-graph"

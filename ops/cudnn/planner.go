@@ -23,7 +23,7 @@ func (b *backend) Plan(rehearse []func(kernel.Backend)) kernel.Backend {
 	dry := planned.dried()
 	inParallel(len(rehearse), func(i int) { _ = try(func() { rehearse[i](dry) }) })
 	contests := dry.rehearsal.contests
-	planned.settle(contests, max(planBudget-time.Since(start), time.Duration(len(contests))*b.tuning))
+	planned.settle(contests, max(planBudget-time.Since(start), planBudget/2, time.Duration(len(contests))*b.tuning))
 	return &planned
 }
 

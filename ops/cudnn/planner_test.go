@@ -113,28 +113,28 @@ func TestPlannedStepReplaysItsBits(t *testing.T) {
 }
 
 func TestEagerBatchNormWaitsForNoCompiler(t *testing.T) {
-	dev := openGPU(t)
 	for _, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16} {
 		for _, c := range []normCase{{}, {act: plainReLU}, {act: plainReLU, residual: true}, {act: plainReLU, residual: true, second: true}, {residual: true}} {
 			c.dtype, c.order, c.shape = dtype, nhwc, []int{6, 24, 13, 11}
-			if c.second {
-				c.shape[0]++ // or the forward would be known already
-			}
-			for range stopgapCalls {
-				if got := c.check(t, dev, 0); got != [2]Engine{EngineClassic, EngineClassic} {
-					t.Errorf("%v ran at first on %v", c, got)
+			t.Run(c.String(), func(t *testing.T) {
+				t.Parallel()
+				dev := openGPU(t)
+				for range stopgapCalls {
+					if got := c.check(t, dev, 0); got != [2]Engine{EngineClassic, EngineClassic} {
+						t.Errorf("%v ran at first on %v", c, got)
+					}
 				}
-			}
-			dev.b.background.Wait()
-			want := [2]Engine{EngineGraph, EngineGraph}
-			if c.second {
-				want[1] = EngineSpool
-			} else if c.residual && !c.act.On() {
-				want = [2]Engine{EngineSpool, EngineSpool}
-			}
-			if got := c.check(t, dev, 0); got != want {
-				t.Errorf("%v ran later on %v, want %v", c, got, want)
-			}
+				dev.b.background.Wait()
+				want := [2]Engine{EngineGraph, EngineGraph}
+				if c.second {
+					want[1] = EngineSpool
+				} else if c.residual && !c.act.On() {
+					want = [2]Engine{EngineSpool, EngineSpool}
+				}
+				if got := c.check(t, dev, 0); got != want {
+					t.Errorf("%v ran later on %v, want %v", c, got, want)
+				}
+			})
 		}
 	}
 }

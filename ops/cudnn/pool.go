@@ -37,8 +37,31 @@ type poolArgs struct {
 	countPadding bool
 }
 
-func (b *backend) Pool(p *kernel.Pool)     { b.pool("pool", p, p.Y) }
-func (b *backend) PoolGrad(p *kernel.Pool) { b.pool("pool_grad", p, p.X) }
+func (b *backend) Pool(p *kernel.Pool) {
+	if share, ok := globalMean(p); ok {
+		b.Reduce(&kernel.Reduce{Op: kernel.Sum, Out: p.Y, X: p.X, Scale: share})
+	} else {
+		b.pool("pool", p, p.Y)
+	}
+}
+
+func (b *backend) PoolGrad(p *kernel.Pool) {
+	if share, ok := globalMean(p); ok {
+		b.Map(&kernel.Map{Op: kernel.Affine, Out: p.X, A: p.Y.Expand(kernel.Shape(p.X)...), P: share})
+	} else {
+		b.pool("pool_grad", p, p.X)
+	}
+}
+
+// globalMean reports whether p is the mean of each whole image, and each place's share in it.
+// A window is part of its kernel, which each new size of image would have to compile again.
+func globalMean(p *kernel.Pool) (share float64, ok bool) {
+	ok = !p.Max
+	for i, size := range kernel.Shape(p.X)[2:] {
+		ok = ok && p.Y.Dim(2+i) == 1 && (p.Adaptive || p.Size[i] == size && p.Padding[i] == 0 && p.Dilation[i] <= 1)
+	}
+	return 1 / float64(p.X.Len()/p.Y.Len()), ok
+}
 
 func (b *backend) pool(entry string, p *kernel.Pool, result *tensor.Tensor) {
 	k := poolKernel{entry: entry, dtype: p.X.DType(), place: tensor.Uint8, max: p.Max, adaptive: p.Adaptive}

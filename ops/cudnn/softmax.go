@@ -19,8 +19,8 @@ func (k rowKernel) program() program {
 // rowShare is the least of a row's accesses that one thread takes.
 const rowShare = 4
 
-// maxStagedRow is the most bytes in a row that a thread takes by itself.
-const maxStagedRow = 128
+// stagedShare is the most bytes that a thread takes of a row in shared memory.
+const stagedShare = 128
 
 // rowWidth returns the width for contiguous rows of n. If they are long it need not divide
 // them, since the few elements at their ends can go singly.
@@ -80,8 +80,9 @@ func (b *backend) loss(entry string, ce *kernel.CrossEntropy, dx, dy *tensor.Ten
 	k := rowKernel{entry, ce.X.DType(), rowWidth(args.classes, ce.X, dx), false}
 	args.teams = newTeams(args.rows, ceilDiv(args.classes, int(k.width)), rowShare, true)
 	stage := 0
-	if rowBytes := args.classes * k.dtype.Size(); rowBytes%accessBytes != 0 && rowBytes <= maxStagedRow && args.rows >= blockThreads {
-		k.width, k.staged, args.teams, stage = 1, true, teams{1, 1}, blockThreads*rowBytes
+	if rowBytes := args.classes * k.dtype.Size(); rowBytes%accessBytes != 0 && rowBytes <= 8*stagedShare && args.rows >= blockThreads {
+		k.width, k.staged, args.teams = 1, true, newTeams(args.rows, rowBytes, stagedShare, true)
+		stage = blockThreads / int(args.teams.size) * rowBytes
 	}
 	n := args.teams.blocks(args.rows)
 	if dx == nil && n > 1 {

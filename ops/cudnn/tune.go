@@ -87,12 +87,12 @@ func (b *backend) settle(contests []*contest, budget time.Duration) {
 			_ = b.pinned(func() { c.enter(b) })
 		}
 	})
+	// The time may run over by half for problems that have had no heat at all.
 	timed := false
-	for more := true; more; more = time.Now().Before(deadline) {
+	for start := time.Now(); !timed || time.Since(start) < budget+budget/2; timed = true {
 		if !b.heat(dry, contests, deadline) {
 			break
 		}
-		timed = true
 	}
 	if timed {
 		b.alloc.Trim() // the step will want other sizes
@@ -173,7 +173,7 @@ func (c *contest) stake() float64 {
 
 // heat runs one for the contests with most at stake, and reports whether there were any.
 func (b *backend) heat(dry *backend, contests []*contest, deadline time.Time) bool {
-	contests = slices.DeleteFunc(slices.Clone(contests), func(c *contest) bool { return c.stake() == 0 })
+	contests = slices.DeleteFunc(slices.Clone(contests), func(c *contest) bool { return c.stake() == 0 || c.best != nil && time.Now().After(deadline) })
 	slices.SortStableFunc(contests, func(x, y *contest) int { return cmp.Compare(y.stake(), x.stake()) })
 	contests = contests[:min(len(contests), heatContests)]
 	var builds []func()
@@ -283,7 +283,7 @@ func (b *backend) conclude(dry *backend, c *contest) {
 		name = c.best.name
 	}
 	if b.measured {
-		if _, known := b.choices.LoadOrStore(c.problem, name); !known && !c.unfair {
+		if _, known := b.choices.LoadOrStore(c.problem, name); !known && !c.unfair && (c.best != nil || len(c.waiting) == 0) {
 			b.winners.Put(b.winnerKey(c.problem), []byte(name))
 		}
 	}

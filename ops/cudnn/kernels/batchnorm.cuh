@@ -8,13 +8,14 @@
 //   ACT       NONE, RELU or RECTIFIER
 //   RESIDUAL  whether a residual is added before the activation
 //   MASK      whether the activation has a bit mask
+//   CURVE     whether the activation is the function curve, which the host adds
 //
 // blockIdx.x picks a group of channels, whose rows gridDim.y blocks share; these are
 // all resident, and meet between the passes. The first pass starts at the end of
 // the tensor, which its producer left in L2. The second retraces it, so that it too
 // starts in L2, and ends on the rows that the first put by in shared memory.
 #pragma once
-#include "common.cuh"
+#include "formulas.cuh"
 
 // A block has its multiprocessor, and so all of the registers, to itself.
 #define SOLE_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
@@ -62,6 +63,13 @@ struct Norm {
 // normalize is the activation's input, less the residual. The backward pass must
 // round it just as the forward did.
 INLINE W normalize(W x, W mean, W gain, W bias) { return fma(x - mean, gain, bias); }
+
+// curve is the activation of v or, in the backward, v's gradient.
+#if CURVE
+INLINE W curve(W v, W dy);
+#else
+INLINE W curve(W v, W) { return v; }
+#endif
 
 // A Walk is the rows that one thread takes, one in each step.
 struct Walk {

@@ -39,8 +39,9 @@ SOLE_KERNEL batchnorm_backward(ARGS Args args) {
     u32 bits = V == 8 ? item.bits : item.bits >> (walk.offset(step) & 7);
     UNROLLED for (int j = 0; j < V; j++) {
       g[j] = SECOND ? item.dy[j] + item.dy2[j] : item.dy[j];
-      if (ACT == NONE) continue;
       W v = normalize(item.x[j], mean[j % OWN], gain[j % OWN], bias[j % OWN]);
+      if constexpr (CURVE) g[j] = curve(v, g[j]);
+      if (ACT == NONE) continue;
       if (RESIDUAL) v += item.residual[j];
       if (!(MASK ? bits >> j & 1 : norm.passes(v))) g[j] = ACT == RELU ? 0 : leak<W>(g[j], norm.slope);
     }

@@ -69,6 +69,7 @@ SOLE_KERNEL batchnorm_forward(ARGS Args args) {
           UNROLLED for (int j = 0; j < V; j++) {
             W v = normalize(item.x[j], own[0][j % OWN], own[1][j % OWN], own[2][j % OWN]);
             if (RESIDUAL) v += item.residual[j];
+            if constexpr (CURVE) v = curve(v, 0);
             bits |= u32(norm.passes(v)) << j;
             y[j] = ACT == NONE ? v : ACT == RELU ? (v <= 0 ? 0 : v) : rectify<W>(v, norm.slope, norm.top);
           }

@@ -55,10 +55,18 @@ KERNEL scatter_add_ordered(ARGS Args args) {
   if (thread_index() >= args.loop.size) return;
   i64 at[3];
   args.loop.locate(thread_index(), at);
-  for (i64 j = 0; j < args.length; j++) {
-    i64 i = args.index[at[1] + j * args.index_stride];
-    if ((i & (gridDim.y - 1)) != blockIdx.y || !args.fault.allows(Fault::BAD_INDEX, i, args.bound)) continue;
-    auto p = load<V>(args.listed + at[0] + j * args.listed_stride);
-    UNROLLED for (int k = 0; k < V; k++) ((W *)args.indexed)[at[2] + i * args.stride + k] += p[k];
+  constexpr int AHEAD = 16; // most indices are another thread's, so reading them is all the work
+  for (i64 start = 0; start < args.length; start += AHEAD) {
+    u32 mine = 0;
+    UNROLLED for (int u = 0; u < AHEAD; u++) {
+      u32 i = args.index[at[1] + least(start + u, args.length - 1) * args.index_stride];
+      mine |= u32((i & (gridDim.y - 1)) == blockIdx.y && start + u < args.length) << u;
+    }
+    for (; mine; mine &= mine - 1) {
+      i64 j = start + __ffs(mine) - 1, i = args.index[at[1] + j * args.index_stride];
+      if (!args.fault.allows(Fault::BAD_INDEX, i, args.bound)) continue;
+      auto p = load<V>(args.listed + at[0] + j * args.listed_stride);
+      UNROLLED for (int k = 0; k < V; k++) ((W *)args.indexed)[at[2] + i * args.stride + k] += p[k];
+    }
   }
 }
