@@ -1,0 +1,139 @@
+package main
+
+import (
+	"cmp"
+	_ "embed"
+	"errors"
+	"flag"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/data/table"
+	"github.com/spoolml/spool/tensor"
+	"github.com/spoolml/spool/train"
+)
+
+// The Palmer penguins were measured by Kristen Gorman and the Palmer Station LTER, and
+// published under CC0 by Allison Horst, Alison Hill and Kristen Gorman.
+//
+//go:embed penguins.csv
+var penguins string
+
+// A source is the flags that describe a table.
+type source struct {
+	path, target                               string
+	without, numbers, categories               string
+	header, missing, separator, decimal, dates string
+}
+
+func newSource(f *flag.FlagSet) *source {
+	s := new(source)
+	f.StringVar(&s.path, "data", "", "a CSV, TSV or Parquet `file` (default: a built-in table of penguins)")
+	f.StringVar(&s.target, "target", "", "the `column` to learn")
+	f.StringVar(&s.without, "without", "", "`columns` to leave out, with commas between them")
+	f.StringVar(&s.numbers, "numbers", "", "`columns` to take as quantities")
+	f.StringVar(&s.categories, "categories", "", "`columns` to take as categories")
+	f.StringVar(&s.header, "header", "", "`names` for the columns of a file that has none")
+	f.StringVar(&s.missing, "missing", "", "the `words` for a missing value (default: NA, null and the like)")
+	f.StringVar(&s.separator, "separator", "", "the `character` between cells (default: found from the file)")
+	f.StringVar(&s.decimal, "decimal", "", "the `mark` before a fraction (default: found from the file)")
+	f.StringVar(&s.dates, "dates", "", "the `layout` of dates, such as 2/1/2006 for the day first (default: found from the file)")
+	return s
+}
+
+func list(s string) []string { return strings.FieldsFunc(s, func(r rune) bool { return r == ',' }) }
+
+// inFlags words the library's advice for the command line.
+func inFlags(err error) error {
+	return errors.New(strings.NewReplacer("with Without", "with -without", "AsCategories", "-categories", "WithHeader", "-header", "WithMissing", "-missing",
+		"WithSeparator", "-separator", "WithDecimalMark", "-decimal", "WithDateLayout", "-dates").Replace(err.Error()))
+}
+
+func (s *source) read(path string) (*table.Table, error) {
+	opts := []table.Option{table.WithDateLayout(s.dates)}
+	if r, size := utf8.DecodeRuneInString(s.separator); size > 0 {
+		opts = append(opts, table.WithSeparator(r))
+	}
+	if r, size := utf8.DecodeRuneInString(s.decimal); size > 0 {
+		opts = append(opts, table.WithDecimalMark(r))
+	}
+	if s.header != "" {
+		opts = append(opts, table.WithHeader(list(s.header)...))
+	}
+	if s.missing != "" {
+		opts = append(opts, table.WithMissing(list(s.missing)...))
+	}
+	if path == "" {
+		return table.Decode(strings.NewReader(penguins), opts...)
+	}
+	return table.Read(path, opts...)
+}
+
+// A task is a table's rows, split and encoded.
+type task struct {
+	train, test data.Dataset
+	encoder     *table.Encoder
+	digest      string // of the training set
+}
+
+// load holds out a fifth of the rows, and fits the encoder to the rest.
+func (s *source) load(c *train.Command) (_ *task, err error) {
+	defer func() {
+		if err != nil {
+			err = inFlags(err)
+		}
+	}()
+	all, err := s.read(s.path)
+	if err != nil {
+		return nil, err
+	}
+	if s.target == "" && s.path != "" {
+		return nil, fmt.Errorf("name the column to learn with -target: one of %.40q", all.Names())
+	}
+	target := cmp.Or(s.target, "species")
+	answers, err := all.Strings(target)
+	if err != nil {
+		return nil, err
+	}
+	known := all.Filter(func(row int) bool { return answers[row] != "" })
+	if known.Len() < all.Len() {
+		c.Printf("left out %d rows whose %s is missing\n", all.Len()-known.Len(), target)
+	}
+	if known.Len() < 3 {
+		return nil, fmt.Errorf("%d rows are too few to train and test on", known.Len())
+	}
+	testRows, trainRows, err := known.Split((known.Len()+4)/5, 0)
+	if err != nil {
+		return nil, err
+	}
+	e, err := table.Fit(trainRows, target, table.Without(list(s.without)...), table.AsNumbers(list(s.numbers)...), table.AsCategories(list(s.categories)...))
+	if err != nil {
+		return nil, err
+	}
+	if classes := len(e.Target.Values); classes > 100 && classes > known.Len()/2 {
+		return nil, fmt.Errorf("%s has %d different values in %d rows, which is too many to be classes", target, classes, known.Len())
+	}
+	t := &task{encoder: e}
+	if t.test, err = e.Dataset(testRows); err != nil {
+		return nil, err
+	}
+	numbers, categories, err := e.Inputs(trainRows)
+	if err != nil {
+		return nil, err
+	}
+	targets, err := e.Targets(trainRows)
+	if err != nil {
+		return nil, err
+	}
+	t.digest = train.Digest(data.Tensors{X: numbers, Y: tensor.Wrap(append(tensor.ToBytes(categories), tensor.ToBytes(targets)...))})
+	kind := "a number"
+	if e.Target.Values != nil {
+		kind = fmt.Sprint("one of ", len(e.Target.Values), " classes")
+	}
+	c.Printf("data: %d training and %d test rows, with %d columns of numbers and %d of categories; %s is %s\n",
+		trainRows.Len(), testRows.Len(), len(e.Numbers), len(e.Categories), e.Target.Name, kind)
+	t.train, err = data.FromTensors(numbers, targets, categories)
+	return t, err
+}
