@@ -144,7 +144,7 @@ func (f *File) soleHome(params map[string]*autograd.Param) (prefix string, ok bo
 			dictionary, ok = outer, true
 		}
 	}
-	return found[0], ok && dictionary != "" && len(under(f.Tensors, found[0])) == len(under(f.Tensors, dictionary))
+	return found[0], ok && dictionary != "" && f.holdsAll(under(f.Tensors, found[0]), under(f.Tensors, dictionary))
 }
 
 // isCounter reports whether name is BatchNorm's count, which old files lack.
@@ -172,13 +172,13 @@ func (f *File) weights(params map[string]*autograd.Param, renames []rename) (bes
 	}
 	views := []view{{"", all}}
 	for _, nest := range nests {
-		if inner := under(all, nest); len(inner) > 0 && (f.nested[nest] || len(inner) == len(all) && nest == nests[0]) {
+		if inner := under(all, nest); len(inner) > 0 && (f.nested[nest] || f.holdsAll(inner, all) && nest == nests[0]) {
 			views = append(views, view{nest, inner})
 		}
 	}
 	for i := 0; i < len(views) && i < 32; i++ {
 		for _, wrapper := range wrappers {
-			if inner := under(views[i].tensors, wrapper); len(inner) > 0 && len(inner) == len(views[i].tensors) {
+			if inner := under(views[i].tensors, wrapper); len(inner) > 0 && f.holdsAll(inner, views[i].tensors) {
 				views = append(views, view{views[i].prefix + wrapper, inner})
 			}
 		}
@@ -213,6 +213,20 @@ func (f *File) weights(params map[string]*autograd.Param, renames []rename) (bes
 		used = append(used, rename{prefix + r.from, r.to})
 	}
 	return best, append(used, rename{prefix, ""}), nil
+}
+
+// holdsAll reports whether a part of some tensors lacks none of them, except loose
+// ones that lie beside real weights.
+func (f *File) holdsAll(part, all map[string]*tensor.Tensor) bool {
+	firm := func(tensors map[string]*tensor.Tensor) (n int) {
+		for _, x := range tensors {
+			if !f.loose[x] {
+				n++
+			}
+		}
+		return n
+	}
+	return len(part) == len(all) || firm(part) > 0 && firm(part) == firm(all)
 }
 
 // under returns the tensors whose keys start with prefix, without it.

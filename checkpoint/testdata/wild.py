@@ -115,7 +115,7 @@ def main() -> None:
         "timm.pth.tar": {"state_dict": weights(), "state_dict_ema": zeros, "args": argparse.Namespace(model="x")},
         "own_nest.pt": {"run": {"params_ema": weights("module.")}, "iter": 3},
         "part_compiled.pt": {key.replace("0.", "0._orig_mod."): x for key, x in weights().items()},
-        "beside.pt": weights() | {"mean": np.ones(3), "complex": torch.tensor([1j])},
+        "beside.pt": weights("module.") | {"module.std": np.ones(3)} | {"mean": np.ones(3), "complex": torch.tensor([1j])},
         "subclass.pt": {"model": subclass},
         "module.pt": whole,
         "module_inside.pt": {"model": whole.half(), "epoch": 3},
