@@ -68,6 +68,10 @@ func generalize(traces []sized) *graph {
 	g.nodes, g.literals = nil, nil
 	var batch string
 	for i, l := range traces[0].literals {
+		traces := traces
+		if l.bound { // many bounds give the same of a single sample, as Roll's do
+			traces = slices.DeleteFunc(slices.Clone(traces), func(t sized) bool { return t.size == 1 })
+		}
 		slopes, offsets, varying, linear := fit(traces, func(t sized) []float64 { return t.literals[i].values })
 		inverse := !linear && l.scalar && l.dtype.IsFloat() // as in a mean over the batch
 		if inverse {

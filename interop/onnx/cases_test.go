@@ -98,7 +98,7 @@ var cases = map[string]func(t tape, x ten) []ten{
 		n := x.Dim(0)
 		return []ten{
 			t.Full(tensor.Float32, 2, n, 3), t.Arange(tensor.Int64, 0, float64(n), 1), t.Arange(tensor.Float32, 1, -2, -0.3),
-			t.Linspace(tensor.Float32, -1, 2, 7), t.Eye(tensor.Float32, n),
+			t.Linspace(tensor.Float32, -1, 2, 7), t.Eye(tensor.Float32, n), t.Linspace(tensor.Float32, 1, 2, n), t.Roll(x, 1, 0),
 		}
 	},
 	"reductions": func(t tape, x ten) []ten {

@@ -42,6 +42,7 @@ type literal struct {
 	values       []float64
 	scalar       bool
 	reshape      bool // it is Reshape's target, in which one size can be left open
+	bound        bool // it is one of Slice's, which clamps them
 }
 
 type node struct {

@@ -89,7 +89,9 @@ func elementwise() map[string]mapping {
 			return s.ramp(s.float(0), s.float(2))
 		},
 		"Linspace": func(s *site) string {
-			return s.ramp(s.float(0), (s.float(1)-s.float(0))/float64(max(s.int(2)-1, 1)))
+			places := s.ramp(0, 1)
+			gaps := s.op("Max", s.number(float64(s.int(2)-1)), s.number(1))
+			return s.affine(s.op("Div", places, gaps), s.float(1)-s.float(0), s.float(0))
 		},
 		"Uniform": func(s *site) string {
 			return s.with("RandomUniformLike", attrs{"low": s.float(0), "high": s.float(1)}, s.full(0))

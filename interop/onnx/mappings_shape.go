@@ -81,7 +81,12 @@ func (s *site) transpose(axes []int) string {
 }
 
 func (s *site) slice(x string, axis, start, stop, step int) string {
-	return s.op("Slice", x, s.ints(start), s.ints(stop), s.ints(axis), s.ints(step))
+	bound := func(at int) string {
+		l := intList([]int{at})
+		l.bound = true
+		return s.literal(l)
+	}
+	return s.op("Slice", x, bound(start), bound(stop), s.ints(axis), s.ints(step))
 }
 
 func (s *site) pad(x string, before, after []int, value float64) string {
