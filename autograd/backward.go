@@ -188,7 +188,7 @@ func (s *step) send(i int, g *tensor.Tensor) {
 
 // sendPart adds dy to one part of the only input's gradient, in place, so that
 // slicing a tensor into n pieces does not cost n passes over it.
-func (s *step) sendPart(part func(*tensor.Tensor) *tensor.Tensor) {
+func (s *step) sendPart(parts []func(*tensor.Tensor) *tensor.Tensor) {
 	n := s.inputs[0]
 	o := s.tape.exec.Begin("Accumulate", s.dy)
 	switch {
@@ -197,7 +197,10 @@ func (s *step) sendPart(part func(*tensor.Tensor) *tensor.Tensor) {
 	case !writable(n.grad):
 		n.replaceGrad(o.Copy(o.New(n.dtype, n.order, n.shape...), n.grad))
 	}
-	dst := part(n.grad)
+	dst := n.grad
+	for _, part := range parts {
+		dst = part(dst)
+	}
 	o.Map(kernel.Map{Op: kernel.Add, Out: dst, A: dst, B: s.dy})
 	kernel.Handle(dst).Buffer.Touch()
 	o.End()

@@ -29,3 +29,26 @@ func TestBackwardLooksOnlyAtItsOwnGraph(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestAPartOfAPartGoesStraightToTheWhole(t *testing.T) {
+	err := Train(t.Context(), tensor.Host(), func(tp *Tape) error {
+		x := tp.Watch(tensor.Zeros(tensor.Float32, 2, 12))
+		row := tp.Select(x, 0, 1)
+		element := tp.Select(tp.Slice(row, 0, 1, 12, 2), 0, 2)
+		if n := len(tp.source(element).ancestry()); n != 2 {
+			t.Errorf("the pass has %d nodes, want 2", n)
+		}
+		rest := row
+		for range 11 { // past the depth up to which parts are joined
+			rest = tp.Slice(rest, 0, 1, 12, 1)
+		}
+		g := tp.Backward(tp.Add(tp.Add(tp.Sum(row), tp.Scale(element, 2)), tp.Scale(tp.Sum(rest), 4))).Input(x)
+		if got, want := tensor.ToSlice[int](g), []int{12: 1, 1, 1, 1, 1, 3, 1, 1, 1, 1, 1, 5}; !slices.Equal(got, want) {
+			t.Errorf("the gradient is %v, want %v", got, want)
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -25,6 +25,8 @@ type node struct {
 	free   func() // releases what pull holds besides saved
 	// pairs says that pull takes a second gradient and adds it at no cost.
 	pairs bool
+	// parts, for a slice, are the views that lead to it from its input.
+	parts []func(*tensor.Tensor) *tensor.Tensor
 
 	param    *Param
 	watched  bool

@@ -52,8 +52,9 @@ func NewFile(model any, opts ...SaveOption) (_ *File, err error) {
 	for name, p := range params {
 		f.Tensors[name] = p.Value()
 	}
+	names := firstNames(params)
 	for _, p := range parts {
-		state, err := p.saved(params)
+		state, err := p.saved(names)
 		if err != nil {
 			return nil, fmt.Errorf("state %q: %w", p.name, err)
 		}

@@ -71,13 +71,13 @@ func outsiders(mine []*autograd.Param, names map[*autograd.Param]string) (places
 
 // saved returns p's state with each "i.KEY" as "KEY/NAME" or, for parameters
 // outside the model, numbered among those alone.
-func (p part) saved(params map[string]*autograd.Param) (map[string]*tensor.Tensor, error) {
+func (p part) saved(names map[*autograd.Param]string) (map[string]*tensor.Tensor, error) {
 	state, err := p.State()
 	holder, ok := p.Stateful.(perParam)
 	if err != nil || !ok {
 		return state, err
 	}
-	mine, names, stored := holder.Params(), firstNames(params), map[string]*tensor.Tensor{}
+	mine, stored := holder.Params(), map[string]*tensor.Tensor{}
 	outside := outsiders(mine, names)
 	for key, x := range state {
 		if strings.Contains(key, "/") {
@@ -120,7 +120,7 @@ func (f *File) savedParts(renames []rename) savedParts {
 }
 
 // state returns what the file has for p, as its Restore takes it.
-func (s savedParts) state(p part, params map[string]*autograd.Param, renames []rename) (map[string]*tensor.Tensor, error) {
+func (s savedParts) state(p part, params map[string]*autograd.Param, names map[*autograd.Param]string, renames []rename) (map[string]*tensor.Tensor, error) {
 	if p.inModel {
 		return s.generators[strings.TrimPrefix(p.name, generatorPrefix)], s.renameErr
 	}
@@ -136,7 +136,7 @@ func (s savedParts) state(p part, params map[string]*autograd.Param, renames []r
 	for i, param := range mine {
 		places[param] = append(places[param], i)
 	}
-	outside, state := outsiders(mine, firstNames(params)), map[string]*tensor.Tensor{}
+	outside, state := outsiders(mine, names), map[string]*tensor.Tensor{}
 	for _, key := range slices.Sorted(maps.Keys(stored)) {
 		var owners []int
 		kind, name, named := strings.Cut(key, "/")
@@ -169,10 +169,10 @@ func (f *File) restore(parts []part, params map[string]*autograd.Param, renames 
 		from, to map[string]*tensor.Tensor
 	}
 	var changes []change
-	saved := f.savedParts(renames)
+	saved, names := f.savedParts(renames), firstNames(params)
 	for _, p := range parts {
 		from, stateErr := p.State()
-		to, fileErr := saved.state(p, params, renames)
+		to, fileErr := saved.state(p, params, names, renames)
 		switch err := errors.Join(stateErr, fileErr); {
 		case err != nil:
 			return fmt.Errorf("state %q: %w", p.name, err)

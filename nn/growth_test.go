@@ -2,6 +2,7 @@ package nn_test
 
 import (
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -101,4 +102,26 @@ func TestNilLayersAreNamed(t *testing.T) {
 	if err := run(nn.NewSequential((*optional)(nil))); err != nil {
 		t.Error(err)
 	}
+}
+
+func TestCheckpointsOfManyOptimizersTakeLinearWork(t *testing.T) {
+	wantLinearWork(t, func(n int) {
+		var (
+			model []*nn.Linear
+			saves []checkpoint.SaveOption
+			loads []checkpoint.LoadOption
+		)
+		for i := range n {
+			model = append(model, nn.NewLinear(1, 1))
+			state := checkpoint.WithState(strconv.Itoa(i), optim.NewSGD(nn.Params(model[i]), 1))
+			saves, loads = append(saves, state), append(loads, state)
+		}
+		file, err := checkpoint.NewFile(model, saves...)
+		if err == nil {
+			err = file.Load(model, loads...)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	})
 }
