@@ -6,6 +6,7 @@ import (
 	"flag"
 	"io"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"time"
@@ -66,7 +67,7 @@ func (s *settings) check() {
 }
 
 func positive[T int | float64](what string, n T) {
-	if !(n > 0) {
+	if n <= 0 || math.IsNaN(float64(n)) {
 		kernel.Failf("%s, %v, is not positive", what, n)
 	}
 }
