@@ -19,7 +19,12 @@ type StepFunc func(t *Tape, inputs []*tensor.Tensor) ([]*tensor.Tensor, error)
 // WithReplay makes a compiled step replay on a CPU as it does on a GPU, so that its
 // function is no longer called. That saves little time, but lets a machine without a
 // GPU test that the function can be replayed.
-func WithReplay() Option { return func(s *settings) { s.replay = true } }
+func WithReplay() Option { return func(s *settings) { s.replay = new(true) } }
+
+// WithoutReplay makes every Run of a compiled step call its function on a GPU too, as on
+// a CPU. The step is still fused and planned, but it may read values, decide things in Go
+// and use an [Accumulator].
+func WithoutReplay() Option { return func(s *settings) { s.replay = new(false) } }
 
 // WithoutFusion makes a compiled step run the kernels that [Train] would, one for one.
 func WithoutFusion() Option { return func(s *settings) { s.program.Unfused = true } }
@@ -106,7 +111,10 @@ func (s *Step) run(c *exec.Context, inputs []*tensor.Tensor) ([]*tensor.Tensor, 
 		return s.call(c, inputs, s.opts)
 	}
 	_, replays := c.Backend().(kernel.Capturer)
-	if replays = replays || set.replay; s.runner == nil {
+	if set.replay != nil {
+		replays = *set.replay
+	}
+	if s.runner == nil {
 		set.program.Inference = s.infer
 		s.runner = program.NewRunner(c.Backend(), replays, set.program)
 	}

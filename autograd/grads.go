@@ -204,7 +204,7 @@ func (a *Accumulator) forget(p *Param) {
 
 func refuseCapture(t *Tape) {
 	if t.exec.Capturing() {
-		kernel.Failf("a compiled step cannot use an Accumulator: sum the losses on one tape instead")
+		kernel.Failf("a compiled step cannot use an Accumulator: sum the losses on one tape instead, or add WithoutReplay")
 	}
 }
 

@@ -50,7 +50,7 @@ type settings struct {
 	checkNaN, checkCuts bool
 
 	// For a compiled step:
-	replay  bool
+	replay  *bool // nil to replay where the device has graphs
 	program program.Options
 }
 

@@ -77,7 +77,7 @@ func TestResumeGivesTheSameBits(t *testing.T) {
 	}{
 		{"float32", nil, []int{1, 3, 8, -1}}, // within an epoch, at its end, and at the start of one
 		{"float16", []Option{WithTape(autograd.WithReplay()), WithBest("test_accuracy")}, []int{1, 3, 8, -1}},
-		{"float32", []Option{WithAccumulation(3), WithClipNorm(1)}, []int{0, 3, -1}},
+		{"float32", []Option{WithAccumulation(3), WithTape(autograd.WithReplay()), WithClipNorm(1)}, []int{0, 3, -1}},
 	} {
 		unbroken, broken := t.TempDir(), t.TempDir()
 		if err := fit(t.Context(), set, -1, with(c.opts...), "-dtype", c.dtype, "-out", unbroken); err != nil {
@@ -158,7 +158,7 @@ func TestAReleasedRunResumes(t *testing.T) {
 	if testdev.GPU() { // whose dropout draws other masks
 		tolerance = 0.5
 	}
-	want := []float64{2.36782, 2.12294, 1.9495, }
+	want := []float64{2.36782, 2.12294, 1.9495}
 	if err != nil || !slices.EqualFunc(losses, want, func(a, b float64) bool { return math.Abs(a-b) < tolerance }) {
 		t.Errorf("the losses are %v, and that release's were %v (%v)", losses, want, err)
 	}

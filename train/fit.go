@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -95,6 +96,7 @@ type run struct {
 	tally    metrics.Tally
 	health   health
 
+	role      role  // of the batch that is being run
 	hasTarget bool  // in the batches that are being run
 	place     state // the loader's, after the last update
 	stepped   bool  // there has been an update in this call
@@ -163,10 +165,13 @@ func (r *run) start(ctx context.Context) (err error) {
 	if err := r.replicate(ctx); err != nil {
 		return err
 	}
-	// A step is alone in its group whenever it is compiled.
+	opts := r.tape
+	if r.accumulate > 1 { // the role changes, which a replay would miss
+		opts = append(slices.Clip(opts), autograd.WithoutReplay())
+	}
 	r.compiled = autograd.Compile(r.dev, func(t *autograd.Tape, fields []*tensor.Tensor) ([]*tensor.Tensor, error) {
-		return nil, r.call(t, fields, &r.tally, update)
-	}, r.tape...)
+		return nil, r.call(t, fields, &r.tally, r.role)
+	}, opts...)
 	return nil
 }
 

@@ -208,7 +208,7 @@ func TestAFailedStepIsNotSkippedOnResuming(t *testing.T) {
 			return broken
 		}
 		return s.step(tp, b)
-	}, WithCheckpoints(dir), WithSaveEvery(2), WithoutCompiling())
+	}, WithCheckpoints(dir), WithSaveEvery(2), WithTape(autograd.WithoutReplay()))
 	if !errors.Is(err, broken) {
 		t.Fatal(err)
 	}

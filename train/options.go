@@ -32,7 +32,6 @@ type settings struct {
 
 	precision  tensor.DType
 	tape       []autograd.Option
-	eager      bool
 	accumulate int
 	clip       float64
 
@@ -99,16 +98,14 @@ func WithGroup(g *dist.Group) Option { return func(s *settings) { s.group = g } 
 // WithPrecision is [autograd.WithPrecision] for every step. Fit supplies the loss scaler.
 func WithPrecision(dtype tensor.DType) Option { return func(s *settings) { s.precision = dtype } }
 
-// WithTape gives every step's tape more options, such as autograd.WithNaNCheck.
+// WithTape gives every step's tape more options, such as autograd.WithNaNCheck, or
+// autograd.WithoutReplay for a step that reads values or decides things in Go.
 func WithTape(opts ...autograd.Option) Option {
 	return func(s *settings) { s.tape = append(s.tape, opts...) }
 }
 
-// WithoutCompiling calls the step for every batch, so that it may read values and decide in Go.
-func WithoutCompiling() Option { return func(s *settings) { s.eager = true } }
-
 // WithAccumulation updates once for so many batches, and for those that are left at an
-// epoch's end. A schedule counts the updates. The step is then not compiled.
+// epoch's end. A schedule counts the updates. The step is then fused, but not replayed.
 func WithAccumulation(batches int) Option {
 	return func(s *settings) {
 		positive("the number of batches to accumulate", batches)

@@ -72,14 +72,15 @@ func (r *run) chores(ctx context.Context, updates int) error {
 }
 
 func (r *run) train(ctx context.Context, batch coming, role role, first bool) error {
-	if r.eager || r.accumulate > 1 || !r.Group.CanCompile() {
+	if !r.Group.CanCompile() {
 		return autograd.Train(ctx, r.dev, func(t *autograd.Tape) error { return r.call(t, batch.fields, &r.tally, role) }, r.tape...)
 	}
 	// All ranks must capture together, so they start afresh around an epoch's last
 	// batch, which may change the shapes of only some.
-	if r.Group.Size() > 1 && (first || batch.last) {
+	if r.Group.Size() > 1 && r.accumulate == 1 && (first || batch.last) {
 		r.compiled.Release()
 	}
+	r.role = role
 	_, err := r.compiled.Run(ctx, batch.fields...)
 	return err
 }
