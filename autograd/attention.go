@@ -40,13 +40,18 @@ type AttentionConfig struct {
 // Leading axes broadcast. With four axes or more, k and v may also have fewer
 // heads than q on axis −3, each shared by a run of q's: four heads of q use two
 // in the order 0, 0, 1, 1.
+//
+// It runs as [ops.Attention], in memory that grows with the queries and the keys
+// and not with their product.
 func (t *Tape) Attention(q, k, v *tensor.Tensor, cfg AttentionConfig) *tensor.Tensor {
 	return t.derive("Attention", q, func() *tensor.Tensor {
 		if v.Rank() < 2 || k.Rank() >= 2 && v.Dim(-2) != k.Dim(-2) {
 			kernel.Failf("the values, of shape %v, do not have a row for each key", v.Shape())
 		}
 		q, k, v := t.narrowed(q), t.narrowed(k), t.narrowed(v)
-		t.checkAttention(q, k, &cfg)
+		if scores := t.checkAttention(q, k, &cfg); t.fusesAttention(q, k, v, scores, cfg) {
+			return t.fusedAttention(q, k, v, scores, cfg)
+		}
 		return t.attend(q, k, cfg, func(weights *tensor.Tensor) *tensor.Tensor {
 			return t.MatMul(t.as(weights, v.DType()), t.ungrouped(v, q))
 		})
@@ -116,4 +121,71 @@ func leading(x, q *tensor.Tensor) []int {
 		shape[len(shape)-1] *= groupSize(x, q)
 	}
 	return shape
+}
+
+// fusesAttention reports whether the kernel takes a call.
+func (t *Tape) fusesAttention(q, k, v *tensor.Tensor, scores []int, cfg AttentionConfig) bool {
+	lead := scores[:len(scores)-2]
+	all, _ := layout.Broadcast(lead, leading(v, q))
+	return t.trace == nil && slices.Equal(all, lead) && headsOf(k) == headsOf(v) && v.DType() == q.DType() &&
+		q.Len() > 0 && k.Len() > 0 && v.Len() > 0 && cfg.Dropout != 1 &&
+		t.exec.Backend().Attends(q.DType(), q.Dim(-1), v.Dim(-1))
+}
+
+func headsOf(x *tensor.Tensor) int {
+	if x.Rank() < 3 {
+		return 1
+	}
+	return x.Dim(-3)
+}
+
+func (t *Tape) fusedAttention(q, k, v *tensor.Tensor, scores []int, cfg AttentionConfig) *tensor.Tensor {
+	result := append(slices.Clone(scores[:len(scores)-1]), v.Dim(-1))
+	if len(scores) < 4 { // a batch of single heads
+		scores = slices.Insert(slices.Clone(scores), len(scores)-2, 1)
+		for _, x := range [...]**tensor.Tensor{&q, &k, &v, &cfg.Bias, &cfg.Blocked} {
+			if *x != nil && (*x).Rank() == 3 {
+				*x = t.Unsqueeze(*x, 1)
+			}
+		}
+	}
+	batch, heads := scores[:len(scores)-3], scores[len(scores)-3]
+	q, k, v = t.batched(q, batch, heads), t.batched(k, batch, headsOf(k)), t.batched(v, batch, headsOf(v))
+	for _, mask := range [...]**tensor.Tensor{&cfg.Bias, &cfg.Blocked} {
+		if *mask != nil && (*mask).Rank() > 3 && len(batch) > 1 {
+			*mask = t.batched(*mask, batch, headsOf(*mask))
+		}
+	}
+
+	var saved *ops.AttentionSaved
+	if t.tracks(q, k, v, cfg.Bias) {
+		saved = new(ops.AttentionSaved)
+	}
+	y := ops.Attention(t.ops, q, k, v, ops.AttentionConfig(cfg), saved)
+	if n := t.node(call("Attention"), y, q, k, v, cfg.Bias); n != nil {
+		q, k, v, y := n.save(q), n.save(k), n.save(v), n.save(y)
+		cfg.Bias, cfg.Blocked, n.free = n.save(cfg.Bias), n.save(cfg.Blocked), saved.Release
+		n.pull = func(s *step) {
+			g := ops.AttentionBackward(t.ops, s.dy, q, k, v, y, ops.AttentionConfig(cfg), saved, s.wants(3))
+			for i, grad := range [...]*tensor.Tensor{g.Q, g.K, g.V, g.Bias} {
+				s.send(i, grad)
+			}
+		}
+	}
+	if len(result) == 4 {
+		return y
+	}
+	return t.Reshape(y, result...)
+}
+
+// batched broadcasts x to [batch…, heads, rows, columns], and merges the axes of the batch.
+func (t *Tape) batched(x *tensor.Tensor, batch []int, heads int) *tensor.Tensor {
+	inner := []int{heads, x.Dim(-2), x.Dim(-1)}
+	if shape := slices.Concat(batch, inner); !slices.Equal(shape, kernel.Shape(x)) {
+		x = t.Expand(x, shape...)
+	}
+	if x.Rank() == 4 {
+		return x
+	}
+	return t.Reshape(x, slices.Insert(inner, 0, layout.Len(batch))...)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -45,26 +46,28 @@ type recurrent struct {
 	Weights map[string]*autograd.Param `spool:",inline"`
 	Dropout *Dropout                   // between the layers
 
-	cell
+	kind                           string
+	cell                           ops.Cell
 	in, hidden, layers, directions int
 	noBias                         bool
 }
 
-func (r *recurrent) build(c cell, in, hidden int, opts []RecurrentOption) {
-	r.cell, r.in, r.hidden, r.layers, r.directions = c, in, hidden, 1, 1
+func (r *recurrent) build(kind string, cell ops.Cell, in, hidden int, opts []RecurrentOption) {
+	r.kind, r.cell, r.in, r.hidden, r.layers, r.directions = kind, cell, in, hidden, 1, 1
 	r.Weights, r.Dropout = map[string]*autograd.Param{}, NewDropout(0)
 	for _, opt := range kernel.Options(opts) {
 		opt.applyRecurrent(r)
 	}
-	require(in > 0 && hidden > 0 && r.layers > 0, "New"+c.kind, "%d inputs, %d hidden units and %d layers must all be positive", in, hidden, r.layers)
+	require(in > 0 && hidden > 0 && r.layers > 0, "New"+kind, "%d inputs, %d hidden units and %d layers must all be positive", in, hidden, r.layers)
+	rows := kernel.Cell(cell).Gates() * hidden
 	for pass := range r.layers * r.directions {
 		if pass >= r.directions {
 			in = r.directions * hidden
 		}
-		r.Weights[r.name("weight_ih", pass)] = newParam(c.gates*hidden, in)
-		r.Weights[r.name("weight_hh", pass)] = newParam(c.gates*hidden, hidden)
+		r.Weights[r.name("weight_ih", pass)] = newParam(rows, in)
+		r.Weights[r.name("weight_hh", pass)] = newParam(rows, hidden)
 		if !r.noBias {
-			r.Weights[r.name("bias_ih", pass)], r.Weights[r.name("bias_hh", pass)] = newParam(c.gates*hidden), newParam(c.gates*hidden)
+			r.Weights[r.name("bias_ih", pass)], r.Weights[r.name("bias_hh", pass)] = newParam(rows), newParam(rows)
 		}
 	}
 	r.Init(unseeded())
@@ -103,34 +106,24 @@ func (r *recurrent) Run(t *autograd.Tape, x *tensor.Tensor, start RecurrentState
 	outer := place.Layer
 	place.Layer = r.label(r.kind) // as run does, but that keeps one result only
 	r.check(c, x, start, lengths)
-	var active *tensor.Tensor // [length, batch, 1]
-	if lengths != nil {
-		steps := t.Arange(tensor.Int64, 0, float64(x.Dim(1)), 1)
-		active = t.Unsqueeze(t.Less(t.Unsqueeze(steps, 1), t.Input(lengths)), 2)
+	if y = x; lengths != nil { // a NaN in the padding would reach the gradients
+		lengths = t.Input(lengths)
+		padding := t.LessEqual(t.Unsqueeze(lengths, 1), t.Arange(tensor.Int64, 0, float64(x.Dim(1)), 1))
+		y = t.MaskedFill(x, t.Unsqueeze(padding, 2), 0)
 	}
-	var hs, cs []*tensor.Tensor
-	y = t.Transpose(x, 0, 1) // each step is then contiguous
-	if active != nil {
-		y = t.MaskedFill(y, t.Not(active), 0) // a NaN in the padding would reach the gradients
-	}
+	hs, cs := make([]*tensor.Tensor, r.layers), make([]*tensor.Tensor, r.layers)
 	for layer := range r.layers {
+		mark, last := c.Mark(), y
 		if layer > 0 {
 			y = r.Dropout.Forward(t, y)
 		}
-		outputs := make([]*tensor.Tensor, r.directions)
-		for d := range outputs {
-			var last RecurrentState
-			outputs[d], last = r.scan(t, y, layer*r.directions+d, start, active)
-			hs, cs = append(hs, last.H), append(cs, last.C)
-		}
-		if y = outputs[0]; len(outputs) > 1 {
-			y = t.Concat(2, outputs...)
+		y, hs[layer], cs[layer] = r.runLayer(t, y, layer, start, lengths)
+		if c.ReleaseSince(mark, y, hs[layer], cs[layer]); layer > 0 {
+			last.Release()
 		}
 	}
-	if end.H = t.Stack(0, hs...); r.hasCells {
-		end.C = t.Stack(0, cs...)
-	}
-	y = t.Transpose(y, 0, 1)
+	end = RecurrentState{H: joined(t, hs), C: joined(t, cs)}
+	y = t.Input(y) // Summary takes a layer's last result for its output
 	c.ReleaseSince(mark, y, end.H, end.C)
 	place.Layer = outer
 	return y, end
@@ -140,7 +133,7 @@ func (r *recurrent) check(c *exec.Context, x *tensor.Tensor, start RecurrentStat
 	if exec.Alive(x); x.Rank() != 3 || x.Dim(1) == 0 || x.Dim(2) != r.in {
 		kernel.Failf("the input has shape %v, want [batch, length, %d] with a length of 1 or more", x.Shape(), r.in)
 	}
-	if start.C != nil && !r.hasCells {
+	if start.C != nil && r.cell != ops.LSTMCell {
 		kernel.Failf("the state has cells, but only an LSTM takes them")
 	}
 	for _, s := range [...]*tensor.Tensor{start.H, start.C} {
@@ -154,49 +147,39 @@ func (r *recurrent) check(c *exec.Context, x *tensor.Tensor, start RecurrentStat
 	}
 }
 
-// Under mixed precision, so many steps share a half-precision copy of the
-// recurrent weight. Fewer would cost memory, since each copy is saved; more would
-// cost accuracy, since a copy's gradient is summed in its own type.
-const stepsPerCast = 16
-
-// scan makes one pass over x [length, batch, features].
-func (r *recurrent) scan(t *autograd.Tape, x *tensor.Tensor, pass int, start RecurrentState, active *tensor.Tensor) (*tensor.Tensor, RecurrentState) {
-	param := func(name string) *tensor.Tensor { return t.Param(r.Weights[r.name(name, pass)]) }
-	inputs := t.Linear(x, param("weight_ih"), param("bias_ih")) // all steps in one product
-	weight, bias := param("weight_hh"), param("bias_hh")
-	first := func(all *tensor.Tensor) *tensor.Tensor {
+// runLayer projects all the steps of x in one product, and then makes the recurrence.
+func (r *recurrent) runLayer(t *autograd.Tape, x *tensor.Tensor, layer int, start RecurrentState, lengths *tensor.Tensor) (y, h, c *tensor.Tensor) {
+	first := layer * r.directions
+	param := func(name string) *tensor.Tensor {
+		each := make([]*tensor.Tensor, r.directions)
+		for d := range each {
+			each[d] = t.Param(r.Weights[r.name(name, first+d)])
+		}
+		return joined(t, each)
+	}
+	own := func(all *tensor.Tensor) *tensor.Tensor {
 		if all == nil {
-			return t.Zeros(kernel.Wide(inputs.DType()), x.Dim(1), r.hidden)
+			return nil
 		}
-		return t.Select(t.Input(all), 0, pass)
+		return t.Slice(t.Input(all), 0, first, first+r.directions, 1)
 	}
-	state := RecurrentState{H: first(start.H)}
-	if r.hasCells {
-		state.C = first(start.C)
+	weight, cfg := param("weight_hh"), ops.RecurrentConfig{Cell: r.cell, H: own(start.H), C: own(start.C), Lengths: lengths}
+	if bias := param("bias_hh"); bias != nil {
+		cfg.Bias = t.Reshape(bias, r.directions, -1)
 	}
-	c, outputs := (*exec.Context)(t.Ops()), make([]*tensor.Tensor, x.Dim(0))
-	narrow := weight
-	for i := range outputs {
-		if weight.DType() != inputs.DType() && i%stepsPerCast == 0 {
-			narrow = t.Cast(weight, inputs.DType())
+	y, h, c = t.Recurrent(t.Linear(x, param("weight_ih"), param("bias_ih")), t.Reshape(weight, r.directions, -1, r.hidden), cfg)
+	for _, result := range [...]**tensor.Tensor{&y, &h, &c} {
+		if *result != nil && weight.DType().Size() == 2 { // the next layer takes the model's own type
+			*result = t.Cast(*result, weight.DType())
 		}
-		if pass%r.directions == 1 {
-			i = len(outputs) - 1 - i
-		}
-		mark := c.Mark()
-		next := r.step(t, t.Select(inputs, 0, i), t.Linear(state.H, narrow, bias), state)
-		if active != nil {
-			on := t.Select(active, 0, i)
-			if next.H = t.Where(on, next.H, state.H); r.hasCells {
-				next.C = t.Where(on, next.C, state.C)
-			}
-		}
-		c.ReleaseSince(mark, next.H, next.C)
-		state, outputs[i] = next, next.H
 	}
-	y := t.Stack(0, outputs...)
-	if active != nil {
-		y = t.MaskedFill(y, t.Not(active), 0)
+	return y, h, c
+}
+
+// joined is Concat along the first axis, with no copy of a lone tensor, or nil for nils.
+func joined(t *autograd.Tape, xs []*tensor.Tensor) *tensor.Tensor {
+	if len(xs) == 1 || xs[0] == nil {
+		return xs[0]
 	}
-	return y, state
+	return t.Concat(0, xs...)
 }

@@ -137,6 +137,7 @@ var tensorOps = opTable{
 	},
 	"attention": func(r *run) array {
 		cfg := autograd.AttentionConfig{Causal: r.flag("is_causal", false), Scale: r.num("scale", 0), Bias: r.optional("attn_mask")}
+		cfg.CausalOffset = r.whole("offset", 0)
 		if cfg.Bias != nil && cfg.Bias.DType() == tensor.Bool {
 			cfg.Blocked, cfg.Bias = r.Not(cfg.Bias), nil
 		}

@@ -82,6 +82,12 @@ type Backend interface {
 	Resize(*Resize)
 	// ResizeGrad writes all of dx to X, from dy in Y.
 	ResizeGrad(*Resize)
+	// Attends reports whether Attention takes heads of these sizes. It runs nothing.
+	Attends(dtype tensor.DType, features, values int) bool
+	Attention(*Attention) string
+	AttentionGrad(*AttentionGrad) string
+	Recurrent(*Recurrent) string
+	RecurrentGrad(*RecurrentGrad) string
 	CrossEntropy(*CrossEntropy)
 	// CrossEntropyGrad writes dx, shaped like X, from what CrossEntropy wrote and
 	// from dy, which is contiguous and like Loss. dx may be the very same elements as X.

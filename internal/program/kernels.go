@@ -171,6 +171,26 @@ func (r *Recorder) ResizeGrad(k *kernel.Resize) {
 	record(r, "ResizeGrad", k, plain(backend.ResizeGrad), writes(&k.X))
 }
 
+func (r *Recorder) Attends(dtype tensor.DType, features, values int) bool {
+	return r.runner.device.Attends(dtype, features, values)
+}
+
+func (r *Recorder) Attention(k *kernel.Attention) string {
+	return record(r, "Attention", k, backend.Attention, writes(&k.Y, &k.LogSumExp, &k.Residue))
+}
+
+func (r *Recorder) AttentionGrad(k *kernel.AttentionGrad) string {
+	return record(r, "AttentionGrad", k, backend.AttentionGrad, writes(&k.DQ, &k.DK, &k.DV, &k.DBias))
+}
+
+func (r *Recorder) Recurrent(k *kernel.Recurrent) string {
+	return record(r, "Recurrent", k, backend.Recurrent, writes(&k.Y, &k.EndH, &k.EndC, &k.Notes, &k.Entered, &k.Carried))
+}
+
+func (r *Recorder) RecurrentGrad(k *kernel.RecurrentGrad) string {
+	return record(r, "RecurrentGrad", k, backend.RecurrentGrad, writes(&k.DX, &k.DU, &k.DStartH, &k.DStartC))
+}
+
 func (r *Recorder) CrossEntropy(k *kernel.CrossEntropy) {
 	record(r, "CrossEntropy", k, plain(backend.CrossEntropy), writes(&k.Loss, &k.LogSumExp, &k.Total))
 }

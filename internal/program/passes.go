@@ -36,6 +36,7 @@ var passes = []pass{
 	{"copies", dropCopies, true},
 	{"batchnorm", foldBatchNorms, true},
 	{"epilogues", takeEpilogues, true},
+	{"in place", writeInPlace, true},
 	{"constants", inlineConstants, true},
 	{"dead work", dropDeadWork, true},
 	{"curves", takeCurves, true},

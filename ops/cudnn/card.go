@@ -58,6 +58,8 @@ type card struct {
 	lastBuild  atomic.Pointer[time.Time] // when a call last waited for a plan or a kernel
 	foreseen   sync.Once
 
+	attentionShapes attentionShapes
+
 	failure atomic.Pointer[error] // the device is lost or closed
 	closers []func() error
 	ownedMu sync.Mutex

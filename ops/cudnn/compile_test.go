@@ -81,7 +81,7 @@ func builds() (list []build) {
 			add(buildOf[normBackwardArgs](k))
 		}
 	}
-	return list
+	return slices.Concat(list, attentionBuilds(), recurrentBuilds())
 }
 
 // This needs NVRTC, but no card.

@@ -34,7 +34,7 @@ func WithDeterminism() Option { return func(o *options) { o.deterministic = true
 // which round their inputs to 10 bits of mantissa.
 func WithTF32() Option { return func(o *options) { o.tf32 = true } }
 
-// An Engine is one of the implementations of BatchNorm and dropout.
+// An Engine is one of the implementations of BatchNorm, attention and dropout.
 type Engine string
 
 // The engines.

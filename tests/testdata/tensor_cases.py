@@ -199,6 +199,12 @@ def products() -> None:
     case("attention-blind_row", attend, qkv | {"attn_mask": allowed})
     case("attention-bias", attend, qkv | {"attn_mask": (2, 1, 3, 5)})
     case("attention-infinite_bias", attend, qkv | {"attn_mask": lambda: grid(3, 5).masked_fill(~allowed, -INF)})
+    case("attention-grouped", lambda q, k, v: attend(q, k, v, enable_gqa=True), qkv | {"x": (2, 6, 3, 4)})
+
+    def cached(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, is_causal: bool, offset: int) -> torch.Tensor:
+        return attend(q, k, v, torch.ones(3, 5, dtype=torch.bool).tril(offset) if is_causal else None)
+
+    case("attention-cached", cached, qkv, is_causal=True, offset=2)
 
 
 def write_all() -> None:

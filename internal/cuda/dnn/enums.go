@@ -8,6 +8,7 @@ const (
 	Float32  DataType = 0  // CUDNN_DATA_FLOAT
 	Float64  DataType = 1  // CUDNN_DATA_DOUBLE
 	Float16  DataType = 2  // CUDNN_DATA_HALF
+	Int32    DataType = 4  // CUDNN_DATA_INT32
 	Uint8    DataType = 6  // CUDNN_DATA_UINT8
 	BFloat16 DataType = 9  // CUDNN_DATA_BFLOAT16
 	Int64    DataType = 10 // CUDNN_DATA_INT64
@@ -33,6 +34,17 @@ const (
 	Mul     PointwiseMode = 1   // CUDNN_POINTWISE_MUL
 	ReLU    PointwiseMode = 100 // CUDNN_POINTWISE_RELU_FWD
 	Greater PointwiseMode = 302 // CUDNN_POINTWISE_CMP_GT
+
+	divide      PointwiseMode = 6   // CUDNN_POINTWISE_DIV
+	subtract    PointwiseMode = 9   // CUDNN_POINTWISE_SUB
+	exponential PointwiseMode = 13  // CUDNN_POINTWISE_EXP
+	logarithm   PointwiseMode = 15  // CUDNN_POINTWISE_LOG
+	identity    PointwiseMode = 21  // CUDNN_POINTWISE_IDENTITY
+	atLeast     PointwiseMode = 303 // CUDNN_POINTWISE_CMP_GE
+	less        PointwiseMode = 304 // CUDNN_POINTWISE_CMP_LT
+	both        PointwiseMode = 400 // CUDNN_POINTWISE_LOGICAL_AND
+	indexAlong  PointwiseMode = 501 // CUDNN_POINTWISE_GEN_INDEX
+	choose      PointwiseMode = 601 // CUDNN_POINTWISE_BINARY_SELECT
 )
 
 // A HeuristicMode is a cudnnBackendHeurMode_t.
@@ -68,6 +80,8 @@ const (
 	normTraining            = 1    // CUDNN_NORM_FWD_TRAINING
 	propagateNaN            = 1    // CUDNN_PROPAGATE_NAN
 	runtimeCompilation      = 0    // CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION
+	reduceAdd               = 0    // CUDNN_REDUCE_TENSOR_ADD
+	reduceMax               = 3    // CUDNN_REDUCE_TENSOR_MAX
 )
 
 type (
@@ -93,6 +107,11 @@ const (
 	descTensor         descriptorType = 17 // CUDNN_BACKEND_TENSOR_DESCRIPTOR
 	descOpNormForward  descriptorType = 29 // CUDNN_BACKEND_OPERATION_NORM_FORWARD_DESCRIPTOR
 	descOpNormBackward descriptorType = 30 // CUDNN_BACKEND_OPERATION_NORM_BACKWARD_DESCRIPTOR
+	descMatMul         descriptorType = 18 // CUDNN_BACKEND_MATMUL_DESCRIPTOR
+	descOpMatMul       descriptorType = 19 // CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR
+	descReduction      descriptorType = 21 // CUDNN_BACKEND_REDUCTION_DESCRIPTOR
+	descOpReduction    descriptorType = 22 // CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR
+	descOpReshape      descriptorType = 31 // CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR
 )
 
 const (
@@ -115,6 +134,7 @@ const (
 	typeChar          attributeType = 24 // CUDNN_TYPE_CHAR
 	typeNormMode      attributeType = 27 // CUDNN_TYPE_NORM_MODE
 	typeNormPhase     attributeType = 28 // CUDNN_TYPE_NORM_FWD_PHASE
+	typeReduction     attributeType = 18 // CUDNN_TYPE_REDUCTION_OPERATOR_TYPE
 )
 
 const (
@@ -199,4 +219,21 @@ const (
 	packIDs            attribute = 1000 // CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS
 	packPointers       attribute = 1001 // CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS
 	packWorkspace      attribute = 1003 // CUDNN_ATTR_VARIANT_PACK_WORKSPACE
+	pointwiseAxis      attribute = 9    // CUDNN_ATTR_POINTWISE_AXIS
+	opPointwiseT       attribute = 758  // CUDNN_ATTR_OPERATION_POINTWISE_TDESC
+	matMulCompute      attribute = 1500 // CUDNN_ATTR_MATMUL_COMP_TYPE
+	opMatMulA          attribute = 1520 // CUDNN_ATTR_OPERATION_MATMUL_ADESC
+	opMatMulB          attribute = 1521 // CUDNN_ATTR_OPERATION_MATMUL_BDESC
+	opMatMulC          attribute = 1522 // CUDNN_ATTR_OPERATION_MATMUL_CDESC
+	opMatMulDesc       attribute = 1523 // CUDNN_ATTR_OPERATION_MATMUL_DESC
+	opMatMulM          attribute = 1525 // CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC
+	opMatMulN          attribute = 1526 // CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC
+	opMatMulK          attribute = 1527 // CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC
+	reductionOperator  attribute = 1600 // CUDNN_ATTR_REDUCTION_OPERATOR
+	reductionCompute   attribute = 1601 // CUDNN_ATTR_REDUCTION_COMP_TYPE
+	opReductionX       attribute = 1610 // CUDNN_ATTR_OPERATION_REDUCTION_XDESC
+	opReductionY       attribute = 1611 // CUDNN_ATTR_OPERATION_REDUCTION_YDESC
+	opReductionDesc    attribute = 1612 // CUDNN_ATTR_OPERATION_REDUCTION_DESC
+	opReshapeX         attribute = 2200 // CUDNN_ATTR_OPERATION_RESHAPE_XDESC
+	opReshapeY         attribute = 2201 // CUDNN_ATTR_OPERATION_RESHAPE_YDESC
 )

@@ -162,6 +162,9 @@ func targetFor(arch int) (target string, native bool, err error) {
 	}
 	for _, known := range slices.Backward(archs) {
 		if int(known) == arch && arch != PTXArch {
+			if arch == 90 && Version() >= 12000 {
+				return "sm_90a", true, nil // with the instructions that later cards lack
+			}
 			return fmt.Sprint("sm_", known), true, nil
 		}
 		if int(known) <= arch {
