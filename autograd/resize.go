@@ -11,20 +11,25 @@ import (
 // An Interpolation says how [Tape.Resize] finds values between the input's.
 type Interpolation uint8
 
-// The interpolations. The linear ones are bilinear on images, and trilinear on volumes.
+// The interpolations. Each works along every spatial axis, so Linear is bilinear on images.
 const (
-	Nearest       Interpolation = iota // place i comes from ⌊i·in/out⌋
-	Linear                             // the outer edges of the corner elements line up
-	LinearAligned                      // their centres do: PyTorch's align_corners
+	Nearest           Interpolation = iota // place i comes from ⌊i·in/out⌋
+	Linear                                 // the outer edges of the corner elements line up
+	LinearAligned                          // their centres do: PyTorch's align_corners
+	NearestExact                           // the element that covers the centre of place i
+	NearestAligned                         // the nearest element, with the centres of the corners lined up
+	Cubic                                  // four elements an axis, lined up as for Linear
+	CubicAligned                           // the same, as for LinearAligned
+	LinearAntialiased                      // Linear, smoothed where it shrinks, as Pillow does
+	CubicAntialiased                       // Pillow's bicubic filter
 )
 
-// Resize gives x [N, C, spatial…] another size for each spatial axis, with no
-// smoothing before it shrinks.
+// Resize gives x [N, C, spatial…] another size for each spatial axis.
 func (t *Tape) Resize(x *tensor.Tensor, how Interpolation, size ...int) *tensor.Tensor {
 	return t.derive("Resize", x, func() *tensor.Tensor {
 		switch {
-		case how > LinearAligned:
-			kernel.Failf("interpolation %d is not Nearest, Linear or LinearAligned", how)
+		case how > CubicAntialiased:
+			kernel.Failf("interpolation %d is unknown", how)
 		case len(size) == 0 || x.Rank() != 2+len(size):
 			kernel.Failf("the size %v does not have one value for each spatial axis of [batch, channels, spatial…]", size)
 		case slices.Min(size) < 1 || slices.Min(kernel.Shape(x)[2:]) < 1:
@@ -33,6 +38,8 @@ func (t *Tape) Resize(x *tensor.Tensor, how Interpolation, size ...int) *tensor.
 		switch {
 		case slices.Equal(size, kernel.Shape(x)[2:]):
 			return x
+		case how > LinearAligned:
+			return t.resample(x, how, size, nil)
 		case t.composes(x) || !x.DType().IsFloat() || len(size) > 3 || max(slices.Max(size), slices.Max(kernel.Shape(x))) >= 1<<30:
 			return t.resizeAxes(x, kernel.Interpolation(how), size)
 		}

@@ -46,6 +46,22 @@ func less[T Number](a, b, _, _, _ T) T      { return truth[T](a < b) }
 func lessEqual[T Number](a, b, _, _, _ T) T { return truth[T](a <= b) }
 func where[T Number](a, b, c, _, _ T) T     { return Choose(c != 0, a, b) }
 
+func quotient(a, b float64) float64 { return Choose(b == 0, a/b, math.Round((a-math.Mod(a, b))/b)) }
+
+func wholeQuotient(a, b, _, _, _ int64) int64 {
+	if b == 0 {
+		return 0
+	}
+	return a / b
+}
+
+func wholeFmod(a, b, _, _, _ int64) int64 {
+	if b == 0 {
+		return 0
+	}
+	return a % b
+}
+
 func sigmoid(a float64) float64 {
 	e := math.Exp(-math.Abs(a))
 	return Choose(a < 0, e, 1) / (1 + e)

@@ -54,6 +54,18 @@ const (
 	GELUTanh  // PyTorch's approximate="tanh"
 	Rectify   // Rectifier{Slope: P, Max: Q} of a
 
+	Expm1
+	Erf
+	Tan
+	Asin
+	Acos
+	Atan
+	Sinh
+	Cosh
+	Asinh
+	Acosh
+	Atanh
+
 	Add   // *
 	Sub   // *
 	Mul   // *
@@ -62,6 +74,10 @@ const (
 	Min   // *
 	Max   // *
 	Axpby // P·a + Q·b
+
+	Atan2    // the angle of the point (b, a)
+	Fmod     // * what is left of a by Quotient, with a's sign; for integers, 0 if b is
+	Quotient // * the exact a/b, rounded towards 0; for integers, 0 if b is
 
 	Equal     // * Out is bool
 	NotEqual  // * Out is bool
@@ -135,6 +151,18 @@ var Formulas = [NumMapOps]Formula{
 	GELUTanh:  {"GELUTanh", Dear, "a * sigmoid(gelu_gate(a))", unary(func(a float64) float64 { return a * sigmoid(geluGate(a)) }), nil, ""},
 	Rectify:   {"Rectify", Cheap, "rectify(a, p, q)", func(a, _, _, p, q float64) float64 { return Rectified(a, p, q) }, nil, ""},
 
+	Expm1: {"Expm1", Slow, "expm1(a)", unary(math.Expm1), nil, ""},
+	Erf:   {"Erf", Slow, "erf(a)", unary(math.Erf), nil, "Erf"},
+	Tan:   {"Tan", Slow, "tan(a)", unary(math.Tan), nil, "Tan"},
+	Asin:  {"Asin", Slow, "asin(a)", unary(math.Asin), nil, "Asin"},
+	Acos:  {"Acos", Slow, "acos(a)", unary(math.Acos), nil, "Acos"},
+	Atan:  {"Atan", Slow, "atan(a)", unary(math.Atan), nil, "Atan"},
+	Sinh:  {"Sinh", Slow, "sinh(a)", unary(math.Sinh), nil, "Sinh"},
+	Cosh:  {"Cosh", Slow, "cosh(a)", unary(math.Cosh), nil, "Cosh"},
+	Asinh: {"Asinh", Slow, "asinh(a)", unary(math.Asinh), nil, "Asinh"},
+	Acosh: {"Acosh", Slow, "acosh(a)", unary(math.Acosh), nil, "Acosh"},
+	Atanh: {"Atanh", Slow, "atanh(a)", unary(math.Atanh), nil, "Atanh"},
+
 	Add:   {"Add", Cheap, "a + b", add[float64], add[int64], "Add"},
 	Sub:   {"Sub", Cheap, "a - b", sub[float64], sub[int64], "Sub"},
 	Mul:   {"Mul", Cheap, "a * b", mul[float64], mul[int64], "Mul"},
@@ -143,6 +171,10 @@ var Formulas = [NumMapOps]Formula{
 	Min:   {"Min", Cheap, "is_nan(b) ? b : least(a, b)", least[float64], least[int64], ""},
 	Max:   {"Max", Cheap, "is_nan(b) ? b : most(a, b)", most[float64], most[int64], ""},
 	Axpby: {"Axpby", Cheap, "mad(p, a, q * b)", func(a, b, _, p, q float64) float64 { return p*a + q*b }, nil, ""},
+
+	Atan2:    {"Atan2", Slow, "atan2(a, b)", binary(math.Atan2), nil, ""},
+	Fmod:     {"Fmod", Slow, "left_over(a, b)", binary(math.Mod), wholeFmod, ""},
+	Quotient: {"Quotient", Slow, "whole_times(a, b)", binary(quotient), wholeQuotient, ""},
 
 	Equal:     {"Equal", Cheap, "a == b", equal[float64], equal[int64], ""},
 	NotEqual:  {"NotEqual", Cheap, "a != b", notEqual[float64], notEqual[int64], ""},

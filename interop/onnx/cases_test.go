@@ -60,6 +60,23 @@ var cases = map[string]func(t tape, x ten) []ten{
 			t.MaskedFill(x, less, -3), t.IsNaN(t.Sqrt(x)), t.IsFinite(t.Log(x)),
 		}
 	},
+	"functions": func(t tape, x ten) []ten {
+		u, y, n := t.Scale(t.Sin(x), 0.9), t.Input(noise(7, 1)), t.Cast(t.Scale(x, 9), tensor.Int64)
+		m := t.Flip(n, 1)
+		return []ten{
+			t.Erf(x), t.Expm1(x), t.Expm1(t.Scale(x, 1e-7)), t.Tan(u), t.Asin(u), t.Acos(u), t.Atan(x), t.Sinh(x), t.Cosh(x), t.Asinh(x),
+			t.Acosh(t.Shift(u, 2)), t.Atanh(u), t.Atan2(x, y), t.Atan2(n, m), t.Trunc(x), t.NaNToNum(t.Log(n), 1, 2, 3),
+			t.Fmod(x, y), t.Remainder(x, y), t.FloorDiv(x, y), t.TruncDiv(x, y), t.Fmod(n, m), t.Remainder(n, m), t.FloorDiv(n, m), t.TruncDiv(n, m),
+		}
+	},
+	"resampling": func(t tape, x ten) []ten {
+		grid := t.Slice(t.Permute(x, 0, 2, 3, 1), 3, 0, 2, 1)
+		return []ten{
+			t.Resize(x, autograd.Cubic, 9, 4), t.ResizeBy(x, autograd.LinearAntialiased, 0.6), t.GridSample(x, grid, autograd.Linear, 0),
+			t.GridSample(x, grid, autograd.LinearAligned, autograd.Reflect), t.Unfold(x, []int{3}, ops.ConvConfig{Padding: []int{1}}), t.Windows(x, 2, 3, 2),
+			t.Diagonal(x, 1, 2, 3), t.DiagEmbed(x, -1), t.CumProd(x, 1), t.Quantile(x, 0.3, 2), t.Index(x, nil, t.ArgMax(t.Input(noise(2, 4)), 1)),
+		}
+	},
 	"types": func(t tape, x ten) []ten {
 		n, b := t.Cast(t.Scale(x, 3), tensor.Int64), t.Less(x, t.Zeros(tensor.Float64))
 		u := t.Cast(t.Abs(n), tensor.Uint8)

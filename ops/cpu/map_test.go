@@ -54,6 +54,18 @@ func mapCases() map[kernel.MapOp]mapCase {
 		kernel.GELUTanh:  unary(func(a number) number { return a * (1 + tanh(a)) / 2 }),
 		kernel.Rectify:   {1, false, func(a, _, _, p, q number) number { return rectified(a, kernel.Rectifier{Slope: p, Max: q}) }},
 
+		kernel.Expm1: unary(math.Expm1),
+		kernel.Erf:   unary(math.Erf),
+		kernel.Tan:   unary(math.Tan),
+		kernel.Asin:  unary(math.Asin),
+		kernel.Acos:  unary(math.Acos),
+		kernel.Atan:  unary(math.Atan),
+		kernel.Sinh:  unary(math.Sinh),
+		kernel.Cosh:  unary(math.Cosh),
+		kernel.Asinh: unary(math.Asinh),
+		kernel.Acosh: unary(math.Acosh),
+		kernel.Atanh: unary(math.Atanh),
+
 		kernel.Add:   binary(true, func(a, b number) number { return a + b }),
 		kernel.Sub:   binary(true, func(a, b number) number { return a - b }),
 		kernel.Mul:   binary(true, func(a, b number) number { return a * b }),
@@ -62,6 +74,11 @@ func mapCases() map[kernel.MapOp]mapCase {
 		kernel.Min:   binary(true, func(a, b number) number { return min(a, b) }),
 		kernel.Max:   binary(true, func(a, b number) number { return max(a, b) }),
 		kernel.Axpby: {2, false, func(a, b, _, p, q number) number { return p*a + q*b }},
+
+		kernel.Atan2: binary(false, math.Atan2),
+		// Package autograd's tests divide integers.
+		kernel.Fmod:     binary(false, math.Mod),
+		kernel.Quotient: binary(false, func(a, b number) number { return pick(math.IsInf(a, 0) && b != 0, math.NaN(), math.Trunc(a/b)) }),
 
 		kernel.Equal:     binary(true, func(a, b number) number { return oneIf(a == b) }),
 		kernel.NotEqual:  binary(true, func(a, b number) number { return oneIf(a != b) }),

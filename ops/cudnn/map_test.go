@@ -26,7 +26,7 @@ func mapKernelFor(op kernel.MapOp, dtype tensor.DType) (k mapKernel, ok bool) {
 	case kernel.Where:
 		k.third = tensor.Bool
 	case kernel.Fill, kernel.Iota, kernel.Copy, kernel.Affine, kernel.Abs, kernel.Sign, kernel.Clamp,
-		kernel.Add, kernel.Sub, kernel.Mul, kernel.Min, kernel.Max:
+		kernel.Add, kernel.Sub, kernel.Mul, kernel.Min, kernel.Max, kernel.Fmod, kernel.Quotient:
 	default:
 		return k, dtype.IsFloat()
 	}

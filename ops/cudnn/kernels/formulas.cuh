@@ -46,3 +46,13 @@ template <class A> INLINE A gelu_tanh_slope(A a) {
 template <class A> INLINE A power(A a, A p) {
   return p == 2 ? a * a : p == 1 ? a : p == 3 ? a * a * a : p == -1 ? 1 / a : p == -2 ? 1 / (a * a) : pow(a, p);
 }
+
+template <class A> INLINE A left_over(A a, A b) {
+  if constexpr (is_float<A>) return fmod(a, b);
+  else return b == 0 || b == A(-1) ? 0 : a % b;
+}
+
+template <class A> INLINE A whole_times(A a, A b) {
+  if constexpr (is_float<A>) return b == 0 ? a / b : round((a - fmod(a, b)) / b);
+  else return b == 0 ? 0 : a / b;
+}
