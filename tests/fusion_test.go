@@ -164,12 +164,21 @@ func TestNetworksHaveTheSameBitsCompiled(t *testing.T) {
 	}
 }
 
+// packedAttention takes queries, keys and values of two heads from one projection.
+var packedAttention = nn.Func(func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
+	parts := tp.Chunk(x, 3, 2)
+	for i, part := range parts {
+		parts[i] = tp.Transpose(tp.Reshape(part, x.Dim(0), x.Dim(1), 2, -1), 1, 2)
+	}
+	return tp.Flatten(tp.Transpose(tp.Attention(parts[0], parts[1], parts[2], autograd.AttentionConfig{}), 1, 2), 2)
+})
+
 // A GPU's program rounds less often than the separate kernels do, so it is compared with float32.
 func TestMixedPrecisionGradientsAreAsGoodCompiled(t *testing.T) {
 	dev, x := fusingDevice(t), coreRandom(1, 16, 3, 8, 8)
 	tokens := nn.Func(func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor { return tp.Transpose(tp.Flatten(x, 2), 1, 2) })
 	model := nn.NewSequential(nn.NewConv2d(3, 16, 3), nn.NewGroupNorm(2, 16), nn.NewSiLU(), nn.NewConv2d(16, 32, 3), tokens,
-		nn.NewTransformerEncoderLayer(32, 2, 64, nn.WithDropout(0)), nn.NewRMSNorm(32), nn.NewLinear(32, 8))
+		nn.NewTransformerEncoderLayer(32, 2, 64, nn.WithDropout(0)), nn.NewRMSNorm(32), nn.NewLinear(32, 96), packedAttention, nn.NewLinear(32, 8))
 	nn.Init(model, 1)
 	coreMust(t, nn.To(model, dev))
 	f := func(tp *autograd.Tape, in tensors) (grads tensors, _ error) {
