@@ -52,9 +52,7 @@ func (t *Tape) Attention(q, k, v *tensor.Tensor, cfg AttentionConfig) *tensor.Te
 		if scores := t.checkAttention(q, k, &cfg); t.fusesAttention(q, k, v, scores, cfg) {
 			return t.fusedAttention(q, k, v, scores, cfg)
 		}
-		return t.attend(q, k, cfg, func(weights *tensor.Tensor) *tensor.Tensor {
-			return t.MatMul(t.as(weights, v.DType()), t.ungrouped(v, q))
-		})
+		return t.composedAttention(q, k, v, cfg)
 	}, k, v)
 }
 
@@ -157,25 +155,40 @@ func (t *Tape) fusedAttention(q, k, v *tensor.Tensor, scores []int, cfg Attentio
 		}
 	}
 
-	var saved *ops.AttentionSaved
-	if t.tracks(q, k, v, cfg.Bias) {
-		saved = new(ops.AttentionSaved)
-	}
-	y := ops.Attention(t.ops, q, k, v, ops.AttentionConfig(cfg), saved)
-	if n := t.node(call("Attention"), y, q, k, v, cfg.Bias); n != nil {
-		q, k, v, y := n.save(q), n.save(k), n.save(v), n.save(y)
-		cfg.Bias, cfg.Blocked, n.free = n.save(cfg.Bias), n.save(cfg.Blocked), saved.Release
-		n.pull = func(s *step) {
-			g := ops.AttentionBackward(t.ops, s.dy, q, k, v, y, ops.AttentionConfig(cfg), saved, s.wants(3))
-			for i, grad := range [...]*tensor.Tensor{g.Q, g.K, g.V, g.Bias} {
-				s.send(i, grad)
-			}
-		}
-	}
+	y := t.attentionKernel(q, k, v, cfg)
 	if len(result) == 4 {
 		return y
 	}
 	return t.Reshape(y, result...)
+}
+
+func (t *Tape) attentionKernel(q, k, v *tensor.Tensor, cfg AttentionConfig) (y *tensor.Tensor) {
+	if !t.tracks(q, k, v, cfg.Bias) {
+		y = ops.Attention(t.ops, q, k, v, ops.AttentionConfig(cfg), nil)
+		t.node(call("Attention"), y, q, k, v, cfg.Bias)
+		return y
+	}
+	saved, draws := new(ops.AttentionSaved), new(exec.Journal)
+	free := func() { saved.Release(); draws.Release() }
+	t.exec.AtEnd(free) // in case of a failure
+	t.exec.LogDraws(draws, func() { y = ops.Attention(t.ops, q, k, v, ops.AttentionConfig(cfg), saved) })
+	n := t.node(call("Attention"), y, q, k, v, cfg.Bias)
+	q, k, v, output := n.save(q), n.save(k), n.save(v), n.save(y)
+	cfg.Bias, cfg.Blocked, n.free = n.save(cfg.Bias), n.save(cfg.Blocked), free
+	n.pull = func(s *step) {
+		if !t.recording {
+			g := ops.AttentionBackward(t.ops, s.dy, q, k, v, output, ops.AttentionConfig(cfg), saved, s.wants(3))
+			s.sendAll(g.Q, g.K, g.V, g.Bias)
+			return
+		}
+		s.through(func(in []*tensor.Tensor) (ys []*tensor.Tensor) {
+			cfg := cfg
+			cfg.Bias = in[3]
+			t.exec.Repeat(draws, func() { ys = list(t.composedAttention(in[0], in[1], in[2], cfg)) })
+			return ys
+		}, q, k, v, cfg.Bias)
+	}
+	return y
 }
 
 // batched broadcasts x to [batch…, heads, rows, columns], and merges the axes of the batch.

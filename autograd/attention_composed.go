@@ -8,8 +8,14 @@ import (
 )
 
 // This file composes attention from simpler operations. That form holds all the
-// scores at once. It is what an exporter sees, what the kernels are tested
-// against, and what runs the calls that they do not take.
+// scores at once. It is what an exporter sees, what Grad differentiates, what the
+// kernels are tested against, and what runs the calls that they do not take.
+
+func (t *Tape) composedAttention(q, k, v *tensor.Tensor, cfg AttentionConfig) *tensor.Tensor {
+	return t.attend(q, k, cfg, func(weights *tensor.Tensor) *tensor.Tensor {
+		return t.MatMul(t.as(weights, v.DType()), t.ungrouped(v, q))
+	})
+}
 
 // attend returns use(weights), with zeros in the rows of queries that see nothing.
 // The arguments have been through checkAttention.

@@ -166,7 +166,7 @@ func TestAttentionMatchesItsComposedForm(t *testing.T) {
 			t.Parallel()
 			f, inputs := c.build()
 			matchesComposed(t, f, inputs, tensor.Float64, tensor.Float32, tensor.BFloat16)
-			if err := autograd.CheckGrad(t.Context(), testdev.Shared(t), f, inputs, autograd.WithSamples(4)); err != nil {
+			if err := autograd.CheckGrad(t.Context(), testdev.Shared(t), f, inputs, autograd.WithSamples(4), autograd.WithOrder(2)); err != nil {
 				t.Error(err)
 			}
 		})

@@ -61,13 +61,13 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 	}
 	t.exec.Claim()
 	root, seed := t.start(loss, b.seed)
-	nodes := root.ancestry()
+	p, nodes := &pass{tape: t}, ancestry(0, root)
 	precision, place := t.precision, t.exec.Place()
 	outer := *place
 	defer func() {
 		t.recording, t.precision = true, precision
 		for _, n := range nodes {
-			n.dropGrad()
+			n.drop()
 		}
 	}()
 	t.recording, t.precision, place.Backward = false, 0, true
@@ -77,21 +77,21 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 		seed, unscale = t.scaler.apply(t, seed)
 	}
 	for _, n := range nodes {
-		n.wanted = n.watched || n.param != nil && (b.only == nil || b.only[n.param]) ||
-			slices.ContainsFunc(n.inputs, isWanted)
+		n.asked = n.watched || n.param != nil && (b.only == nil || b.only[n.param])
+		n.wanted = n.asked || slices.ContainsFunc(n.inputs, p.wants)
 	}
 	if root.wanted {
-		t.accumulate(root, seed)
+		p.accumulate(root, seed)
 	}
 	g := &Grads{tape: t}
 	var scaled []*tensor.Tensor
 	for _, n := range slices.Backward(nodes) {
-		if n.grad == nil {
+		if n.tally.empty() {
 			continue
 		}
 		place.Layer = n.layer
 		var final *tensor.Tensor
-		if n.watched || n.param != nil {
+		if n.asked {
 			final = t.descend(t.finish(n), viaBackward)
 			g.add(n, final)
 		}
@@ -104,7 +104,9 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 			t.scaleAll([]*tensor.Tensor{final}, unscale)
 			t.Scope(func() *tensor.Tensor { b.exchange.Ready(t, n.param, final); return nil })
 		}
-		t.visit(n, b.retain)
+		if p.visit(n) && !b.retain {
+			n.consume()
+		}
 	}
 	place.Layer = outer.Layer
 	t.scaleAll(scaled, unscale)
@@ -122,28 +124,6 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 	t.exec.Yield()
 	return g
 }
-
-// ancestry returns n and the nodes that it depends on, in the tape's order. A pass
-// looks at no others, so it costs nothing for what else the tape holds.
-func (n *node) ancestry() []*node {
-	nodes := []*node{n}
-	n.listed = true
-	for i := 0; i < len(nodes); i++ {
-		for _, input := range nodes[i].inputs {
-			if input != nil && !input.listed {
-				input.listed, nodes = true, append(nodes, input)
-			}
-		}
-	}
-	for _, n := range nodes {
-		n.listed = false
-	}
-	slices.Reverse(nodes) // which is nearly the order
-	slices.SortFunc(nodes, func(a, b *node) int { return a.place - b.place })
-	return nodes
-}
-
-func isWanted(n *node) bool { return n != nil && n.wanted }
 
 // start checks Backward's arguments, and returns the first node and its gradient.
 func (t *Tape) start(loss, seed *tensor.Tensor) (*node, *tensor.Tensor) {
@@ -168,95 +148,6 @@ func (t *Tape) start(loss, seed *tensor.Tensor) (*node, *tensor.Tensor) {
 		seed = o.Fill(o.Like(loss, loss.DType()), 1)
 	}
 	return root, o.End(seed)
-}
-
-// A step is one node's turn in Backward.
-type step struct {
-	*node
-	dy, dy2 *tensor.Tensor // dy2 is nil unless the node pairs
-}
-
-// wants reports whether input i needs its gradient.
-func (s *step) wants(i int) bool { return isWanted(s.inputs[i]) }
-
-// send adds to the gradient of input i, if it wants one.
-func (s *step) send(i int, g *tensor.Tensor) {
-	if s.wants(i) {
-		s.tape.accumulate(s.inputs[i], g)
-	}
-}
-
-// sendPart adds dy to one part of the only input's gradient, in place, so that
-// slicing a tensor into n pieces does not cost n passes over it.
-func (s *step) sendPart(parts []func(*tensor.Tensor) *tensor.Tensor) {
-	n := s.inputs[0]
-	o := s.tape.exec.Begin("Accumulate", s.dy)
-	switch {
-	case n.grad == nil:
-		n.grad = o.Fill(o.New(n.dtype, n.order, n.shape...), 0).Retain()
-	case !writable(n.grad):
-		n.replaceGrad(o.Copy(o.New(n.dtype, n.order, n.shape...), n.grad))
-	}
-	dst := n.grad
-	for _, part := range parts {
-		dst = part(dst)
-	}
-	o.Map(kernel.Map{Op: kernel.Add, Out: dst, A: dst, B: s.dy})
-	kernel.Handle(dst).Buffer.Touch()
-	o.End()
-}
-
-func (t *Tape) visit(n *node, retain bool) {
-	if slices.ContainsFunc(n.inputs, isWanted) {
-		if n.consumed {
-			panic(&tensor.Error{Op: n.op, Err: errConsumed})
-		}
-		for _, s := range n.saved {
-			if kernel.Handle(s.x).Buffer.Version() != s.version {
-				panic(&tensor.Error{Op: n.op, Shapes: [][]int{s.x.Shape()}, Err: errModified})
-			}
-		}
-		mark := t.exec.Mark()
-		n.pull(&step{n, n.grad, n.second})
-		t.exec.ReleaseSince(mark)
-		if !retain {
-			n.consume()
-		}
-	}
-	n.dropGrad()
-}
-
-// writable reports whether a gradient can be changed with nobody else seeing it.
-func writable(g *tensor.Tensor) bool { return kernel.Handle(g).Buffer.Exclusive() && kernel.Dense(g) }
-
-func (n *node) replaceGrad(g *tensor.Tensor) {
-	old := n.grad
-	n.grad = g.Retain()
-	old.Release()
-}
-
-func (t *Tape) accumulate(n *node, g *tensor.Tensor) {
-	fits := g.DType() == n.dtype && slices.Equal(kernel.Shape(g), n.shape)
-	if fits && n.grad == nil {
-		n.grad = g.Retain()
-		return
-	}
-	o := t.exec.Begin("Accumulate", g)
-	if g = o.SumTo(g, n.shape); g.DType() != n.dtype {
-		g = o.Map(kernel.Map{Op: kernel.Copy, Out: o.Like(g, n.dtype), A: g, Implicit: true})
-	}
-	switch {
-	case n.grad == nil:
-		n.grad = g.Retain()
-	case n.pairs && n.second == nil && !n.watched:
-		n.second = g.Retain()
-	case writable(n.grad):
-		o.Map(kernel.Map{Op: kernel.Add, Out: n.grad, A: n.grad, B: g})
-		kernel.Handle(n.grad).Buffer.Touch()
-	default:
-		n.replaceGrad(o.Apply(kernel.Map{Op: kernel.Add, A: n.grad, B: g}, n.dtype))
-	}
-	o.End()
 }
 
 // finish returns n's complete gradient as a tensor of the tape's, laid out like

@@ -2,6 +2,7 @@ package autograd
 
 import (
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
@@ -34,11 +35,53 @@ func (t *Tape) BatchNorm(x *tensor.Tensor, cfg ops.BatchNormConfig) *tensor.Tens
 		Weight: n.save(cfg.Weight), Bias: n.save(cfg.Bias), Cache: cfg.Cache, Group: t.gradientGroup(cfg.Group),
 	}
 	n.free, n.pairs = cfg.Cache.Release, true
+	group := cfg.Group
 	n.pull = func(s *step) {
-		g := ops.BatchNormBackward(t.ops, x, s.dy, back, ops.WithSecondGrad(s.dy2), ops.WithInputGrads(s.wants(0), s.wants(3)))
-		for i, grad := range [...]*tensor.Tensor{g.X, g.Weight, g.Bias, g.Residual} {
-			s.send(i, grad)
+		if t.recording {
+			s.composeBatchNorm(x, back, group)
+			return
 		}
+		g := ops.BatchNormBackward(t.ops, x, s.dy, back, ops.WithSecondGrad(s.dy2), ops.WithInputGrads(s.wants(0), s.wants(3)))
+		s.sendAll(g.X, g.Weight, g.Bias, g.Residual)
 	}
 	return y
+}
+
+// composeBatchNorm is BatchNorm's adjoint from operations that can be recorded. The
+// saved mean and inverse deviation will not do for that, since they depend on x.
+func (s *step) composeBatchNorm(x *tensor.Tensor, cfg ops.BatchNormConfig, group ops.Group) {
+	t := s.tape
+	if cfg.Activation != (ops.Rectifier{}) {
+		slopes := ops.BatchNormBackward(t.ops, x, t.Ones(s.dtype, s.shape...), cfg, ops.WithInputGrads(false, true)).Residual
+		s.dy = t.Mul(s.dy, slopes)
+	}
+	axes, stats := []int{0}, x.Shape()[1:]
+	for axis := 2; axis < x.Rank() && !cfg.PerActivation; axis++ {
+		axes, stats[axis-1] = append(axes, axis), 1
+	}
+	mean := func(v *tensor.Tensor) *tensor.Tensor { return t.Reshape(t.Mean(v, axes...), stats...) }
+	if cfg.Training && group != nil && group.Size() > 1 {
+		count := t.groupSum(t.Full(kernel.Wide(x.DType()), float64(x.Len()/max(layout.Len(stats), 1))), group, group)
+		mean = func(v *tensor.Tensor) *tensor.Tensor {
+			return t.Div(t.groupSum(t.Reshape(t.Sum(v, axes...), stats...), group, cfg.Group), count)
+		}
+	}
+	s.through(func(in []*tensor.Tensor) []*tensor.Tensor {
+		y, weight, bias, residual := t.precise(in[0]), in[1], in[2], in[3]
+		if cfg.Cache.Variance != nil {
+			y = t.normalized(y, mean, cfg.Eps, true)
+		} else {
+			y = t.Mul(t.Sub(y, cfg.Cache.Mean.Reshape(stats...)), cfg.Cache.InvStd.Reshape(stats...))
+		}
+		if weight != nil {
+			y = t.Mul(y, t.Reshape(weight, stats...))
+		}
+		if bias != nil {
+			y = t.Add(y, t.Reshape(bias, stats...))
+		}
+		if residual != nil {
+			y = t.Add(y, residual)
+		}
+		return list(y)
+	}, x, cfg.Weight, cfg.Bias, nil)
 }

@@ -24,3 +24,12 @@ func (r rescaling) AllGather(c *ops.Context, x *tensor.Tensor) *tensor.Tensor {
 	scale := ops.Cast(c, r.scaler.state.Select(0, 0), x.DType())
 	return ops.Mul(c, r.Group.AllGather(c, ops.Div(c, x, scale)), scale)
 }
+
+// groupSum returns the sum of every process's x. Gradients are summed over another
+// form of the group.
+func (t *Tape) groupSum(x *tensor.Tensor, values, gradients ops.Group) *tensor.Tensor {
+	over := func(g ops.Group) linearMap {
+		return func(v, _ *tensor.Tensor) *tensor.Tensor { return ops.Sum(t.ops, g.AllGather(t.ops, v), 0) }
+	}
+	return t.linear(call("GroupSum"), over(values)(x, nil), x, nil, over(values), over(gradients))
+}

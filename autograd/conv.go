@@ -1,6 +1,7 @@
 package autograd
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/spoolml/spool/internal/exec"
@@ -84,66 +85,84 @@ func (t *Tape) conv(x, weight, bias *tensor.Tensor, cfg ops.ConvConfig, transpos
 		x, cfg.OutputPadding = t.lengthen(x, cfg)
 	}
 	y := forward(t.ops, x, weight, bias, cfg)
-	n := t.node(call(name, cfg), y, x, weight, bias)
-	if n == nil {
+	op := call(name, cfg)
+	if !t.tracks(x, weight, bias) {
+		t.node(op, y, x, weight, bias)
 		return y
-	}
-	xShape, weightShape := kernel.Shape(x), kernel.Shape(weight)
-	var savedX, savedWeight *tensor.Tensor
-	if n.inputs[0] != nil {
-		savedWeight = n.save(weight)
-	}
-	if n.inputs[1] != nil {
-		savedX = n.save(x)
 	}
 	cfg.OutputPadding = nil // the shapes imply it
 	own(&cfg.Stride, &cfg.Padding, &cfg.Dilation)
-	n.pull = func(s *step) {
-		// A transposed convolution is the input gradient of a plain one, so its
-		// adjoints are that one's with x and dy exchanged.
-		dy := t.convOperand(s.dy)
-		switch {
-		case !s.wants(1):
-		case transposed:
-			s.send(1, ops.ConvBackwardWeight(t.ops, savedX, dy, weightShape, cfg))
-		default:
-			s.send(1, ops.ConvBackwardWeight(t.ops, dy, savedX, weightShape, cfg))
-		}
-		if s.wants(2) {
-			o := t.exec.Begin("ConvBackwardBias", dy)
-			s.send(2, o.End(o.Reduce(kernel.Sum, dy, kernel.Wide(dy.DType()), exec.All&^(1<<1), 1).Reshape(-1)))
-		}
-		switch {
-		case !s.wants(0):
-		case transposed:
-			s.send(0, ops.Conv(t.ops, dy, savedWeight, nil, cfg))
-		default:
-			s.send(0, ops.ConvBackwardInput(t.ops, dy, savedWeight, xShape, cfg))
-		}
+	all, result := [...]*tensor.Tensor{x, weight, y}, convOutput
+	if transposed { // it is the input gradient of a plain convolution
+		all, result = [...]*tensor.Tensor{y, weight, x}, convInput
 	}
+	c := &convolution{cfg, [...][]int{kernel.Shape(all[0]), kernel.Shape(all[1]), kernel.Shape(all[2])}}
+	c.record(t, op, result, all, bias)
 	return y
 }
 
-// MaxPool returns the largest element of each window of x [N, C, spatial…].
-func (t *Tape) MaxPool(x *tensor.Tensor, cfg ops.PoolConfig) *tensor.Tensor {
-	if !t.tracks(x) {
-		return t.record(call("MaxPool", cfg), ops.MaxPool(t.ops, x, cfg), constant(x))
-	}
-	y, winners := ops.MaxPoolWinners(t.ops, x, cfg)
-	defer winners.Release()
-	own(&cfg.Size, &cfg.Stride, &cfg.Padding, &cfg.Dilation, &cfg.Output)
-	shape := kernel.Shape(x)
-	return t.record(call("MaxPool", cfg), y, grad1(x, func(t *Tape, dy, winners *tensor.Tensor) *tensor.Tensor {
-		return ops.MaxPoolBackward(t.ops, dy, winners, shape, cfg)
-	}, winners))
+// A convolution relates three tensors. Each can be computed from the other two, in
+// which it is linear, and the adjoint of any such computation is another of them.
+type convolution struct {
+	cfg    ops.ConvConfig
+	shapes [3][]int
 }
 
-// AvgPool returns the mean of each window of x [N, C, spatial…].
-func (t *Tape) AvgPool(x *tensor.Tensor, cfg ops.PoolConfig) *tensor.Tensor {
-	y := ops.AvgPool(t.ops, x, cfg)
-	own(&cfg.Size, &cfg.Stride, &cfg.Padding, &cfg.Dilation, &cfg.Output)
-	shape := kernel.Shape(x)
-	return t.record(call("AvgPool", cfg), y, grad(x, func(t *Tape, dy *tensor.Tensor) *tensor.Tensor {
-		return ops.AvgPoolBackward(t.ops, dy, shape, cfg)
+const (
+	convInput = iota
+	convWeight
+	convOutput
+)
+
+// solve returns one of the three tensors, given the others.
+func (c *convolution) solve(t *Tape, result int, all [3]*tensor.Tensor) *tensor.Tensor {
+	switch x, weight, y := all[convInput], all[convWeight], all[convOutput]; result {
+	case convInput:
+		all[result] = ops.ConvBackwardInput(t.ops, y, weight, c.shapes[result], c.cfg)
+	case convWeight:
+		all[result] = ops.ConvBackwardWeight(t.ops, y, x, c.shapes[result], c.cfg)
+	default:
+		all[result] = ops.Conv(t.ops, x, weight, nil, c.cfg)
+	}
+	if t.recording {
+		c.record(t, call("ConvBackward"), result, all, nil)
+	}
+	return all[result]
+}
+
+// record notes that op made one of the three from the others, and added a bias.
+func (c *convolution) record(t *Tape, op operation, result int, all [3]*tensor.Tensor, bias *tensor.Tensor) {
+	roles := [...][2]int{convInput: {convOutput, convWeight}, convWeight: {convInput, convOutput}, convOutput: {convInput, convWeight}}[result]
+	n := t.node(op, all[result], all[roles[0]], all[roles[1]], bias)
+	if n == nil {
+		return
+	}
+	var saved [3]*tensor.Tensor
+	for i, other := range [...]int{roles[1], roles[0]} {
+		if n.inputs[i] != nil {
+			saved[other] = n.save(all[other])
+		}
+	}
+	n.pull = func(s *step) {
+		given := saved
+		given[result] = t.convOperand(t.as(s.dy, cmp.Or(saved[roles[0]], saved[roles[1]], s.dy).DType()))
+		if s.wants(1) {
+			s.send(1, c.solve(t, roles[1], given))
+		}
+		if s.wants(2) {
+			s.send(2, t.channelSums(given[result]))
+		}
+		if s.wants(0) {
+			s.send(0, c.solve(t, roles[0], given))
+		}
+	}
+}
+
+// channelSums returns the sum of each channel of dy, in the type of statistics.
+func (t *Tape) channelSums(dy *tensor.Tensor) *tensor.Tensor {
+	o, shape := t.exec.Begin("ConvBackwardBias", dy), kernel.Shape(dy)
+	sums := o.Fresh(o.Reduce(kernel.Sum, dy, kernel.Wide(dy.DType()), exec.All&^(1<<1), 1).Reshape(-1))
+	return t.record(call("ConvBackwardBias"), sums, grad(dy, func(t *Tape, g *tensor.Tensor) *tensor.Tensor {
+		return t.Expand(t.along(g, 1, len(shape)), shape...)
 	}))
 }

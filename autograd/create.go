@@ -51,7 +51,14 @@ func (t *Tape) Dropout(g *ops.Generator, x *tensor.Tensor, p float64) *tensor.Te
 	y := ops.Dropout(t.ops, g, x, p, mask)
 	if n := t.node(call("Dropout", p), y, x); n != nil {
 		n.free = mask.Release
-		n.pull = func(s *step) { s.send(0, ops.DropoutBackward(t.ops, s.dy, mask)) }
+		n.pull = func(s *step) {
+			if !t.recording {
+				s.send(0, ops.DropoutBackward(t.ops, s.dy, mask))
+				return
+			}
+			factors := ops.DropoutBackward(t.ops, t.Ones(s.dtype, s.shape...), mask)
+			s.send(0, t.Mul(s.dy, factors))
+		}
 	}
 	return y
 }

@@ -55,7 +55,16 @@ func (t *Tape) CrossEntropy(scores, labels *tensor.Tensor, opts ...ClassLossOpti
 	if n := t.node(call("CrossEntropy"), loss, scores); n != nil {
 		scores, labels, cfg.Weight = n.save(scores), n.save(labels), n.save(cfg.Weight)
 		sums = ops.CrossEntropySums{LogSumExp: n.save(sums.LogSumExp), TotalWeight: n.save(sums.TotalWeight)}
-		n.pull = func(s *step) { s.send(0, ops.CrossEntropyBackward(t.ops, s.dy, scores, labels, sums, cfg)) }
+		n.pull = func(s *step) {
+			if !t.recording {
+				s.send(0, ops.CrossEntropyBackward(t.ops, s.dy, scores, labels, sums, cfg))
+				return
+			}
+			s.through(func(in []*tensor.Tensor) []*tensor.Tensor {
+				logProbs := t.LogSoftmax(t.precise(in[0]), min(in[0].Rank()-1, 1))
+				return list(t.NLL(logProbs, labels, classOption(func(same *ops.CrossEntropyConfig) { *same = cfg })))
+			}, scores)
+		}
 	}
 	return loss
 }

@@ -166,7 +166,7 @@ func TestAdjointsOfRandomAndIdentityOperations(t *testing.T) {
 		},
 	} {
 		err := autograd.CheckGrad(t.Context(), testdev.Shared(t),
-			func(t *autograd.Tape, in []*tensor.Tensor) *tensor.Tensor { return f(t, in[0]) }, []*tensor.Tensor{waveOf(0, 4, 5)})
+			func(t *autograd.Tape, in []*tensor.Tensor) *tensor.Tensor { return f(t, in[0]) }, []*tensor.Tensor{waveOf(0, 4, 5)}, autograd.WithOrder(3))
 		if err != nil {
 			t.Errorf("%s: %v", name, err)
 		}

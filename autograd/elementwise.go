@@ -8,15 +8,6 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// fused returns the adjoint that one kernel computes from dy and a saved tensor.
-func fused(name string, m kernel.Map) func(t *Tape, dy, saved *tensor.Tensor) *tensor.Tensor {
-	return func(t *Tape, dy, saved *tensor.Tensor) *tensor.Tensor {
-		o, m := t.exec.Begin(name, dy, saved), m
-		m.Out, m.A, m.B = o.Like(saved, dy.DType()), dy, o.Cast(saved, dy.DType())
-		return o.End(o.Map(m))
-	}
-}
-
 // Add returns a + b. Element-wise operations broadcast by NumPy's rules and
 // promote types by PyTorch's.
 func (t *Tape) Add(a, b *tensor.Tensor) *tensor.Tensor {
@@ -118,7 +109,7 @@ func (t *Tape) Square(x *tensor.Tensor) *tensor.Tensor {
 // Clamp returns min(max(x, lo), hi). Either bound may be infinite.
 func (t *Tape) Clamp(x *tensor.Tensor, lo, hi float64) *tensor.Tensor {
 	return t.record(call("Clamp", lo, hi), ops.Clamp(t.ops, x, lo, hi),
-		grad1(x, fused("ClampBackward", kernel.Map{Op: kernel.ClampGrad, P: lo, Q: hi}), x))
+		grad1(x, fused("ClampBackward", kernel.Map{Op: kernel.ClampGrad, P: lo, Q: hi}, nil), x))
 }
 
 // Abs returns |x|, whose gradient at 0 is 0.
@@ -193,13 +184,13 @@ func (t *Tape) Cos(x *tensor.Tensor) *tensor.Tensor {
 // Tanh returns the hyperbolic tangent of x.
 func (t *Tape) Tanh(x *tensor.Tensor) *tensor.Tensor {
 	y := ops.Tanh(t.ops, x)
-	return t.record(call("Tanh"), y, grad1(x, fused("TanhBackward", kernel.Map{Op: kernel.TanhGrad}), y))
+	return t.record(call("Tanh"), y, grad1(x, fused("TanhBackward", kernel.Map{Op: kernel.TanhGrad}, tanhSlope), y))
 }
 
 // Sigmoid returns 1/(1 + e⁻ˣ).
 func (t *Tape) Sigmoid(x *tensor.Tensor) *tensor.Tensor {
 	y := ops.Sigmoid(t.ops, x)
-	return t.record(call("Sigmoid"), y, grad1(x, fused("SigmoidBackward", kernel.Map{Op: kernel.SigmoidGrad}), y))
+	return t.record(call("Sigmoid"), y, grad1(x, fused("SigmoidBackward", kernel.Map{Op: kernel.SigmoidGrad}, sigmoidSlope), y))
 }
 
 // Softplus returns log(1 + eˣ), without overflow.
@@ -211,17 +202,17 @@ func (t *Tape) Softplus(x *tensor.Tensor) *tensor.Tensor {
 
 // SiLU returns x·sigmoid(x).
 func (t *Tape) SiLU(x *tensor.Tensor) *tensor.Tensor {
-	return t.record(call("SiLU"), ops.SiLU(t.ops, x), grad1(x, fused("SiLUBackward", kernel.Map{Op: kernel.SiLUGrad}), x))
+	return t.record(call("SiLU"), ops.SiLU(t.ops, x), grad1(x, fused("SiLUBackward", kernel.Map{Op: kernel.SiLUGrad}, siluSlope), x))
 }
 
 // GELU returns x·Φ(x), where Φ is the normal distribution function.
 func (t *Tape) GELU(x *tensor.Tensor) *tensor.Tensor {
-	return t.record(call("GELU"), ops.GELU(t.ops, x), grad1(x, fused("GELUBackward", kernel.Map{Op: kernel.GELUGrad}), x))
+	return t.record(call("GELU"), ops.GELU(t.ops, x), grad1(x, fused("GELUBackward", kernel.Map{Op: kernel.GELUGrad}, geluSlope), x))
 }
 
 // GELUTanh is GELU with Φ approximated by tanh.
 func (t *Tape) GELUTanh(x *tensor.Tensor) *tensor.Tensor {
-	return t.record(call("GELUTanh"), ops.GELUTanh(t.ops, x), grad1(x, fused("GELUTanhBackward", kernel.Map{Op: kernel.GELUTanhGrad}), x))
+	return t.record(call("GELUTanh"), ops.GELUTanh(t.ops, x), grad1(x, fused("GELUTanhBackward", kernel.Map{Op: kernel.GELUTanhGrad}, geluTanhSlope), x))
 }
 
 // ReLU returns max(x, 0), whose gradient at 0 is 0.
@@ -242,5 +233,5 @@ func (t *Tape) Rectify(x *tensor.Tensor, r ops.Rectifier) *tensor.Tensor {
 		telling = x
 	}
 	return t.record(call("Rectify", r), y,
-		grad1(x, fused("RectifyBackward", kernel.Map{Op: kernel.RectifyGrad, P: r.Slope(), Q: r.Ceiling()}), telling))
+		grad1(x, fused("RectifyBackward", kernel.Map{Op: kernel.RectifyGrad, P: r.Slope(), Q: r.Ceiling()}, nil), telling))
 }

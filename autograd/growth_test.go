@@ -14,7 +14,7 @@ func TestBackwardLooksOnlyAtItsOwnGraph(t *testing.T) {
 			tp.Exp(x)
 		}
 		loss := tp.Add(tp.Square(x), x)
-		if n := len(tp.source(loss).ancestry()); n != 3 {
+		if n := len(ancestry(0, tp.source(loss))); n != 3 {
 			t.Errorf("the pass has %d nodes, want 3", n)
 		}
 		all := slices.Clone(tp.nodes)
@@ -35,9 +35,10 @@ func TestAPartOfAPartGoesStraightToTheWhole(t *testing.T) {
 		x := tp.Watch(tensor.Zeros(tensor.Float32, 2, 12))
 		row := tp.Select(x, 0, 1)
 		element := tp.Select(tp.Slice(row, 0, 1, 12, 2), 0, 2)
-		if n := len(tp.source(element).ancestry()); n != 2 {
-			t.Errorf("the pass has %d nodes, want 2", n)
+		if got := tensor.ToSlice[int](tp.Grad(element, row)[0]); slices.Index(got, 1) != 5 {
+			t.Errorf("the gradient of the row is %v", got)
 		}
+		tp.source(element).inputs[0].pull = func(*step) { t.Error("the part between got a gradient") }
 		rest := row
 		for range 11 { // past the depth up to which parts are joined
 			rest = tp.Slice(rest, 0, 1, 12, 1)

@@ -37,7 +37,7 @@ func (t *Tape) Concat(axis int, xs ...*tensor.Tensor) *tensor.Tensor {
 	if n := t.node(call("Concat", axis), o.End(y), xs...); n != nil {
 		n.pull = func(s *step) {
 			for i := range s.inputs {
-				s.send(i, piece(s.dy, i))
+				s.send(i, t.view(s.dy, func(dy *tensor.Tensor) *tensor.Tensor { return piece(dy, i) }))
 			}
 		}
 	}

@@ -69,8 +69,8 @@ func (t *Tape) Huber(x, target *tensor.Tensor, delta float64, opts ...LossOption
 		if !(delta > 0) {
 			kernel.Failf("delta %g must be positive", delta)
 		}
-		d := t.Abs(t.Sub(x, target))
-		near := t.Clamp(d, math.Inf(-1), delta)
+		d := t.Sub(x, target) // Abs would lose the curvature at 0
+		near := t.Clamp(d, -delta, delta)
 		return t.Mul(near, t.Sub(d, t.Scale(near, 0.5)))
 	})
 }
@@ -120,22 +120,27 @@ func (t *Tape) BCE(probs, target *tensor.Tensor, opts ...LossOption) *tensor.Ten
 		if probs.DType() == tensor.Float16 { // the slope at 0 and 1 would overflow at any loss scale
 			x = t.Where(t.Not(t.Mul(x, t.Affine(x, -1, 1))), t.Detach(x), x)
 		}
-		return t.Custom(Op{Name: "BCE", Forward: bceTerms, Pullback: bceGrads}, x, target)
+		y := t.NoGrad(func() *tensor.Tensor {
+			yes, no := t.heldLogs(x)
+			return t.Sub(t.Mul(t.Shift(target, -1), no), t.Mul(target, yes))
+		})
+		// As in PyTorch, a slope remains where a logarithm is held, so that a
+		// probability of exactly 0 or 1 can still learn.
+		dx := func(t *Tape, dy, x, target *tensor.Tensor) *tensor.Tensor {
+			variance := t.Clamp(t.Mul(x, t.Affine(x, -1, 1)), float64(float32(1e-12)), math.Inf(1))
+			return t.Mul(dy, t.Div(t.Sub(x, target), variance))
+		}
+		dTarget := func(t *Tape, dy, x *tensor.Tensor) *tensor.Tensor {
+			yes, no := t.heldLogs(x)
+			return t.Mul(dy, t.Sub(no, yes))
+		}
+		return t.record(call("Custom", "BCE", y), t.exec.Alias(y), grad2(x, dx, x, target), grad1(target, dTarget, x))
 	})
 }
 
-func bceTerms(t *Tape, in []*tensor.Tensor) (*tensor.Tensor, []*tensor.Tensor) {
-	x, target := in[0], in[1]
-	yes, no := t.Clamp(t.Log(x), -100, math.Inf(1)), t.Clamp(t.Log1p(t.Neg(x)), -100, math.Inf(1))
-	return t.Sub(t.Mul(t.Shift(target, -1), no), t.Mul(target, yes)), []*tensor.Tensor{x, target, t.Sub(no, yes)}
-}
-
-// bceGrads keeps a slope where a logarithm is held, as PyTorch does, so that a
-// probability of exactly 0 or 1 can still learn.
-func bceGrads(t *Tape, dy *tensor.Tensor, saved []*tensor.Tensor) []*tensor.Tensor {
-	x, target, byTarget := saved[0], saved[1], saved[2]
-	variance := t.Clamp(t.Mul(x, t.Affine(x, -1, 1)), float64(float32(1e-12)), math.Inf(1))
-	return []*tensor.Tensor{t.Mul(dy, t.Div(t.Sub(x, target), variance)), t.Mul(dy, byTarget)}
+// heldLogs returns log x and log(1 − x), each held above −100.
+func (t *Tape) heldLogs(x *tensor.Tensor) (yes, no *tensor.Tensor) {
+	return t.Clamp(t.Log(x), -100, math.Inf(1)), t.Clamp(t.Log1p(t.Neg(x)), -100, math.Inf(1))
 }
 
 // broadcasts fails unless x, which the message calls name, stretches to shape.

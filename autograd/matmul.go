@@ -21,12 +21,12 @@ func (t *Tape) MatMul(a, b *tensor.Tensor) *tensor.Tensor {
 	a, b = t.narrowed(a), t.narrowed(b)
 	y := ops.MatMul(t.ops, a, b)
 	shared := b.Rank() == 2
-	da := func(t *Tape, dy, b *tensor.Tensor) *tensor.Tensor { return t.MatMul(dy, b.Transpose(-1, -2)) }
+	da := func(t *Tape, dy, b *tensor.Tensor) *tensor.Tensor { return t.MatMul(dy, t.Transpose(b, -1, -2)) }
 	db := func(t *Tape, dy, a *tensor.Tensor) *tensor.Tensor {
 		if shared { // one product sums over the batch
 			a, dy = t.rows(a), t.rows(dy)
 		}
-		return t.MatMul(a.Transpose(-1, -2), dy)
+		return t.MatMul(t.Transpose(a, -1, -2), dy)
 	}
 	return t.record(call("MatMul"), y, grad1(a, da, b), grad1(b, db, a))
 }
@@ -36,7 +36,7 @@ func (t *Tape) MatMul(a, b *tensor.Tensor) *tensor.Tensor {
 func (t *Tape) Linear(x, weight, bias *tensor.Tensor) *tensor.Tensor {
 	x, weight, bias = t.narrowed(x), t.narrowed(weight), t.narrowed(bias)
 	dw := func(t *Tape, dy, x *tensor.Tensor) *tensor.Tensor {
-		return t.MatMul(t.rows(dy).Transpose(0, 1), t.rows(x))
+		return t.MatMul(t.Transpose(t.rows(dy), 0, 1), t.rows(x))
 	}
 	return t.record(call("Linear"), ops.Linear(t.ops, x, weight, bias),
 		grad1(x, (*Tape).MatMul, weight), grad1(weight, dw, x), grad(bias, identity))

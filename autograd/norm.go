@@ -106,7 +106,7 @@ func (t *Tape) overRMS(x *tensor.Tensor, from int, eps float64) *tensor.Tensor {
 	for axis := from; axis < x.Rank(); axis++ {
 		axes = append(axes, axis)
 	}
-	return t.Mul(x, t.kept(t.Rsqrt(t.Shift(t.Mean(t.Square(x), axes...), eps)), x, axes))
+	return t.normalized(x, func(v *tensor.Tensor) *tensor.Tensor { return t.kept(t.Mean(v, axes...), x, axes) }, eps, false)
 }
 
 // byChannel rescales each channel of y, and returns it laid out like x.
@@ -152,8 +152,24 @@ func (t *Tape) standardize(x *tensor.Tensor, from int, eps float64) *tensor.Tens
 	if n := t.node(call("Standardize", from, eps), y, x); n != nil {
 		in, n.free = n.save(in), cfg.Cache.Release
 		n.pull = func(s *step) {
-			s.send(0, ops.Reshape(t.ops, ops.BatchNormBackward(t.ops, in, rows(s.dy), cfg).X, shape...))
+			if !t.recording {
+				s.send(0, ops.Reshape(t.ops, ops.BatchNormBackward(t.ops, in, rows(s.dy), cfg).X, shape...))
+				return
+			}
+			s.through(func(x []*tensor.Tensor) []*tensor.Tensor {
+				return list(t.Reshape(t.normalized(t.Reshape(x[0], channels, size), t.rowMeans, eps, true), shape...))
+			}, in.Reshape(shape...))
 		}
 	}
 	return y
 }
+
+// normalized divides x by its root mean square, after taking out its mean if asked to.
+func (t *Tape) normalized(x *tensor.Tensor, mean func(*tensor.Tensor) *tensor.Tensor, eps float64, centre bool) *tensor.Tensor {
+	if centre {
+		x = t.Sub(x, mean(x))
+	}
+	return t.Mul(x, t.Rsqrt(t.Shift(mean(t.Square(x)), eps)))
+}
+
+func (t *Tape) rowMeans(x *tensor.Tensor) *tensor.Tensor { return t.Unsqueeze(t.Mean(x, -1), -1) }

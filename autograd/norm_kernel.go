@@ -64,8 +64,13 @@ func (t *Tape) rowNorm(name string, r rowNorm, x, weight, bias *tensor.Tensor, s
 	if n == nil {
 		return o.End(y)
 	}
-	saved := kernel.RowNormGrad{X: n.save(k.X), Scale: n.save(k.Scale), Mean: n.save(k.Mean), InvStd: n.save(k.InvStd), Groups: r.groups}
+	x, weight = n.save(x), n.save(weight)
+	saved := kernel.RowNormGrad{X: r.view(x), Scale: vector(weight), Mean: n.save(k.Mean), InvStd: n.save(k.InvStd), Groups: r.groups}
 	n.pull = func(s *step) {
+		if t.recording {
+			s.through(func(in []*tensor.Tensor) []*tensor.Tensor { return list(r.compose(t, in[0], in[1], in[2])) }, x, weight, nil)
+			return
+		}
 		o := t.exec.Begin(name+"Backward", s.dy, saved.X)
 		o.Optional(saved.Scale, saved.Mean, saved.InvStd)
 		var grads [3]*tensor.Tensor
@@ -78,9 +83,19 @@ func (t *Tape) rowNorm(name string, r rowNorm, x, weight, bias *tensor.Tensor, s
 		g.DY, g.DX, g.DScale, g.DBias = r.view(o.Arrange(s.dy, r.dtype, r.order)), r.view(grads[0]), vector(grads[1]), vector(grads[2])
 		o.Backend().RowNormGrad(&g)
 		o.End(grads[:]...)
-		for i, grad := range grads {
-			s.send(i, grad)
-		}
+		s.sendAll(grads[:]...)
 	}
 	return o.End(y)
+}
+
+// compose is the kernel, from simpler operations.
+func (r *rowNorm) compose(t *Tape, x, weight, bias *tensor.Tensor) *tensor.Tensor {
+	y := t.normalized(t.Reshape(t.precise(x), r.shape[0], r.groups, -1), t.rowMeans, r.eps, !r.rms)
+	vector := func(p *tensor.Tensor) *tensor.Tensor {
+		if p == nil {
+			return nil
+		}
+		return t.Reshape(p, -1)
+	}
+	return t.Reshape(t.rescale(t.Reshape(y, r.shape...), r.shape[1:2], 1, vector(weight), vector(bias)), x.Shape()...)
 }

@@ -32,7 +32,7 @@ func (t *Tape) Pad(x *tensor.Tensor, value float64, widths ...int) *tensor.Tenso
 	y := o.Fill(o.New(x.DType(), kernel.Order(x), shape...), value)
 	o.Copy(inside(y), x)
 	return o.End(t.record(call("Pad", before, after, value), y,
-		grad(x, func(_ *Tape, dy *tensor.Tensor) *tensor.Tensor { return inside(dy) })))
+		grad(x, func(t *Tape, dy *tensor.Tensor) *tensor.Tensor { return t.view(dy, inside) })))
 }
 
 // padding sorts PyTorch's list of widths by axis.

@@ -2,6 +2,7 @@ package autograd
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
@@ -13,7 +14,7 @@ import (
 // A node is the tape's record of one tensor that a gradient flows through.
 type node struct {
 	tape      *Tape
-	place     int // among the tape's nodes
+	place     int // in the order of making
 	op, layer string
 	shape     []int
 	dtype     tensor.DType
@@ -25,16 +26,29 @@ type node struct {
 	free   func() // releases what pull holds besides saved
 	// pairs says that pull takes a second gradient and adds it at no cost.
 	pairs bool
-	// parts, for a slice, are the views that lead to it from its input.
-	parts []func(*tensor.Tensor) *tensor.Tensor
+	// part, for a slice, takes it from its input.
+	part func(*tensor.Tensor) *tensor.Tensor
+	// region, if set, must be computed again before there is a pull.
+	region *region
 
 	param    *Param
 	watched  bool
 	consumed bool
 
-	// During Backward:
-	listed, wanted bool
-	grad, second   *tensor.Tensor
+	listed bool // by ancestry
+	tally       // of Backward
+}
+
+func (n *node) fits(dtype tensor.DType, shape []int) bool {
+	return n.dtype == dtype && slices.Equal(n.shape, shape)
+}
+
+// mark sends x's gradient to n, unless that is nil, and returns x.
+func (n *node) mark(x *tensor.Tensor) *tensor.Tensor {
+	if n != nil {
+		kernel.Handle(x).Node = n
+	}
+	return x
 }
 
 // Leaf reports whether the gradient ends at n, so that its tensor may be overwritten.
@@ -43,6 +57,7 @@ func (n *node) Leaf() bool { return n.inputs == nil }
 type saved struct {
 	x       *tensor.Tensor
 	version uint64
+	from    *node // for an adjoint that is itself recorded
 }
 
 // save returns x, which may be nil, as a tensor that lasts until n is consumed.
@@ -50,33 +65,51 @@ func (n *node) save(x *tensor.Tensor) *tensor.Tensor {
 	if x == nil {
 		return nil
 	}
+	from, _ := kernel.Handle(x).Node.(*node)
 	x = x.Retain()
-	n.saved = append(n.saved, saved{x, kernel.Handle(x).Buffer.Version()})
+	n.saved = append(n.saved, saved{x, kernel.Handle(x).Buffer.Version(), from})
 	return x
 }
 
-func (n *node) dropGrad() {
-	n.grad.Release()
-	n.second.Release()
-	n.grad, n.second = nil, nil
-}
-
-// consume releases everything that n holds.
-func (n *node) consume() {
-	n.dropGrad()
+// empty releases n's adjoint and what it needs.
+func (n *node) empty() {
 	for _, s := range n.saved {
 		s.x.Release()
 	}
 	if n.free != nil {
 		n.free()
 	}
-	n.consumed = n.consumed || n.pull != nil
-	n.saved, n.free, n.pull = nil, nil, nil
+	n.free, n.pull, n.region = nil, nil, nil
+}
+
+// consume releases everything that n holds, for good.
+func (n *node) consume() {
+	n.drop()
+	n.empty()
+	n.saved, n.consumed = nil, !n.Leaf()
+}
+
+// retain is Retain for a tensor, or nil, that keeps its place on the tape.
+func (t *Tape) retain(x *tensor.Tensor) *tensor.Tensor {
+	if x == nil {
+		return nil
+	}
+	y := x.Retain()
+	kernel.Handle(y).Node = kernel.Handle(x).Node
+	return y
 }
 
 // source returns the node that x's gradient goes to, or nil if it needs none.
 func (t *Tape) source(x *tensor.Tensor) *node {
-	if x == nil || !t.recording {
+	if !t.recording {
+		return nil
+	}
+	return t.origin(x)
+}
+
+// origin is source, whether or not the tape is recording now.
+func (t *Tape) origin(x *tensor.Tensor) *node {
+	if x == nil {
 		return nil
 	}
 	switch n := kernel.Handle(x).Node.(type) {
@@ -120,12 +153,25 @@ func (t *Tape) tracks(xs ...*tensor.Tensor) bool {
 }
 
 func (t *Tape) attach(op string, y *tensor.Tensor) *node {
-	n := &node{tape: t, op: op, layer: t.exec.Place().Layer, shape: kernel.Shape(y), dtype: y.DType(), order: kernel.Order(y)}
-	kernel.Handle(t.descend(y, viaRetain)).Node = n
+	n := t.push(&node{op: op, shape: kernel.Shape(y), dtype: y.DType(), order: kernel.Order(y)})
+	n.mark(t.descend(y, viaRetain))
+	return n
+}
+
+func (t *Tape) push(n *node) *node {
 	t.exec.Claim()
-	n.place, t.nodes = len(t.nodes), append(t.nodes, n)
+	n.tape, n.layer, n.place = t, t.exec.Place().Layer, t.made
+	t.nodes, t.made = append(t.nodes, n), t.made+1
 	t.exec.Yield()
 	return n
+}
+
+func (t *Tape) sources(xs []*tensor.Tensor) []*node {
+	nodes := make([]*node, len(xs))
+	for i, x := range xs {
+		nodes[i] = t.source(x)
+	}
+	return nodes
 }
 
 // An operation names a call and its arguments that are not tensors.
@@ -151,9 +197,30 @@ func (t *Tape) node(op operation, y *tensor.Tensor, inputs ...*tensor.Tensor) *n
 		return nil
 	}
 	n := t.attach(op.name, y)
-	n.inputs = make([]*node, len(inputs))
-	for i, x := range inputs {
-		n.inputs[i] = t.source(x)
+	n.inputs = t.sources(inputs)
+	return n
+}
+
+// multiNode is node for several results, any of which may be nil, and reports
+// nothing to a tracer. The node's step has their gradients as dys.
+func (t *Tape) multiNode(op string, ys []*tensor.Tensor, inputs ...*tensor.Tensor) (n *node) {
+	count := len(ys)
+	for i, y := range ys {
+		if y == nil || !y.DType().IsFloat() || !t.takes(op, y, inputs) {
+			continue
+		}
+		if n == nil {
+			n = t.push(&node{op: op, inputs: t.sources(inputs)})
+		}
+		result := t.attach(op, y)
+		result.inputs = []*node{n}
+		result.pull = func(s *step) {
+			a := s.pass.at(s.inputs[0])
+			if a.results == nil {
+				a.results = make([]*tensor.Tensor, count)
+			}
+			a.results[i] = t.retain(s.dy)
+		}
 	}
 	return n
 }

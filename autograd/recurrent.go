@@ -23,45 +23,23 @@ func (t *Tape) Recurrent(x, weight *tensor.Tensor, cfg ops.RecurrentConfig) (y, 
 	y, endH, endC = ops.Recurrent(t.ops, x, weight, cfg, saved)
 	if t.trace != nil { // the kernel has checked the arguments
 		y, endH, endC = t.stepByStep(x, weight, cfg)
-	} else if n := t.node(call("Recurrent"), y, x, weight, cfg.Bias, cfg.H, cfg.C); n != nil {
-		weight, cfg.Lengths = n.save(weight), n.save(cfg.Lengths)
-		cfg.Bias, cfg.H, cfg.C = n.save(cfg.Bias), nil, nil
-		ends := t.sideResults(n, y, endH, endC)
-		n.free = func() { saved.Release(); ends.drop() }
+	} else if n := t.multiNode("Recurrent", list(y, endH, endC), x, weight, cfg.Bias, cfg.H, cfg.C); n != nil {
+		x, weight := n.save(x), n.save(weight)
+		cfg.Bias, cfg.H, cfg.C, cfg.Lengths = n.save(cfg.Bias), n.save(cfg.H), n.save(cfg.C), n.save(cfg.Lengths)
+		n.free = saved.Release
 		n.pull = func(s *step) {
-			defer ends.drop()
-			g := ops.RecurrentBackward(t.ops, s.dy, ends[0], ends[1], weight, cfg, saved, s.wants(1) || s.wants(2))
-			for i, grad := range [...]*tensor.Tensor{g.X, g.Weight, g.Bias, g.H, g.C} {
-				s.send(i, grad)
+			if t.recording {
+				s.through(func(in []*tensor.Tensor) []*tensor.Tensor {
+					cfg := cfg
+					cfg.Bias, cfg.H, cfg.C = in[2], in[3], in[4]
+					return list(t.stepByStep(in[0], in[1], cfg))
+				}, x, weight, cfg.Bias, cfg.H, cfg.C)
+				return
 			}
+			g := ops.RecurrentBackward(t.ops, s.dys[0], s.dys[1], s.dys[2], weight, cfg, saved, s.wants(1) || s.wants(2))
+			s.sendAll(g.X, g.Weight, g.Bias, g.H, g.C)
 		}
 	}
 	o.End(y, endH, endC)
 	return y, endH, endC
-}
-
-// sideGrads holds the gradients of an operation's further results, or nils, from
-// their turns in Backward until that of its first result.
-type sideGrads []*tensor.Tensor
-
-func (g sideGrads) drop() {
-	releaseAll(g)
-	clear(g)
-}
-
-// sideResults records further results, which may be nil, of the operation whose
-// node is n and whose first result is y.
-func (t *Tape) sideResults(n *node, y *tensor.Tensor, results ...*tensor.Tensor) sideGrads {
-	grads := make(sideGrads, len(results))
-	for i, result := range results {
-		if result == nil {
-			continue
-		}
-		t.node(call(n.op), result, y).pull = func(s *step) {
-			if grads[i] = s.dy.Retain(); n.grad == nil { // or n would not get its turn
-				s.send(0, t.Zeros(n.dtype).Expand(n.shape...))
-			}
-		}
-	}
-	return grads
 }

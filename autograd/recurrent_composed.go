@@ -7,7 +7,7 @@ import (
 )
 
 // This file composes a recurrent layer from simpler operations. That form is what an
-// exporter sees, and what the kernels are tested against.
+// exporter sees, what Grad differentiates, and what the kernels are tested against.
 
 // stepByStep is Recurrent, for arguments that have been checked.
 func (t *Tape) stepByStep(x, weight *tensor.Tensor, cfg ops.RecurrentConfig) (y, endH, endC *tensor.Tensor) {

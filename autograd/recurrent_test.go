@@ -63,7 +63,7 @@ func TestRecurrentMatchesItsComposedForm(t *testing.T) {
 			f, inputs := c.build()
 			matchesComposed(t, f, inputs, tensor.Float64, tensor.Float32, tensor.Float16)
 			if c.hidden < 100 {
-				if err := autograd.CheckGrad(t.Context(), testdev.Shared(t), f, inputs, autograd.WithSamples(6)); err != nil {
+				if err := autograd.CheckGrad(t.Context(), testdev.Shared(t), f, inputs, autograd.WithSamples(6), autograd.WithOrder(2)); err != nil {
 					t.Error(err)
 				}
 			}

@@ -17,7 +17,7 @@ func spread(x *tensor.Tensor, axes []int, scale float64) edge {
 		if scale != 1 {
 			dy = t.Scale(dy, scale)
 		}
-		return t.Reshape(dy, kept...).Expand(shape...)
+		return t.Expand(t.Reshape(dy, kept...), shape...)
 	})
 }
 
@@ -71,7 +71,7 @@ func (t *Tape) Softmax(x *tensor.Tensor, axis int) *tensor.Tensor {
 	y := ops.Softmax(t.ops, x, axis)
 	return t.record(call("Softmax", axis), y, grad1(x, func(t *Tape, dy, y *tensor.Tensor) *tensor.Tensor {
 		weighted := t.Mul(dy, y)
-		return t.MulAdd(y, t.Neg(t.Sum(weighted, axis)).Unsqueeze(axis), weighted)
+		return t.MulAdd(y, t.Unsqueeze(t.Neg(t.Sum(weighted, axis)), axis), weighted)
 	}, y))
 }
 
@@ -80,6 +80,6 @@ func (t *Tape) LogSoftmax(x *tensor.Tensor, axis int) *tensor.Tensor {
 	x = t.widened(x)
 	y := ops.LogSoftmax(t.ops, x, axis)
 	return t.record(call("LogSoftmax", axis), y, grad1(x, func(t *Tape, dy, y *tensor.Tensor) *tensor.Tensor {
-		return t.MulAdd(t.Exp(y), t.Neg(t.Sum(dy, axis)).Unsqueeze(axis), dy)
+		return t.MulAdd(t.Exp(y), t.Unsqueeze(t.Neg(t.Sum(dy, axis)), axis), dy)
 	}, y))
 }

@@ -50,20 +50,25 @@ func (t *Tape) Resize(x *tensor.Tensor, how Interpolation, size ...int) *tensor.
 // resize runs the kernel.
 func (t *Tape) resize(x *tensor.Tensor, how kernel.Interpolation, size []int) *tensor.Tensor {
 	order, shape := imageOrder(x), x.Shape()
+	own(&size)
 	view := func(x *tensor.Tensor) *tensor.Tensor {
 		if order != layout.RowMajor {
 			return x
 		}
 		return x.Reshape(slices.Concat([]int{-1, 1}, kernel.Shape(x)[2:])...) // images of one channel
 	}
-	y := t.exec.New(x.DType(), order, slices.Concat(shape[:2], size)...)
-	t.exec.Backend().Resize(&kernel.Resize{Y: view(y), X: view(t.exec.Arrange(x, x.DType(), order)), How: how})
-	return t.record(call("Resize"), y, grad(x, func(t *Tape, dy *tensor.Tensor) *tensor.Tensor {
+	resize := func(x, _ *tensor.Tensor) *tensor.Tensor {
+		o := t.exec.Begin("Resize", x)
+		y := o.New(x.DType(), order, slices.Concat(shape[:2], size)...)
+		o.Backend().Resize(&kernel.Resize{Y: view(y), X: view(o.Arrange(x, x.DType(), order)), How: how})
+		return o.End(y)
+	}
+	return t.linear(call("Resize"), resize(x, nil), x, nil, resize, func(dy, _ *tensor.Tensor) *tensor.Tensor {
 		o := t.exec.Begin("ResizeBackward", dy)
 		dx := o.New(dy.DType(), order, shape...)
 		o.Backend().ResizeGrad(&kernel.Resize{Y: view(o.Arrange(dy, dy.DType(), order)), X: view(dx), How: how})
 		return o.End(dx)
-	}))
+	})
 }
 
 // resizeAxes composes a resizing, an axis at a time.

@@ -32,7 +32,7 @@ func (t *Tape) IndexSelect(x *tensor.Tensor, axis int, index *tensor.Tensor) *te
 	y := o.Fresh(ops.Gather(t.ops, x.Permute(to...), at, spread(index)).Permute(from...))
 	return t.record(call("IndexSelect", axis), y, grad1(x, func(t *Tape, dy, index *tensor.Tensor) *tensor.Tensor {
 		dy = t.precise(dy) // one slice may be picked many times
-		return t.ScatterAdd(t.Zeros(dy.DType()).Expand(stored...), at, spread(index), dy.Permute(to...)).Permute(from...)
+		return t.Permute(t.ScatterAdd(t.Zeros(dy.DType()).Expand(stored...), at, spread(index), t.Permute(dy, to...)), from...)
 	}, index), constant(index))
 }
 

@@ -44,8 +44,7 @@ func (t *Tape) BiasedVar(x *tensor.Tensor, axes ...int) *tensor.Tensor {
 
 func (t *Tape) variance(name string, x *tensor.Tensor, correction int, axes []int) *tensor.Tensor {
 	return t.statistic(name, x, func(x *tensor.Tensor) *tensor.Tensor {
-		// Moving the mean changes the sum of squares only in second order.
-		mean := t.kept(t.Mean(t.Detach(x), axes...), x, axes)
+		mean := t.kept(t.Mean(x, axes...), x, axes)
 		n := exec.AxesOf(x, axes).Count(kernel.Shape(x))
 		return t.Scale(t.Sum(t.Square(t.Sub(x, mean)), axes...), 1/float64(max(n-correction, 0)))
 	})
@@ -104,8 +103,9 @@ func (t *Tape) Prod(x *tensor.Tensor, axis int) *tensor.Tensor {
 // CumSum returns the running sums along an axis. Integers and bools sum to int64.
 func (t *Tape) CumSum(x *tensor.Tensor, axis int) *tensor.Tensor {
 	x = t.widened(x)
-	return t.record(call("CumSum", axis), t.scan("CumSum", x, axis, false),
-		grad(x, func(t *Tape, dy *tensor.Tensor) *tensor.Tensor { return t.scan("CumSumBackward", dy, axis, true) }))
+	forwards := func(v, _ *tensor.Tensor) *tensor.Tensor { return t.scan("CumSum", v, axis, false) }
+	return t.linear(call("CumSum", axis), forwards(x, nil), x, nil, forwards,
+		func(dy, _ *tensor.Tensor) *tensor.Tensor { return t.scan("CumSumBackward", dy, axis, true) })
 }
 
 // scan sums from the start of an axis, or from its end, in log₂ n passes, each

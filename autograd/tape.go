@@ -13,7 +13,10 @@
 package autograd
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync/atomic"
 
 	"github.com/spoolml/spool/internal/exec"
@@ -33,10 +36,13 @@ type Tape struct {
 	ops   *ops.Context
 	exec  *exec.Context // the same, from the inside
 	trace func(trace.Call)
+	meet  func(*Param) // if set, it is told of each parameter before its use
 
-	nodes  []*node // inputs before outputs
-	leaves map[*Param]*node
-	held   []*tensor.Tensor
+	nodes   []*node // inputs before outputs
+	made    int     // nodes, those that Recompute has taken back included
+	leaves  map[*Param]*node
+	held    []*tensor.Tensor
+	regions []*region
 	// over says that the tape has ended. It also stands for the tape in tensors that
 	// outlive it, which must not keep the tape itself alive.
 	over *atomic.Bool
@@ -48,6 +54,7 @@ type settings struct {
 	scaler              *LossScaler
 	profile             *Profile
 	checkNaN, checkCuts bool
+	substitutes         map[*Param]*tensor.Tensor // replaced, never changed
 
 	// For a compiled step:
 	replay  *bool // nil to replay where the device has graphs
@@ -119,6 +126,9 @@ func run(c *exec.Context, train bool, opts []Option, f func(*Tape) error) error 
 		for _, n := range t.nodes {
 			n.consume()
 		}
+		for _, r := range t.regions {
+			r.release()
+		}
 		releaseAll(t.held)
 		t.over.Store(true)
 	})
@@ -166,8 +176,17 @@ func (t *Tape) Param(p *Param) *tensor.Tensor {
 	}
 	t.exec.Claim()
 	defer t.exec.Yield()
+	if x, ok := t.substitutes[p]; ok {
+		return t.Input(x)
+	}
 	exec.Alive(p.value)
 	exec.Follow(t.exec, &p.frozen)
+	if t.meet != nil {
+		t.meet(p)
+	}
+	if p.buffer {
+		t.exec.Preserve(p.value) // Set would go unnoticed
+	}
 	h := kernel.Handle(p.value).View()
 	h.Node = nil
 	x := kernel.Tensor(h)
@@ -185,6 +204,26 @@ func (t *Tape) Param(p *Param) *tensor.Tensor {
 	t.leaves[p] = t.attach("Param", x)
 	t.leaves[p].param = p
 	return x
+}
+
+// Substitute is Scope for an f in which Param gives values[i] for params[i], with
+// that value's gradient. A model can so run on weights that were computed, such as
+// those after an inner step of meta-learning.
+func (t *Tape) Substitute(params []*Param, values []*tensor.Tensor, f func() *tensor.Tensor) *tensor.Tensor {
+	o := t.exec.Begin("Substitute", values...)
+	if len(params) != len(values) || slices.Contains(params, nil) {
+		kernel.Failf("each of the %d values needs a parameter that is not nil", len(values))
+	}
+	substitutes := make(map[*Param]*tensor.Tensor, len(t.substitutes)+len(params))
+	maps.Copy(substitutes, t.substitutes)
+	for i, p := range params {
+		exec.Expect("the value for "+cmp.Or(p.Name(), "a parameter"), values[i], values[i].DType(), kernel.Shape(p.value)...)
+		substitutes[p] = values[i]
+	}
+	o.End()
+	defer func(outer map[*Param]*tensor.Tensor) { t.substitutes = outer }(t.substitutes)
+	t.substitutes = substitutes
+	return t.Scope(f)
 }
 
 // Keep returns a tensor that shares x's elements, carries no gradient and
@@ -230,12 +269,21 @@ func (t *Tape) NoGrad(f func() *tensor.Tensor) *tensor.Tensor {
 // from [Tape.Hold]. What Backward needs of them is kept.
 func (t *Tape) Scope(f func() *tensor.Tensor) *tensor.Tensor { return t.ops.Scope(f) }
 
+// MultiScope is Scope for a function with several results, any of which may be nil.
+func (t *Tape) MultiScope(f func() []*tensor.Tensor) []*tensor.Tensor {
+	exec.Require("the scope's function", f != nil)
+	mark := t.exec.Mark()
+	ys := f()
+	t.exec.ReleaseSince(mark, ys...)
+	return ys
+}
+
 // Layer is Scope with a name, which errors and profiles give for f's operations.
 func (t *Tape) Layer(name string, f func() *tensor.Tensor) *tensor.Tensor {
 	place := t.exec.Place()
 	outer := place.Layer
 	place.Layer = name
-	y := t.Scope(f)
+	y := t.exec.Hooks().Pass(name, t.Scope(f))
 	place.Layer = outer // not deferred: a failure is described after the stack unwinds
 	return y
 }

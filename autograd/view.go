@@ -5,7 +5,6 @@ import (
 
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
@@ -76,15 +75,17 @@ func (t *Tape) Expand(x *tensor.Tensor, shape ...int) *tensor.Tensor {
 func (t *Tape) part(op operation, x *tensor.Tensor, f func(*tensor.Tensor) *tensor.Tensor) *tensor.Tensor {
 	y := t.exec.Alias(f(x))
 	if n := t.node(op, y, x); n != nil {
-		// A part of a part sends its gradient straight to the whole, so that x[i][j] in
-		// a loop does not cost all of x[i] each time.
-		if outer := n.inputs[0]; len(outer.parts) > 0 && len(outer.parts) < layout.MaxRank {
-			n.inputs[0], n.parts = outer.inputs[0], slices.Clip(outer.parts)
-		}
-		n.parts = append(n.parts, f)
-		n.pull = func(s *step) { s.sendPart(s.parts) }
+		n.part, n.pull = f, (*step).sendPart
 	}
 	return y
+}
+
+// view is part for an adjoint, which records only under Grad.
+func (t *Tape) view(x *tensor.Tensor, f func(*tensor.Tensor) *tensor.Tensor) *tensor.Tensor {
+	if !t.recording {
+		return f(x)
+	}
+	return t.part(call("View"), x, f)
 }
 
 // Slice returns the view x[start:stop:step] along one axis, as in Python.

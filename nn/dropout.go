@@ -46,7 +46,7 @@ func (d *Dropout) active(t *autograd.Tape) bool {
 // Forward applies the layer.
 func (d *Dropout) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 	if !d.active(t) {
-		return x
+		return observed(t, &d.layer, x)
 	}
 	return d.run(t, "Dropout", func() *tensor.Tensor { return t.Dropout(d.Generator, x, d.P) })
 }
@@ -63,7 +63,7 @@ func NewDropout2d(p float64, opts ...DropoutOption) *Dropout2d {
 // Forward applies the layer.
 func (d *Dropout2d) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 	if !(*Dropout)(d).active(t) {
-		return x
+		return observed(t, &d.layer, x)
 	}
 	return d.run(t, "Dropout2d", func() *tensor.Tensor {
 		expectChannels(x, 3, anySize)

@@ -60,7 +60,7 @@ func forward(t *autograd.Tape, what string, m Module, x *tensor.Tensor) *tensor.
 			}
 		}()
 	}
-	return m.Forward(t, x)
+	return observed(t, m, m.Forward(t, x))
 }
 
 // A Mode says whether a layer such as BatchNorm or Dropout is active.
@@ -95,7 +95,7 @@ func (l *layer) label(kind string) string {
 
 // run calls f in a scope named after the layer.
 func (l *layer) run(t *autograd.Tape, kind string, f func() *tensor.Tensor) *tensor.Tensor {
-	return t.Layer(l.label(kind), f)
+	return observed(t, l, t.Layer(l.label(kind), f))
 }
 
 // require panics unless a constructor's arguments are ok.

@@ -32,13 +32,13 @@ func (s *Sequential) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor 
 		x, rest = forwardFirst(t, x, rest)
 		c.ReleaseSince(mark, x)
 	}
-	return x
+	return observed(t, &s.Layers, x)
 }
 
 // forwardFirst applies the first layer, or the first two if they fuse.
 func forwardFirst(t *autograd.Tape, x *tensor.Tensor, layers []Module) (*tensor.Tensor, []Module) {
 	if bn, ok := layers[0].(*BatchNorm); ok && bn != nil && bn.Activation == nil && len(layers) > 1 {
-		if _, ok := fusable(layers[1]); ok {
+		if _, ok := fusable(layers[1]); ok && !observes(t, bn) && !observes(t, layers[1]) {
 			return bn.forward(t, x, nil, layers[1]), layers[2:]
 		}
 	}

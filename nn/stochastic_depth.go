@@ -18,7 +18,7 @@ func NewStochasticDepth(p float64, opts ...DropoutOption) *StochasticDepth {
 // Forward applies the layer.
 func (d *StochasticDepth) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 	if !(*Dropout)(d).active(t) {
-		return x
+		return observed(t, &d.layer, x)
 	}
 	return d.run(t, "StochasticDepth", func() *tensor.Tensor {
 		exec.Alive(x)

@@ -73,7 +73,7 @@ func (g *Generator) draw(o exec.Op, f func(state *tensor.Tensor)) {
 		g.start, g.state = start, state
 	}
 	o.Optional(g.state)
-	f(g.state)
+	f(o.Draw(g.state))
 }
 
 // Uniform returns floats drawn evenly from [lo, hi).
@@ -133,7 +133,7 @@ func Dropout(c *Context, g *Generator, x *tensor.Tensor, p float64, mask *Dropou
 	m := DropoutMask{p: p, shape: x.Shape(), order: kernel.Order(x)}
 	y := m.apply(o, x, func(d *kernel.Dropout) {
 		g.draw(o, func(state *tensor.Tensor) {
-			d.State = state
+			d.State, d.Repeatable = state, o.Logging()
 			m.reserve, m.state = o.Own(o.Backend().Dropout(d)), o.Alias(state)
 		})
 	})

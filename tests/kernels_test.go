@@ -64,7 +64,7 @@ func (c twoForms) check(t *testing.T) {
 	for i, shape := range c.shapes {
 		in = append(in, tensor.FromSlice(coreValues(coreRandom(uint64(i+1), shape...)), shape...))
 	}
-	if err := autograd.CheckGrad(t.Context(), testdev.Shared(t), c.f, in, autograd.WithSamples(4)); err != nil {
+	if err := autograd.CheckGrad(t.Context(), testdev.Shared(t), c.f, in, autograd.WithSamples(4), autograd.WithOrder(2)); err != nil {
 		t.Errorf("%s%v: %v", c.name, c.shapes, err)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,8 +50,11 @@ func (c *testCase) differentiable() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Keys(c.expected)), func(key string) bool { return strings.HasPrefix(key, "grad.") })
 }
 
-// TestAdjoints checks each gradient against finite differences, a witness that
-// owes nothing to PyTorch.
+// gradientJumps lists the cases at whose inputs the gradient is not continuous.
+var gradientJumps = []string{"maximum-tie", "minimum-tie", "norm-zero", "std-constant"}
+
+// TestAdjoints checks derivatives of up to three orders against finite differences, a witness
+// that owes nothing to PyTorch.
 func TestAdjoints(t *testing.T) {
 	samples := 4
 	if testdev.GPU() {
@@ -67,6 +71,12 @@ func TestAdjoints(t *testing.T) {
 				names, inputs = append(names, name), append(inputs, tensor.FromSlice(tensor.ToSlice[float64](x)).Reshape(x.Shape()...))
 			}
 		}
+		order := 2
+		if slices.Contains(gradientJumps, path.Base(t.Name())) {
+			order = 1
+		} else if inputs[0].Len() <= 32 && !testdev.GPU() {
+			order = 3
+		}
 		r, v := newRun(t.Context(), c, tensor.Float64), variant{dtype: tensor.Float64, arrange: ops.Contiguous}
 		err := autograd.CheckGrad(t.Context(), testdev.Shared(t), func(t *autograd.Tape, moved []*tensor.Tensor) *tensor.Tensor {
 			all := map[string]*tensor.Tensor{}
@@ -79,7 +89,7 @@ func TestAdjoints(t *testing.T) {
 				}
 			}
 			return r.forward(t, all)
-		}, inputs, autograd.WithSamples(samples))
+		}, inputs, autograd.WithSamples(samples), autograd.WithOrder(order))
 		if err = errors.Join(append(r.problems, err)...); err != nil {
 			t.Errorf("%v; the inputs are %v", err, names)
 		}

@@ -32,11 +32,13 @@ type state struct {
 	claim   claim
 
 	countings map[*tensor.Tensor]Counting
+	journals  []*Journal // outermost first
 
 	place   Place
 	current operation // the outermost one
 	depth   int
 
+	hooks     Hooks
 	watch     Watch
 	recording *recording // nil if kernels run at once
 }
@@ -173,6 +175,7 @@ func (c *Context) Alias(x *tensor.Tensor) *tensor.Tensor {
 		kernel.Fail(errEnded)
 	}
 	y := c.Own(x.Retain())
+	c.noteRead(x)
 	if c.Capturing() && c.Holds(x) {
 		c.settle(x, store.Read)
 	}

@@ -69,6 +69,7 @@ func (o Op) Optional(inputs ...*tensor.Tensor) {
 		}
 		o.visit(kernel.Handle(x).Buffer.Home)
 		o.settle(x, store.Read)
+		o.noteRead(x)
 	}
 }
 
@@ -94,6 +95,7 @@ func (o Op) Writes(outputs ...*tensor.Tensor) {
 		if node := kernel.Handle(x).Node; node != nil && !isLeaf(node) {
 			kernel.Failf("cannot write to a recorded result or to a view of a recorded tensor, since its gradient would not follow: use the tape's Where, Scatter or Concat, or write to its Detach")
 		}
+		o.Preserve(x)
 		o.settle(x, store.Write)
 		kernel.Handle(x).Buffer.Touch()
 		o.written = append(o.written, kernel.Handle(x).Buffer)

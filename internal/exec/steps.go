@@ -14,7 +14,7 @@ func (c *Context) New(dtype tensor.DType, order layout.Order, shape ...int) *ten
 	if dtype.Size() == 0 {
 		kernel.Failf("%v is no element type", dtype)
 	}
-	return c.Own(kernel.New(c.backend.Allocator(), dtype, order, shape...))
+	return c.noteMade(c.Own(kernel.New(c.backend.Allocator(), dtype, order, shape...)))
 }
 
 // Like is New with x's shape and order.

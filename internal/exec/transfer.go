@@ -24,6 +24,7 @@ func (c *Context) Import(x *tensor.Tensor) *tensor.Tensor {
 	switch {
 	case c.Holds(x):
 		c.settle(x, store.Read)
+		c.noteRead(x)
 		return x
 	case x.Len() == 0:
 		return c.Like(x, x.DType())
@@ -31,7 +32,7 @@ func (c *Context) Import(x *tensor.Tensor) *tensor.Tensor {
 		return c.Import(HostCopy(x))
 	}
 	kernel.Check(kernel.Handle(x).Buffer.Settle(nil, store.Read))
-	y := c.Own(c.backend.Upload(x))
+	y := c.noteMade(c.Own(c.backend.Upload(x)))
 	if x.DType() == tensor.Int64 && x.Len() <= maxShadow {
 		setShadow(y, slices.Clone(kernel.Data[int64](x)))
 	}

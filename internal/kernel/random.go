@@ -32,6 +32,8 @@ type Random struct {
 type Dropout struct {
 	Y, X, State *tensor.Tensor
 	P           float64
+	// Repeatable rules out such an engine: State alone must decide the mask.
+	Repeatable bool
 }
 
 // Threshold returns the least uniform that is kept, which a float32 holds exactly.

@@ -137,6 +137,12 @@ func (b *Buffer) Touch() {
 	b.Written()
 }
 
+// Rewind notes that the memory holds again what it held at an earlier version.
+func (b *Buffer) Rewind(version uint64) {
+	b.version.Store(version)
+	b.Derived(nil) // which drops what was made of later versions
+}
+
 // Written notes that a kernel has finished writing to the memory. It drops the
 // packed forms, which other goroutines may have made while the write was under way.
 func (b *Buffer) Written() {

@@ -117,7 +117,7 @@ func (b *backend) accepted(err error) bool {
 // classicDropout returns nil unless cuDNN was asked for, since its generator cannot
 // be saved with a checkpoint or fused. Its rate is too coarse for float64.
 func (b *backend) classicDropout(d *kernel.Dropout) *tensor.Tensor {
-	if b.deterministic || b.engine == EngineAuto || b.engine == EngineSpool || d.X.DType() == tensor.Float64 || float32(d.P) == 1 {
+	if b.deterministic || d.Repeatable || b.engine == EngineAuto || b.engine == EngineSpool || d.X.DType() == tensor.Float64 || float32(d.P) == 1 {
 		return nil
 	}
 	b.lock()
