@@ -74,7 +74,7 @@ func TestAdjoints(t *testing.T) {
 		order := 2
 		if slices.Contains(gradientJumps, path.Base(t.Name())) {
 			order = 1
-		} else if inputs[0].Len() <= 32 && !testdev.GPU() {
+		} else if len(inputs) <= 3 && inputs[0].Len() <= 64 && !testdev.GPU() {
 			order = 3
 		}
 		r, v := newRun(t.Context(), c, tensor.Float64), variant{dtype: tensor.Float64, arrange: ops.Contiguous}
