@@ -217,6 +217,7 @@ func (t *Tape) Substitute(params []*Param, values []*tensor.Tensor, f func() *te
 	substitutes := make(map[*Param]*tensor.Tensor, len(t.substitutes)+len(params))
 	maps.Copy(substitutes, t.substitutes)
 	for i, p := range params {
+		exec.Alive(p.value)
 		exec.Expect("the value for "+cmp.Or(p.Name(), "a parameter"), values[i], values[i].DType(), kernel.Shape(p.value)...)
 		substitutes[p] = values[i]
 	}
@@ -245,7 +246,11 @@ func (t *Tape) Hold(x *tensor.Tensor) *tensor.Tensor {
 	held := x.Retain()
 	t.held = append(t.held, held)
 	o.End()
-	return t.record(call("Input"), held, grad(x, identity))
+	t.report(call("Input"), held, x)
+	if !x.DType().IsFloat() || !t.takes("Input", held, list(x)) {
+		return held
+	}
+	return t.source(x).mark(t.descend(held, viaRetain))
 }
 
 // Detach returns x's value, through which no gradient flows.
