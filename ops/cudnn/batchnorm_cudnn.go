@@ -171,13 +171,23 @@ func (g *graphNorm) backward(b *backend, grad *kernel.BatchNormGrad) {
 
 // A classicNorm makes cuDNN's BatchNormalization calls.
 type classicNorm struct {
-	calls *dnn.BatchNorm
+	calls     *dnn.BatchNorm
+	workspace int // bytes
 	// These calls tell whether they accept a problem only when they are made.
 	refused bool
 }
 
 func (b *backend) newClassicNorm(p normProblem) (*classicNorm, error) {
 	dims, strides := p.describe()
+	// Only the channels-last kernels ask for a workspace. The mode's others can overflow.
+	if p.Training && p.Inner == 1 && p.DType != tensor.Float64 {
+		if calls, err := dnn.NewBatchNorm(dnn.SpatialPersistent, dnnTypes[p.DType], dims, strides); err == nil {
+			if workspace, err := calls.Workspace(b.dnn, p.Backward); err == nil && workspace > 0 {
+				return &classicNorm{calls: calls, workspace: workspace}, nil
+			}
+			calls.Destroy()
+		}
+	}
 	calls, err := dnn.NewBatchNorm(dnn.Spatial, dnnTypes[p.DType], dims, strides)
 	return &classicNorm{calls: calls}, refusal(err)
 }
@@ -197,10 +207,13 @@ func (c *classicNorm) run(b *backend, call any) string {
 	return string(EngineClassic)
 }
 
-// ask makes one of cuDNN's calls, and reports whether it was accepted.
-func (c *classicNorm) ask(b *backend, call func() error) bool {
+// ask makes one of cuDNN's calls, with a workspace, and reports whether it was accepted.
+func (c *classicNorm) ask(b *backend, workspace *dnn.Workspace, call func() error) bool {
 	if !c.refused && !b.dry() {
-		c.refused = !b.accepted(call())
+		b.withScratch(c.workspace, func(addr uintptr) {
+			*workspace = dnn.Workspace{Addr: addr, Bytes: c.workspace}
+			c.refused = !b.accepted(call())
+		})
 	}
 	return !c.refused
 }
@@ -221,13 +234,13 @@ func (c *classicNorm) forward(b *backend, f *kernel.BatchNorm) {
 	}
 	if f.Training {
 		args.Mean, args.InvStd = kernel.Addr(f.Mean), kernel.Addr(f.InvStd)
-		if c.ask(b, func() error { return c.calls.Training(b.dnn, args) }) {
+		if c.ask(b, &args.Workspace, func() error { return c.calls.Training(b.dnn, args) }) {
 			b.track(f)
 		}
 		return
 	}
 	args.RunningMean, args.RunningVar = kernel.Addr(f.RunningMean), kernel.Addr(f.RunningVar)
-	if c.ask(b, func() error { return c.calls.Inference(b.dnn, args) }) && given(f.Mean, f.InvStd, f.Variance) > 0 {
+	if c.ask(b, &args.Workspace, func() error { return c.calls.Inference(b.dnn, args) }) && given(f.Mean, f.InvStd, f.Variance) > 0 {
 		statistics := *f
 		statistics.Y = nil
 		ownNorm{}.forward(b, &statistics)
@@ -242,5 +255,5 @@ func (c *classicNorm) backward(b *backend, g *kernel.BatchNormGrad) {
 		Scale: kernel.Addr(scale), DScale: kernel.Addr(g.DScale), DBias: kernel.Addr(g.DBias),
 		Mean: kernel.Addr(g.Mean), InvStd: kernel.Addr(g.InvStd), Epsilon: g.Eps, DataBlend: overwrite, ParamBlend: overwrite,
 	}
-	c.ask(b, func() error { return c.calls.Backward(b.dnn, args) })
+	c.ask(b, &args.Workspace, func() error { return c.calls.Backward(b.dnn, args) })
 }

@@ -75,6 +75,24 @@ func TestBatchNormCallsCuDNNWithItsCache(t *testing.T) {
 	}
 }
 
+func TestFirstFusedBatchNormCallsCuDNNWithItsCache(t *testing.T) {
+	dev, model := openGPU(t), nn.NewSequential(nn.NewBatchNorm(16), nn.NewReLU())
+	must(t, nn.To(model, dev))
+	calls := dl.Record(func() {
+		must(t, autograd.Train(t.Context(), dev, func(tape *autograd.Tape) error {
+			tape.Backward(tape.Sum(model.Forward(tape, tape.Watch(tape.Input(ramp(4, 6, 6, 16).Permute(0, 3, 1, 2))))))
+			return nil
+		}))
+	})
+	training, backward := find(calls, "cudnnBatchNormalizationForwardTrainingEx"), find(calls, "cudnnBatchNormalizationBackwardEx")
+	if training == nil || backward == nil {
+		t.Fatalf("the step made the calls %v", calls)
+	}
+	if saved, read := training.Args[6:], backward.Args[6:]; slices.Contains(saved, 0) || !slices.Equal(saved, read) {
+		t.Errorf("the forward saved its statistics at %#x, and the backward read %#x", saved, read)
+	}
+}
+
 func TestFusedBatchNormCallsCuDNNWithItsCache(t *testing.T) {
 	model := nn.NewSequential(nn.NewBatchNorm(16), nn.NewReLU())
 	dev, forward, adjoint := recordLayer(t, model, ramp(4, 6, 6, 16).Permute(0, 3, 1, 2))

@@ -1,6 +1,7 @@
 package cudnn
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -107,10 +108,7 @@ func (s *stopgapNorm) run(b *backend, call any) string {
 	plain := *g
 	plain.Residual, plain.Act, plain.Mask, plain.DY2, plain.DResidual = nil, kernel.Rectifier{}, nil, nil, nil
 	if g.Act.On() || g.DY2 != nil || g.DResidual != nil {
-		if plain.DY = g.DResidual; plain.DY == nil {
-			plain.DY = kernel.New(b.alloc, g.DY.DType(), kernel.Order(g.DY), kernel.Shape(g.DY)...)
-			defer plain.DY.Release()
-		}
+		plain.DY = cmp.Or(g.DResidual, g.DX) // cuDNN has read each element of dy when it writes that of dx
 		b.gate("gate_grad", plain.DY, g.DY, g.DY2, &g.Norm)
 	}
 	return s.classic.run(b, &plain)

@@ -29,6 +29,7 @@ func builds() (list []build) {
 	add := func(b build) { list = append(list, b) }
 	add(build{program{file: "delay.cu", entry: "delay"}, 8})
 	add(buildOf[packArguments](packKernel{packing{2, 3, 16, 4}, "pack_images", tensor.BFloat16}))
+	add(buildOf[linesArgs](typedKernel{file: "lines.cu", entry: "copy_lines"}))
 	add(buildOf[gradientArgs](typedKernel{file: "gradients.cu", entry: "sum_squares"}))
 	add(buildOf[castArgs](typedKernel{"casts.cu", "narrow_all", tensor.BFloat16}))
 	add(buildOf[castArgs](typedKernel{"casts.cu", "widen_all", tensor.Float16}))

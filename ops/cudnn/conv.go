@@ -97,6 +97,10 @@ func (p convProblem) families(b *backend, call any) (list []family) {
 	}
 	for _, form := range p.fastForms() {
 		list = append(list, form.family(b))
+		if b.measured && p.bias >= graphAlignment && form.span <= 1 {
+			form.biased, form.name = true, "biased_"+form.name
+			list = append(list, form.family(b))
+		}
 	}
 	if p.isProduct() {
 		// cuDNN is slow on large patches of few channels.
@@ -104,7 +108,7 @@ func (p convProblem) families(b *backend, call any) (list []family) {
 		if w := p.shape(convW); w[1] < 8 && layout.Len(w[2:]) >= 16 {
 			at = 0
 		}
-		list = slices.Insert(list, at, productFamily(b, p.pass, call.(*kernel.Conv)))
+		list = slices.Insert(list, at, productFamilies(b, p.pass, call.(*kernel.Conv))...)
 	}
 	return append(list, p.rowMajorForm().family(b))
 }
@@ -140,6 +144,7 @@ type convGraph struct {
 	*Graph
 	form    convForm
 	tensors [3]*GraphTensor
+	bias    *GraphTensor // nil unless the form is biased
 }
 
 // A cudnnConv is an engine.
@@ -187,12 +192,13 @@ func (e *cudnnConv) run(b *backend, call any) string {
 		for i, x := range tensors {
 			g.tensors[i].bind(cmp.Or(copies[i], x))
 		}
+		g.bias.bind(c.Bias)
 		g.runPlan(b, e.plan)
 	}
 	if copies[output] != nil {
 		g.form.convert(b, output, tensors[output], copies[output], false)
 	}
-	if output == convY {
+	if output == convY && !g.form.biased {
 		b.addAlong(1, c.Y, c.Bias)
 	}
 	return e.name
@@ -223,6 +229,10 @@ func (b *backend) describeConv(form convForm) *convGraph {
 	switch form.pass {
 	case dnn.Fprop:
 		result = g.ConvFprop(input("x", convX), input("w", convW), geometry)
+		if form.biased {
+			p.bias = g.Tensor("bias", []int{1, form.dims[convY][1], 1, 1, 1}[:form.rank], nil)
+			result = g.Add(result, p.bias)
+		}
 	case dnn.Dgrad:
 		result = g.ConvDgrad(input("dy", convY), input("w", convW), form.shape(convX), geometry)
 	case dnn.Wgrad:

@@ -15,6 +15,7 @@ import (
 type convForm struct {
 	convProblem
 	name     string // the start of its engines' names
+	biased   bool   // cuDNN adds the bias
 	rowMajor bool   // all operands are copied out of channels-last
 	packing         // or X and W are packed, unless this is zero
 	merged   int    // or so many groups count as one, unless this is zero

@@ -24,22 +24,17 @@ type productConv struct {
 	pass dnn.Pass
 }
 
-func productFamily(b *backend, pass dnn.Pass, c *kernel.Conv) family {
+func productFamilies(b *backend, pass dnn.Pass, c *kernel.Conv) []family {
 	patches := c.X
 	if !inRows(c) {
 		patches = ghost(c.X.DType(), 0, []int{patchCount(c), c.W.Len() / c.W.Dim(0)}, nil)
 	}
-	inner := b.productProblem(convProduct(pass, c, patches)).algorithms(b)
-	return family{prefix: inner.prefix, list: func() ([]candidate, resource, error) {
-		candidates, shared, err := inner.list()
-		for i, multiply := range candidates {
-			candidates[i].build = func() (engine, error) {
-				e, err := multiply.build()
-				return productConv{e, pass}, err
-			}
-		}
-		return candidates, shared, err
-	}}
+	m := convProduct(pass, c, patches)
+	list := b.productProblem(m).families(b, m)
+	for i, f := range list {
+		list[i] = f.wrapped("", func(e engine) engine { return productConv{e, pass} })
+	}
+	return list
 }
 
 func patchCount(c *kernel.Conv) int { return c.Y.Len() / c.Y.Dim(1) }

@@ -139,8 +139,7 @@ func (c convCase) checkEngines(t *testing.T, dev *Device, dtype tensor.DType, fe
 }
 
 func TestConvForms(t *testing.T) {
-	dev := openGPU(t)
-	for _, c := range slices.Concat(convCases[1:5], []convCase{
+	for _, c := range slices.Concat(convCases[:5], []convCase{
 		{"patches", []int{2, 3, 16, 24}, []int{16, 3, 4, 4}, window(4, 0, 1)},
 		{"patches with a remainder", []int{2, 8, 9, 11}, []int{8, 8, 2, 2}, window(3, 0, 1)},
 		{"patches of a volume", []int{2, 2, 4, 6, 4}, []int{8, 2, 2, 2, 2}, window(2, 0, 1)},
@@ -151,7 +150,10 @@ func TestConvForms(t *testing.T) {
 		{"grouped signal", []int{2, 12, 30}, []int{8, 3, 5}, window(1, 2, 1)},
 		{"1x1", []int{3, 24, 5, 7}, []int{40, 24, 1, 1}, window(1, 0, 1)},
 	}) {
-		c.checkEngines(t, dev, tensor.Float16, 1)
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			c.checkEngines(t, openGPU(t, WithTuning(time.Second)), tensor.Float16, 1)
+		})
 	}
 }
 
@@ -283,21 +285,51 @@ func TestInjectedFailuresLeakNothing(t *testing.T) {
 	}
 }
 
+func (b *bench) product(dtype tensor.DType, batch, m, n, k int, flipA, flipB, withBias bool) *kernel.MatMul {
+	matrix := func(rows, cols int, flip bool) *tensor.Tensor {
+		if flip {
+			return b.random(dtype, layout.RowMajor, batch, cols, rows).Transpose(1, 2)
+		}
+		return b.random(dtype, layout.RowMajor, batch, rows, cols)
+	}
+	p := &kernel.MatMul{Out: b.blank(dtype, layout.RowMajor, batch, m, n), A: matrix(m, k, flipA), B: matrix(k, n, flipB)}
+	if withBias {
+		p.Bias = b.random(dtype, layout.RowMajor, n)
+	}
+	return p
+}
+
 func matMulScenario(dtype tensor.DType, batch, m, n, k int, flipA, flipB, withBias bool) func(*bench) results {
 	return func(b *bench) results {
-		matrix := func(rows, cols int, flip bool) *tensor.Tensor {
-			if flip {
-				return b.random(dtype, layout.RowMajor, batch, cols, rows).Transpose(1, 2)
-			}
-			return b.random(dtype, layout.RowMajor, batch, rows, cols)
+		p := b.product(dtype, batch, m, n, k, flipA, flipB, withBias)
+		b.MatMul(p)
+		return results{"out": p.Out}
+	}
+}
+
+func TestPaddedProducts(t *testing.T) {
+	dev := openGPU(t)
+	for _, s := range [][4]int{{1, 40, 37, 16}, {1, 40, 16, 37}, {1, 37, 24, 16}, {3, 5, 7, 9}, {2, 1, 3, 1}, {1, 1, 5, 7}, {1, 9, 4201, 8}} {
+		for i := range 12 {
+			agree(t, dev, fmt.Sprint(s, " variant ", i), func(b *bench) results {
+				m := b.product(tensor.Float16, s[0], s[1], s[2], s[3], i&1 != 0, i&2 != 0, i&4 != 0)
+				if i&8 != 0 {
+					m.Addend = b.random(tensor.Float16, layout.RowMajor, m.Out.Shape()...)
+				}
+				f, pads := paddedFamily(dev.b, m)
+				if b.Device() != dev || !pads {
+					b.MatMul(m)
+					return results{"out": m.Out}
+				}
+				dev.b.lock()
+				defer dev.b.unlock()
+				e, err := f.first("")
+				kernel.Check(err)
+				defer e.destroy()
+				e.run(dev.b, m)
+				return results{"out": m.Out}
+			})
 		}
-		var bias *tensor.Tensor
-		if withBias {
-			bias = b.random(dtype, layout.RowMajor, n)
-		}
-		out := b.blank(dtype, layout.RowMajor, batch, m, n)
-		b.MatMul(&kernel.MatMul{Out: out, A: matrix(m, k, flipA), B: matrix(k, n, flipB), Bias: bias})
-		return results{"out": out}
 	}
 }
 

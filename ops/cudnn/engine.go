@@ -48,6 +48,20 @@ func listed(candidates ...candidate) func() ([]candidate, resource, error) {
 	return func() ([]candidate, resource, error) { return candidates, nil, nil }
 }
 
+// wrapped returns f with each engine inside another, and a prefix before its name.
+func (f family) wrapped(prefix string, wrap func(engine) engine) family {
+	return family{prefix + f.prefix, f.spare, func() ([]candidate, resource, error) {
+		candidates, shared, err := f.list()
+		for i, inner := range candidates {
+			candidates[i] = candidate{prefix + inner.name, inner.slow, func() (engine, error) {
+				e, err := inner.build()
+				return wrap(e), err
+			}}
+		}
+		return candidates, shared, err
+	}}
+}
+
 var errUnfit = errors.New("the engine cannot make the call")
 
 // refused reports whether another candidate may do better.

@@ -33,16 +33,19 @@ func (b *backend) MatMul(m *kernel.MatMul) string {
 		}
 		return productEngine
 	}
-	b.solve(b.productProblem(m), m)
+	engine := b.solve(b.productProblem(m), m)
 	b.rectify(m.Out, m.Act) // cuBLASLt's own ReLU does not promise to pass NaN on
-	return productEngine
+	return engine
 }
 
 const productEngine = "cublaslt"
 
 // A productProblem is Outᵀ = Bᵀ·Aᵀ, since cuBLASLt reads a matrix by columns. Its Bias
 // says that cuBLASLt may add it.
-type productProblem struct{ blaslt.Problem }
+type productProblem struct {
+	blaslt.Problem
+	HasBias bool
+}
 
 func (b *backend) productProblem(m *kernel.MatMul) productProblem {
 	shape := kernel.Shape(m.Out)
@@ -53,7 +56,7 @@ func (b *backend) productProblem(m *kernel.MatMul) productProblem {
 		Bias: m.Bias != nil && shape[0] == 1 && kernel.Addr(m.Bias)%store.Align == 0, Add: m.Addend != nil,
 	}
 	p.C.Alignment = alignmentOf(kernel.Addr(m.Addend), p.C.Alignment)
-	return productProblem{p}
+	return productProblem{p, m.Bias != nil}
 }
 
 // transposedMatrix describes the transpose of each matrix of x, [batch, rows, columns].
@@ -75,7 +78,16 @@ func transposedMatrix(x *tensor.Tensor) blaslt.Matrix {
 	return m
 }
 
-func (p productProblem) families(b *backend, _ any) []family { return []family{p.algorithms(b)} }
+func (p productProblem) families(b *backend, call any) []family {
+	list := []family{p.algorithms(b)}
+	if !b.measured {
+		return list
+	}
+	if f, ok := paddedFamily(b, call.(*kernel.MatMul)); ok {
+		list = append(list, f)
+	}
+	return list
+}
 
 func (p productProblem) algorithms(b *backend) family {
 	count := 1

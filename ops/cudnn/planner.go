@@ -32,7 +32,6 @@ type rehearsal struct {
 	mu        sync.Mutex
 	byProblem map[problem]*contest
 	contests  []*contest
-	ahead     sync.Map // the keys that planAhead has seen
 }
 
 func (r *rehearsal) note(p problem, call any) {
@@ -44,19 +43,6 @@ func (r *rehearsal) note(p problem, call any) {
 	}
 	r.byProblem[p] = newContest(p, call)
 	r.contests = append(r.contests, r.byProblem[p])
-}
-
-// planAhead lets a rehearsal build the plan that planFor will want, beside the others and
-// without the lock. On any other back end it does nothing.
-func planAhead[K comparable, P resource](b *backend, key K, build func() P) {
-	if !b.dry() {
-		return
-	}
-	if _, seen := b.rehearsal.ahead.LoadOrStore(key, true); !seen {
-		b.card.pin()
-		defer b.unpin()
-		b.provide(key, func() resource { return build() })
-	}
 }
 
 // dried returns a back end that compiles the kernels it is asked to launch, and runs

@@ -1,6 +1,7 @@
 package cudnn
 
 import (
+	"math"
 	"slices"
 	"testing"
 
@@ -109,6 +110,19 @@ func TestPlannedStepReplaysItsBits(t *testing.T) {
 	defer graph.Release()
 	if graph.Launch(); !slices.Equal(take(), first) {
 		t.Error("the replay differs")
+	}
+}
+
+// The sizes take cuDNN's kernels that hold the tensor on the chip, and those that read it twice.
+func TestStopgapOverwritesItsGradient(t *testing.T) {
+	for _, order := range []layout.Order{nhwc, nchw} {
+		for _, shape := range [][]int{{3, 5, 7, 7}, {16, 64, 14, 14}, {24, 32, 96, 96}} {
+			// Few elements lie so near 0 that rounding could decide their side.
+			c := normCase{dtype: tensor.BFloat16, order: order, shape: shape, act: plainReLU, second: shape[1] == 64, value: math.Round}
+			if got := c.check(t, openGPU(t), 2e-4); got != [2]Engine{EngineClassic, EngineClassic} {
+				t.Errorf("%v ran on %v", c, got)
+			}
+		}
 	}
 }
 

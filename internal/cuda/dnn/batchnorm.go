@@ -19,6 +19,20 @@ var (
 	bnInferenceFunc = Library.Bind(&bnInference, "cudnnBatchNormalizationForwardInference")
 	bnBackwardFunc  = Library.Bind(&bnBackward, "cudnnBatchNormalizationBackward")
 
+	bnTrainingExFunc = Library.Bind(&bnTrainingEx, "cudnnBatchNormalizationForwardTrainingEx")
+	bnBackwardExFunc = Library.Bind(&bnBackwardEx, "cudnnBatchNormalizationBackwardEx")
+	bnTrainingRoom   = Library.Func("cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize")
+	bnBackwardRoom   = Library.Func("cudnnGetBatchNormalizationBackwardExWorkspaceSize")
+
+	// The arguments that have no name are for fusing an addition or an activation.
+	bnTrainingEx func(h Handle, mode BatchNormMode, _ int32, alpha, beta *uint64, xDesc Layout, x uintptr, _ Layout, _ uintptr, yDesc Layout, y uintptr,
+		paramDesc Layout, scale, bias uintptr, momentum float64, runningMean, runningVar uintptr, epsilon float64, mean, invStd uintptr,
+		_, workspace, workspaceBytes, _, _ uintptr) int32
+	bnBackwardEx func(h Handle, mode BatchNormMode, _ int32, alphaData, betaData, alphaParam, betaParam *uint64,
+		xDesc Layout, x uintptr, _ Layout, _ uintptr, dyDesc Layout, dy uintptr, _ Layout, _ uintptr, dxDesc Layout, dx uintptr,
+		paramDesc Layout, scale, _, dScale, dBias uintptr, epsilon float64, mean, invStd uintptr,
+		_, workspace, workspaceBytes, _, _ uintptr) int32
+
 	bnTraining func(h Handle, mode BatchNormMode, alpha, beta *uint64, xDesc Layout, x uintptr, yDesc Layout, y uintptr,
 		paramDesc Layout, scale, bias uintptr, momentum float64, runningMean, runningVar uintptr, epsilon float64, mean, invStd uintptr) int32
 	bnInference func(h Handle, mode BatchNormMode, alpha, beta *uint64, xDesc Layout, x uintptr, yDesc Layout, y uintptr,
@@ -93,6 +107,33 @@ func NewBatchNorm(mode BatchNormMode, t DataType, dims, strides []int) (*BatchNo
 // Destroy frees the descriptors.
 func (b *BatchNorm) Destroy() { _, _ = b.data.Destroy(), b.params.Destroy() }
 
+// Workspace returns the bytes that a training forward or backward can use. With them,
+// in the persistent mode, it takes cuDNN's kernels for channels-last tensors, which are up to
+// sixty times as fast as the others.
+func (b *BatchNorm) Workspace(h Handle, backward bool) (int, error) {
+	var size uintptr
+	var err error
+	if data := uintptr(b.data); backward {
+		err = call(bnBackwardRoom, uintptr(h), uintptr(b.mode), 0, data, 0, data, 0, data, uintptr(b.params), 0, uintptr(unsafe.Pointer(&size)))
+	} else {
+		err = call(bnTrainingRoom, uintptr(h), uintptr(b.mode), 0, data, 0, data, uintptr(b.params), 0, uintptr(unsafe.Pointer(&size)))
+	}
+	return int(size), err
+}
+
+// A Workspace is scratch memory on the card. The zero Workspace is none.
+type Workspace struct {
+	Addr  uintptr
+	Bytes int
+}
+
+func (w Workspace) choose(without, with *dl.Func) *dl.Func {
+	if w.Bytes > 0 {
+		return with
+	}
+	return without
+}
+
 // A Blend writes Alpha·result + Beta·out to out, which is not read if Beta is 0.
 type Blend struct{ Alpha, Beta float64 }
 
@@ -115,13 +156,19 @@ type BatchNormForward struct {
 	Mean, InvStd            uintptr
 	Momentum, Epsilon       float64
 	Blend                   Blend
+	Workspace               Workspace
 }
 
 // Training enqueues the training forward.
 func (b *BatchNorm) Training(h Handle, a BatchNormForward) error {
-	dl.Note(bnTrainingFunc.Name(), a.X, a.Y, a.Scale, a.Bias, a.RunningMean, a.RunningVar, a.Mean, a.InvStd)
+	f := a.Workspace.choose(bnTrainingFunc, bnTrainingExFunc)
+	dl.Note(f.Name(), a.X, a.Y, a.Scale, a.Bias, a.RunningMean, a.RunningVar, a.Mean, a.InvStd)
 	alpha, beta := b.blend(0, a.Blend)
-	return check(bnTrainingFunc, uintptr(bnTraining(h, b.mode, alpha, beta, b.data, a.X, b.data, a.Y,
+	if w := a.Workspace; w.Bytes > 0 {
+		return check(f, uintptr(bnTrainingEx(h, b.mode, 0, alpha, beta, b.data, a.X, 0, 0, b.data, a.Y,
+			b.params, a.Scale, a.Bias, a.Momentum, a.RunningMean, a.RunningVar, a.Epsilon, a.Mean, a.InvStd, 0, w.Addr, uintptr(w.Bytes), 0, 0)))
+	}
+	return check(f, uintptr(bnTraining(h, b.mode, alpha, beta, b.data, a.X, b.data, a.Y,
 		b.params, a.Scale, a.Bias, a.Momentum, a.RunningMean, a.RunningVar, a.Epsilon, a.Mean, a.InvStd)))
 }
 
@@ -140,13 +187,20 @@ type BatchNormBackward struct {
 	Mean, InvStd                    uintptr
 	Epsilon                         float64
 	DataBlend, ParamBlend           Blend
+	Workspace                       Workspace
 }
 
 // Backward enqueues the training backward.
 func (b *BatchNorm) Backward(h Handle, a BatchNormBackward) error {
-	dl.Note(bnBackwardFunc.Name(), a.X, a.DY, a.DX, a.Scale, a.DScale, a.DBias, a.Mean, a.InvStd)
+	f := a.Workspace.choose(bnBackwardFunc, bnBackwardExFunc)
+	dl.Note(f.Name(), a.X, a.DY, a.DX, a.Scale, a.DScale, a.DBias, a.Mean, a.InvStd)
 	alphaData, betaData := b.blend(0, a.DataBlend)
 	alphaParam, betaParam := b.blend(1, a.ParamBlend)
-	return check(bnBackwardFunc, uintptr(bnBackward(h, b.mode, alphaData, betaData, alphaParam, betaParam,
+	if w := a.Workspace; w.Bytes > 0 {
+		return check(f, uintptr(bnBackwardEx(h, b.mode, 0, alphaData, betaData, alphaParam, betaParam,
+			b.data, a.X, 0, 0, b.data, a.DY, 0, 0, b.data, a.DX, b.params, a.Scale, 0, a.DScale, a.DBias, a.Epsilon, a.Mean, a.InvStd,
+			0, w.Addr, uintptr(w.Bytes), 0, 0)))
+	}
+	return check(f, uintptr(bnBackward(h, b.mode, alphaData, betaData, alphaParam, betaParam,
 		b.data, a.X, b.data, a.DY, b.data, a.DX, b.params, a.Scale, a.DScale, a.DBias, a.Epsilon, a.Mean, a.InvStd)))
 }
