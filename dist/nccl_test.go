@@ -98,7 +98,9 @@ func TestNCCLTraining(t *testing.T) {
 		})
 		defer r.Release()
 		_, err := step.Run(t.Context(), b.x, b.y)
-		wantError(t, err, "what Accumulate began")
+		if must(t, err); r.passes != 0 {
+			t.Error("the step was replayed, and left out what had been accumulated")
+		}
 	})
 }
 

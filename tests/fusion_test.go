@@ -92,7 +92,7 @@ func TestListingShowsEachPass(t *testing.T) {
 	step := compiledOf(t, testdev.Shared(t), func(tp *autograd.Tape, in tensors) *tensor.Tensor {
 		tp.Exp(in[0])
 		return tp.Layer("bend", func() *tensor.Tensor { return tp.Tanh(tp.Neg(in[0])) })
-	}, autograd.WithListing(&listing))
+	}, autograd.WithListing(&listing), autograd.WithReplay())
 	for range 3 {
 		wantRun(t, step, []float64{0}, tensor.Zeros(tensor.Float32, 1))
 	}

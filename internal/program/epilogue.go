@@ -2,10 +2,8 @@ package program
 
 import (
 	"math"
-	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
@@ -25,10 +23,6 @@ func takeEpilogues(p *program) {
 		case *kernel.Conv:
 			if in.field(&k.Y).writes() && p.fusion.Rectifies {
 				e.rectify(i, &k.Y, &k.Act)
-			}
-		case *kernel.AttentionGrad:
-			for _, field := range [...]**tensor.Tensor{&k.DQ, &k.DK, &k.DV} {
-				e.scatter(i, field)
 			}
 		case *kernel.RowNorm:
 			e.narrow(i, &k.Y)
@@ -60,19 +54,9 @@ func (e *epilogues) product(i int, k *kernel.MatMul) (taken bool) {
 	return bare && (e.widen(i, &k.Out) || e.bias(i, k)) || in.field(&k.Addend) == nil && e.add(i, &k.Out, &k.Addend)
 }
 
-// next is reader for a map that alone writes its result, all of it and in order.
-func (e *epilogues) next(i int, field **tensor.Tensor) (m *instruction, at int, others []operand) {
-	if m, at, others = e.reader(i, field); m != nil {
-		if def, _ := e.definition(e.usages, m.operands[0].value); def == nil {
-			return nil, 0, nil
-		}
-	}
-	return m, at, others
-}
-
-// reader returns the map that alone reads the result in a field of call i, element by
+// next returns the map that alone reads the result in a field of call i, element by
 // element, with its place and its other operands. It returns nil if there is none.
-func (e *epilogues) reader(i int, field **tensor.Tensor) (m *instruction, at int, others []operand) {
+func (e *epilogues) next(i int, field **tensor.Tensor) (m *instruction, at int, others []operand) {
 	result := e.instructions[i].field(field)
 	u := &e.usages[result.value]
 	if e.values[result.value].kind != temporary || !e.covers(&result.view) || len(u.reads) != 1 || len(u.writes) != 1 {
@@ -90,7 +74,8 @@ func (e *epilogues) reader(i int, field **tensor.Tensor) (m *instruction, at int
 			return nil, 0, nil
 		}
 	}
-	if len(others) != len(m.operands)-2 {
+	if out := m.operands[0].value; len(others) != len(m.operands)-2 || e.values[out].kind == outside ||
+		len(e.usages[out].writes) != 1 || !e.isWhole(&m.operands[0].view) {
 		return nil, 0, nil
 	}
 	return m, at, others
@@ -165,61 +150,6 @@ func (e *epilogues) widen(i int, field **tensor.Tensor) bool {
 		}
 	}
 	return e.absorb(i, field, at)
-}
-
-// scatter takes the move of a result into a part of another value, as for the gradient of
-// a slice. The kernel must take any strides but on its last axis.
-func (e *epilogues) scatter(i int, field **tensor.Tensor) {
-	m, at, others := e.reader(i, field)
-	if m == nil || !e.moves(m, others) {
-		return
-	}
-	result, to := e.instructions[i].field(field), &m.operands[0].view
-	if !e.untouched(to, i, at) || to.offset*to.dtype.Size()%16 != 0 {
-		return
-	}
-	placed := result.view
-	placed.value, placed.offset = to.value, to.offset
-	for axis, size := range result.shape() {
-		var along view
-		along.push(size, result.steps[axis])
-		moved, ok := to.at(&along)
-		if last := axis == int(result.rank)-1; !ok || moved.rank > 1 || last && !moved.inOrder() {
-			return
-		}
-		if size > 1 {
-			placed.steps[axis] = moved.steps[0]
-		}
-	}
-	if placed.flat(layout.OrderOf(result.shape(), result.strides())) == *to {
-		result.view, e.instructions[at] = placed, nil
-		u := &e.usages[to.value]
-		u.writes[slices.Index(u.writes, at)] = i
-		slices.Sort(u.writes)
-	}
-}
-
-// moves reports whether a map leaves its operand as it is. Adding zero would lose the sign of a zero.
-func (e *epilogues) moves(m *instruction, others []operand) bool {
-	if m.op == kernel.Add && !e.fusion.Exact {
-		zero, _ := e.definition(e.usages, others[0].value)
-		return zero != nil && zero.op == kernel.Fill && zero.p == 0
-	}
-	return m.op == kernel.Copy && m.operands[0].dtype == m.operands[1].dtype
-}
-
-// untouched reports whether v, of a value of the program's own, is not used between two instructions.
-func (e *epilogues) untouched(v *view, after, before int) bool {
-	const farthest = 64
-	if e.values[v.value].kind == outside || before-after > farthest {
-		return false
-	}
-	return !slices.ContainsFunc(e.instructions[after:before], func(in *instruction) bool {
-		return in != nil && slices.ContainsFunc(in.operands, func(o operand) bool {
-			flat := o.flat(layout.OrderOf(o.shape(), o.strides()))
-			return o.value == v.value && !e.apart(&flat, v)
-		})
-	})
 }
 
 // narrow takes a cast to half precision.

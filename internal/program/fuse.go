@@ -34,7 +34,7 @@ func fuse(p *program) {
 		switch all := members[g]; {
 		case all[0].call != nil:
 			p.instructions = append(p.instructions, all[0])
-		case len(all) == 1 && !slices.ContainsFunc(all[0].operands, func(o operand) bool { return o.random }):
+		case len(all) == 1 && !p.gainsAlone(all[0]):
 			p.instructions = append(p.instructions, lower(all[0]))
 		default:
 			p.instructions = append(p.instructions, p.fused(g, all, shared))
@@ -43,6 +43,13 @@ func fuse(p *program) {
 	for _, in := range p.instructions {
 		in.loop = loop{}
 	}
+}
+
+// gainsAlone reports whether a loop with nothing to join is a Fused all the same. Only
+// that can draw numbers, or use the rougher formulas that do for half precision.
+func (p *program) gainsAlone(in *instruction) bool {
+	return slices.ContainsFunc(in.operands, func(o operand) bool { return o.random }) ||
+		!p.fusion.Exact && in.isMap() && in.operands[0].dtype.Size() == 2 && kernel.Formulas[in.op].Cost >= kernel.Dear
 }
 
 // lower makes a call of a lone loop.

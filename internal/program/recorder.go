@@ -58,9 +58,10 @@ func (r *Runner) Record(ctx context.Context, origin func() Origin, inputs []*ten
 	}
 	for _, x := range inputs {
 		buf := kernel.Handle(x).Buffer
-		if rec.inputs = append(rec.inputs, buf); replay {
+		rec.inputs = append(rec.inputs, buf)
+		rec.value(buf, store.Read) // with or without replay, so that both have one plan
+		if replay {
 			// What the step decides from an input's values would not hold for the next.
-			rec.value(buf, 0)
 			buf.Book(rec, store.Write)
 		}
 	}
