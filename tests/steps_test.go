@@ -88,22 +88,76 @@ func (m *smallTransformer) Forward(t *autograd.Tape, tokens *tensor.Tensor) *ten
 	return t.Transpose(m.Head.Forward(t, m.Norm.Forward(t, x)), 1, 2)
 }
 
-func stepNetwork(name string) (model nn.Module, x, y *tensor.Tensor) {
-	size := 64
+// A learner is a model that knows its data and its loss.
+type learner interface {
+	loss(t *autograd.Tape) *tensor.Tensor
+}
+
+type classifier struct {
+	nn.Module
+	x, y *tensor.Tensor
+}
+
+func (c *classifier) loss(t *autograd.Tape) *tensor.Tensor {
+	return t.CrossEntropy(c.Forward(t, t.Input(c.x)), t.Input(c.y))
+}
+
+type wgan struct{ Generator, Critic nn.Module }
+
+func (m *wgan) loss(t *autograd.Tape) *tensor.Tensor {
+	real, fake := t.Input(drawn(noise("x"), 5, 3, 8, 8)), m.Generator.Forward(t, t.Input(drawn(noise("z"), 5, 6, 1, 1)))
+	between := t.MulAdd(t.Sub(fake, real), t.Abs(t.Input(drawn(noise("share"), 5, 1, 1, 1))), real)
+	slope := t.Grad(t.Sum(m.Critic.Forward(t, between)), between)[0]
+	penalty := t.Mean(t.Square(t.Shift(t.Norm(slope, 1, 2, 3), -1)))
+	return t.Add(t.Sub(t.Mean(m.Critic.Forward(t, fake)), t.Mean(m.Critic.Forward(t, real))), t.Scale(penalty, 10))
+}
+
+type maml struct{ Net nn.Module }
+
+func (m *maml) loss(t *autograd.Tape) *tensor.Tensor {
+	params := nn.Params(m)
+	weights := make(tensors, len(params))
+	for i, p := range params {
+		weights[i] = t.Param(p)
+	}
+	loss := func(batch string) *tensor.Tensor {
+		c := classifier{m.Net, drawn(noise("x"+batch), 5, 1, 6, 6), noisyLabels("y"+batch, 4, 5)}
+		return t.Substitute(params, weights, func() *tensor.Tensor { return c.loss(t) })
+	}
+	for _, batch := range []string{"0", "1"} {
+		for i, g := range t.Grad(loss(batch), weights...) {
+			weights[i] = t.Sub(weights[i], t.Scale(g, 0.4))
+		}
+	}
+	return loss("2")
+}
+
+func stepNetwork(name string) learner {
+	images := func(model nn.Module, size int) learner {
+		return &classifier{model, drawn(noise("x"), 3, 3, size, size), noisyLabels("y", 10, 3)}
+	}
 	switch name {
 	case "transformer":
 		block := nn.NewTransformerEncoderLayer(16, 4, 32, nn.WithDropout(0), nn.WithActivation(nn.NewGELU()), nn.WithNormFirst(), nn.WithCausalMask())
 		position := autograd.NewParam(tensor.Zeros(tensor.Float32, 6, 16))
-		model = &smallTransformer{nn.NewEmbedding(11, 16), position, block, nn.NewLayerNorm(16), nn.NewLinear(16, 11)}
-		return model, noisyLabels("x", 11, 3, 6), noisyLabels("y", 11, 3, 6)
+		model := &smallTransformer{nn.NewEmbedding(11, 16), position, block, nn.NewLayerNorm(16), nn.NewLinear(16, 11)}
+		return &classifier{model, noisyLabels("x", 11, 3, 6), noisyLabels("y", 11, 3, 6)}
+	case "wgan":
+		return &wgan{
+			nn.NewSequential(nn.NewConvTranspose2d(6, 8, 4, nn.WithoutBias()), nn.NewBatchNorm(8), nn.NewReLU(),
+				nn.NewConvTranspose2d(8, 3, 4, nn.WithStride(2), nn.WithPadding(1)), nn.NewTanh()),
+			nn.NewSequential(nn.NewSpectralNorm(nn.NewConv2d(3, 8, 4, nn.WithStride(2), nn.WithPadding(1))), nn.NewLeakyReLU(0.2),
+				nn.NewWeightNorm(nn.NewConv2d(8, 8, 3)), nn.NewGroupNorm(2, 8), nn.NewSiLU(), nn.NewFlatten(), nn.NewLinear(32, 1, nn.WithoutBias())),
+		}
+	case "maml":
+		return &maml{nn.NewSequential(nn.NewConv2d(1, 6, 3, nn.WithPadding(1), nn.WithoutBias()), nn.NewBatchNorm(6), nn.NewReLU(),
+			nn.NewMaxPool2d(2), nn.NewFlatten(), nn.NewLinear(54, 4))}
 	case "resnet18":
-		model = models.NewResNet18(10)
+		return images(models.NewResNet18(10), 64)
 	case "resnet34_small":
-		model, size = models.NewResNet34(10, models.WithSmallStem()), 16
-	case "resnet50":
-		model = models.NewResNet50(10)
+		return images(models.NewResNet34(10, models.WithSmallStem()), 16)
 	}
-	return model, drawn(noise("x"), 3, 3, size, size), noisyLabels("y", 10, 3)
+	return images(models.NewResNet50(10), 64)
 }
 
 // checkStep takes one step in float64, and compares view of its loss, of each
@@ -112,7 +166,7 @@ func checkStep(t *testing.T, network, path string, view func([]float64) []float6
 	want, err := checkpoint.Read(path)
 	coreMust(t, err)
 	dev := testdev.Shared(t)
-	model, x, y := stepNetwork(network)
+	model := stepNetwork(network)
 	coreMust(t, nn.Cast(model, tensor.Float64))
 	fill(model)
 	coreMust(t, nn.To(model, dev))
@@ -137,7 +191,7 @@ func checkStep(t *testing.T, network, path string, view func([]float64) []float6
 	opt := optim.NewSGD(nn.Params(model), 0.1, optim.WithMomentum(0.9), optim.WithWeightDecay(5e-4))
 	defer opt.Release()
 	coreMust(t, autograd.Train(t.Context(), dev, func(t *autograd.Tape) error {
-		loss := t.CrossEntropy(model.Forward(t, t.Input(x)), t.Input(y))
+		loss := model.loss(t)
 		check("loss", loss)
 		grads := t.Backward(loss)
 		for p, grad := range grads.All() {
@@ -156,7 +210,7 @@ func checkStep(t *testing.T, network, path string, view func([]float64) []float6
 }
 
 func TestStepMatchesPyTorch(t *testing.T) {
-	for _, network := range []string{"resnet18", "transformer"} {
+	for _, network := range []string{"resnet18", "transformer", "wgan", "maml"} {
 		t.Run(network, func(t *testing.T) { checkStep(t, network, "testdata/step_"+network+".safetensors", sketch) })
 	}
 }
@@ -164,7 +218,7 @@ func TestStepMatchesPyTorch(t *testing.T) {
 // TestStepMatchesPyTorchInFull compares every element, with PyTorch run now.
 func TestStepMatchesPyTorchInFull(t *testing.T) {
 	testpy.Need(t)
-	for _, network := range []string{"resnet18", "resnet34_small", "resnet50", "transformer"} {
+	for _, network := range []string{"resnet18", "resnet34_small", "resnet50", "transformer", "wgan", "maml"} {
 		t.Run(network, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "step.safetensors")
 			testpy.Run(t, "testdata/steps.py", network, path)

@@ -32,9 +32,17 @@ def labels(name: str, classes: int, *shape: int) -> Tensor:
     return ((noise(name, *shape) + 1) / 2 * classes).long()
 
 
+def spelled(name: str) -> str:
+    """Returns Spool's name for a tensor of a weight that is normalised."""
+    for theirs, ours in (("original0", "_g"), ("original1", ""), ("original", ""), ("0._u", "_u"), ("0._v", "_v")):
+        name = name.replace(f"parametrizations.weight.{theirs}", f"weight{ours}")
+    return name
+
+
 def filled(model: nn.Module) -> nn.Module:
     """Gives matrices a variance near 1/fan-in, and puts scales near 1 and shifts near 0."""
-    for name, p in model.double().state_dict().items():
+    for key, p in model.double().state_dict().items():
+        name = spelled(key)
         if p.dim() > 1:
             p.copy_(noise(name, *p.shape) * math.sqrt(3 / p[0].numel()))
         elif p.dim() == 1:
@@ -62,21 +70,65 @@ class Transformer(nn.Module):
         return self.head(self.norm(x)).transpose(1, 2)
 
 
+class WGAN(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        norms = nn.utils.parametrizations
+        self.generator = nn.Sequential(
+            nn.ConvTranspose2d(6, 8, 4, bias=False), nn.BatchNorm2d(8), nn.ReLU(), nn.ConvTranspose2d(8, 3, 4, 2, 1), nn.Tanh(),
+        )  # fmt: skip
+        self.critic = nn.Sequential(
+            norms.spectral_norm(nn.Conv2d(3, 8, 4, 2, 1)), nn.LeakyReLU(0.2), norms.weight_norm(nn.Conv2d(8, 8, 3)),
+            nn.GroupNorm(2, 8), nn.SiLU(), nn.Flatten(), nn.Linear(32, 1, bias=False),
+        )  # fmt: skip
+
+    def forward(self) -> Tensor:
+        """Returns the critic's loss with its gradient penalty, through the generator too."""
+        real, fake = noise("x", 5, 3, 8, 8), self.generator(noise("z", 5, 6, 1, 1))
+        between = real + (fake - real) * noise("share", 5, 1, 1, 1).abs()
+        (slope,) = torch.autograd.grad(self.critic(between).sum(), between, create_graph=True)
+        return self.critic(fake).mean() - self.critic(real).mean() + 10 * (slope.flatten(1).norm(dim=1) - 1).square().mean()
+
+
+class MAML(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.net = nn.Sequential(
+            nn.Conv2d(1, 6, 3, padding=1, bias=False), nn.BatchNorm2d(6), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(54, 4),
+        )  # fmt: skip
+
+    def forward(self) -> Tensor:
+        """Returns the loss on one batch, after two steps of descent on others."""
+        weights: dict[str, Tensor] = dict(self.net.named_parameters())
+
+        def loss(batch: int) -> Tensor:
+            scores = torch.func.functional_call(self.net, weights, noise(f"x{batch}", 5, 1, 6, 6))
+            return F.cross_entropy(scores, labels(f"y{batch}", 4, 5))
+
+        for batch in range(2):
+            grads = torch.autograd.grad(loss(batch), list(weights.values()), create_graph=True)
+            weights = {name: w - 0.4 * g for (name, w), g in zip(weights.items(), grads, strict=True)}
+        return loss(2)
+
+
 def step(network: str) -> dict[str, Tensor]:
     """Returns the loss, the gradients, and the state after one step of SGD."""
-    if network == "transformer":
-        model, x, y = filled(Transformer()), labels("x", 11, 3, 6), labels("y", 11, 3, 6)
+    if network in ("wgan", "maml"):
+        model = filled(WGAN() if network == "wgan" else MAML())
+        loss = model()
+    elif network == "transformer":
+        model = filled(Transformer())
+        loss = F.cross_entropy(model(labels("x", 11, 3, 6)), labels("y", 11, 3, 6))
     else:
         model = torchvision.models.get_model(network.removesuffix("_small"), num_classes=10)
         size = 64
         if network.endswith("_small"):
             model.conv1, model.maxpool, size = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity(), 16
-        model, x, y = filled(model), noise("x", 3, 3, size, size), labels("y", 10, 3)
-    loss = F.cross_entropy(model(x), y)
+        loss = F.cross_entropy(filled(model)(noise("x", 3, 3, size, size)), labels("y", 10, 3))
     loss.backward()
-    grads = {f"grad.{name}": p.grad for name, p in model.named_parameters() if p.grad is not None}
+    grads = {f"grad.{spelled(name)}": p.grad for name, p in model.named_parameters() if p.grad is not None}
     torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=5e-4).step()
-    return {"loss": loss.detach()} | grads | {f"state.{name}": x for name, x in model.state_dict().items()}
+    return {"loss": loss.detach()} | grads | {f"state.{spelled(name)}": x for name, x in model.state_dict().items()}
 
 
 def trajectory() -> dict[str, object]:
@@ -100,7 +152,7 @@ def trajectory() -> dict[str, object]:
 
 
 def write_all(folder: Path) -> None:
-    for network in ("resnet18", "transformer"):
+    for network in ("resnet18", "transformer", "wgan", "maml"):
         save_file({key: sketch(x.double()) for key, x in step(network).items()}, folder / f"step_{network}.safetensors")
     (folder / "trajectory.json").write_text(json.dumps(trajectory(), indent=1) + "\n")
 
