@@ -13,6 +13,10 @@
 //	networks
 //	        the same with AdamW, for each of mobilenet (V2), efficientnet (B0),
 //	        densenet (121), unet, convnext (tiny), vit (small), gpt, lstm and mlp
+//	others  the same for llama, resnext and denoiser, which nothing was tuned for
+//	wgan    a critic's step in WGAN-GP, whose loss holds a gradient
+//	deep, recomputed
+//	        a step of a transformer of 24 blocks, without and with nn.Recompute
 //	formulas
 //	        forward and backward of layers written from plain operations: rmsnorm,
 //	        swiglu, rotary, gelu (with a bias and dropout), excite (the scaling of
@@ -58,7 +62,7 @@ func (c *config) flags() *flag.FlagSet {
 	f := flag.NewFlagSet("bench", flag.ExitOnError)
 	f.StringVar(&c.device, "device", "cpu", "cpu, cuda or cuda:N")
 	f.StringVar(&c.modes, "modes", "eager", "any of eager and graph (through autograd.Compile)")
-	f.StringVar(&c.only, "only", "bn,mnist,resnet18,resnet50", "any of "+strings.Join(slices.Sorted(maps.Keys(workloads)), ", ")+"; or networks or formulas, for those sets")
+	f.StringVar(&c.only, "only", "bn,mnist,resnet18,resnet50", "any of "+strings.Join(slices.Sorted(maps.Keys(workloads)), ", ")+"; or networks, others or formulas, for those sets")
 	f.StringVar(&c.formats, "formats", "", "dtype:layout `pairs` for the input, such as float16:nhwc,float32:nchw (default: those of torch_bench.py)")
 	f.IntVar(&c.batch, "batch", 0, "batch size, in place of each workload's own")
 	f.BoolVar(&c.tune, "tune", false, "time a GPU's candidate engines, and use the fastest")

@@ -24,6 +24,7 @@ import torch
 from torch import nn
 from torch_formulas import FORMULAS
 from torch_networks import networks
+from torch_others import OTHERS
 
 Shape = tuple[int, ...]
 Step = Callable[[], torch.Tensor]
@@ -37,7 +38,7 @@ CPU_SHAPES: dict[str, list[Shape]] = {
     "matmul": [(2048, 2048)],
     "start": [(128, 1, 28, 28)],
 }
-CPU_SHAPES |= {name: [network.cpu] for name, network in networks(gpu=False).items()}
+CPU_SHAPES |= {name: [network.cpu] for name, network in (networks(gpu=False) | OTHERS).items()}
 CPU_SHAPES |= {name: [formula.cpu] for name, formula in FORMULAS.items()}
 GPU_SHAPES: dict[str, list[Shape]] = CPU_SHAPES | {
     "resnet18": [(512, 3, 32, 32)],
@@ -51,9 +52,9 @@ GPU_SHAPES: dict[str, list[Shape]] = CPU_SHAPES | {
         (256, 512, 7, 7),
     ],
 }
-GPU_SHAPES |= {name: [network.gpu] for name, network in networks(gpu=True).items()}
+GPU_SHAPES |= {name: [network.gpu] for name, network in (networks(gpu=True) | OTHERS).items()}
 GPU_SHAPES |= {name: [formula.gpu] for name, formula in FORMULAS.items()}
-SETS = {"networks": ",".join(networks(gpu=False)), "formulas": ",".join(FORMULAS)}
+SETS = {"networks": ",".join(networks(gpu=False)), "others": "llama,resnext,denoiser", "formulas": ",".join(FORMULAS)}
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def training(trial: Trial) -> Step:
 
 
 def network_training(trial: Trial) -> Step:
-    network = networks(trial.cuda)[trial.name]
+    network = (networks(trial.cuda) | OTHERS)[trial.name]
     net = network.make().to(trial.device, memory_format=trial.memory_format)  # type: ignore[call-overload, unused-ignore]
     opt = torch.optim.AdamW(net.parameters(), 3e-4, fused=True, capturable=trial.cuda)
 
@@ -140,11 +141,12 @@ def network_training(trial: Trial) -> Step:
 
     x = classes(*trial.shape) if network.labels == "token" else trial.random(torch.float32)
     batch = trial.shape[0]
-    y = classes(*{"sample": (batch,), "pixel": (batch, *trial.shape[2:]), "token": (x.numel(),)}[network.labels])
+    y = classes(*{"pixel": (batch, *trial.shape[2:]), "token": (x.numel(),)}.get(network.labels, (batch,)))
 
     def loss() -> torch.Tensor:
         with trial.autocast():
-            return nn.functional.cross_entropy(net(x), y)
+            result: torch.Tensor = net(x)
+            return result if network.labels == "none" else nn.functional.cross_entropy(result, y)
 
     # torch.compile leaves recurrent layers to cuDNN, and gains nothing around them.
     recurrent = any(isinstance(layer, nn.RNNBase) for layer in net.modules())
@@ -241,7 +243,7 @@ def captured(step: Step) -> Step:
 
 def make_step(trial: Trial) -> Step:
     makers = {"bn": batch_norm, "infer": inference, "matmul": product}
-    makers |= dict.fromkeys(networks(trial.cuda), network_training) | dict.fromkeys(FORMULAS, formula_pass)
+    makers |= dict.fromkeys(networks(trial.cuda) | OTHERS, network_training) | dict.fromkeys(FORMULAS, formula_pass)
     return makers.get(trial.name, training)(trial)
 
 

@@ -12,7 +12,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Network:
-    """A model, its input's shapes, and whether a label is for a sample, a pixel or a token."""
+    """A model, its input's shapes, and whether a label is for a sample, a pixel, a token or none."""
 
     make: Callable[[], nn.Module]
     cpu: Shape

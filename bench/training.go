@@ -39,7 +39,8 @@ type labelling uint8
 const (
 	bySample labelling = iota
 	byPixel
-	byToken // the input is classes too
+	byToken    // the input is classes too
+	unlabelled // the model returns its loss
 )
 
 // on returns the workload for samples of one shape, in a CPU's batches and a GPU's.
@@ -68,9 +69,11 @@ func (w training) setup(j *job, c *ops.Context) error {
 		x, y = j.random(c, tensor.Float32, j.shape...), classes(slices.Delete(slices.Clone(j.shape), 1, 2)...)
 	case byToken:
 		x, y = classes(j.shape...), classes(j.shape[0]*j.shape[1])
+	case unlabelled:
+		x = j.random(c, tensor.Float32, j.shape...)
 	}
 	j.step = func(t *autograd.Tape) ([]*tensor.Tensor, error) {
-		loss := t.CrossEntropy(model.Forward(t, x), y)
+		loss := lossOf(t, model, x, y)
 		grads := t.Backward(loss)
 		if guard := grads.Guard(); guard != nil { // the gradients' sum of squares
 			return []*tensor.Tensor{loss, guard}, opt.Step(grads)
@@ -87,6 +90,13 @@ func (w training) setup(j *job, c *ops.Context) error {
 	return nil
 }
 
+func lossOf(t *autograd.Tape, model nn.Module, x, y *tensor.Tensor) *tensor.Tensor {
+	if y == nil {
+		return model.Forward(t, x)
+	}
+	return t.CrossEntropy(model.Forward(t, x), y)
+}
+
 // compareFirstStep takes it again, with no compiling and in float32.
 func (w training) compareFirstStep(j *job, x, y *tensor.Tensor) error {
 	j.compiled.Release() // to make room
@@ -95,9 +105,9 @@ func (w training) compareFirstStep(j *job, x, y *tensor.Tensor) error {
 		return err
 	}
 	return autograd.Train(context.Background(), j.dev, func(t *autograd.Tape) (err error) {
-		loss := t.CrossEntropy(model.Forward(t, x), y)
+		loss := lossOf(t, model, x, y)
 		near := func(what string, got, want, share float64) {
-			if !(math.Abs(got-want) <= share*want) {
+			if !(math.Abs(got-want) <= share*math.Abs(want)) {
 				err = errors.Join(err, fmt.Errorf("the first step's %s is %.5g, but %.5g in float32", what, got, want))
 			}
 		}

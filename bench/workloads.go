@@ -41,6 +41,13 @@ var workloads = map[string]workload{
 	"lstm": training{lstm, 1024, byToken, adamW}.on(16, 64, 128),
 	"mlp":  training{mlp, 2, bySample, adamW}.on(256, 1024, 64),
 
+	"llama":      training{llama, 8000, byToken, adamW}.on(1, 32, 512),
+	"resnext":    training{resnext, 1000, bySample, adamW}.on(4, 128, 3, 224, 224),
+	"denoiser":   training{denoiser, 8, byPixel, adamW}.on(1, 64, 3, 64, 64),
+	"wgan":       training{wgan, 0, unlabelled, adamW}.on(8, 64, 3, 64, 64),
+	"deep":       training{deep(false), 256, byToken, adamW}.on(4, 128, 256),
+	"recomputed": training{deep(true), 256, byToken, adamW}.on(4, 128, 256),
+
 	"rmsnorm": rmsNorm.workload([]int{4096, 4096}, []int{16384, 4096}),
 	"swiglu":  swiGLU.workload([]int{4096, 4096}, []int{16384, 4096}),
 	"rotary":  rotary.workload([]int{2, 32, 2048, 128}, []int{8, 32, 2048, 128}),
@@ -62,6 +69,7 @@ var workloads = map[string]workload{
 // sets are names for several workloads.
 var sets = map[string]string{
 	"networks": "mobilenet,efficientnet,densenet,unet,convnext,vit,gpt,lstm,mlp",
+	"others":   "llama,resnext,denoiser",
 	"formulas": "rmsnorm,swiglu,rotary,gelu,excite,focal,gates",
 }
 
