@@ -1,6 +1,7 @@
 package tests_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -75,5 +76,52 @@ func TestBatchNormTakesAnyActivation(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestBatchNormTakesAResidualWrittenByHand(t *testing.T) {
+	dev := fusingDevice(t)
+	for name, c := range map[string]struct {
+		shape []int
+		mode  nn.Mode
+		shift float64
+	}{
+		"images":               {[]int{6, 24, 9, 7}, nn.AlwaysTrain, 0},
+		"odd channels, a pair": {[]int{2, 5, 3, 3}, nn.AlwaysTrain, 0},
+		"a large mean":         {[]int{64, 7}, nn.AlwaysTrain, 1e4},
+		"frozen":               {[]int{6, 24, 9, 7}, nn.AlwaysEval, 0},
+	} {
+		norms := []*nn.BatchNorm{}
+		for range 5 {
+			norms = append(norms, coreNorm(t, dev, c.shape[1], nn.WithMode(c.mode)))
+		}
+		f := func(tp *autograd.Tape, in tensors) (tensors, error) {
+			x := tp.Watch(ops.ChannelsLast(tp.Ops(), tp.Shift(tp.Input(in[0]), c.shift)))
+			h := tp.ReLU(tp.Add(norms[0].Forward(tp, x), norms[1].Forward(tp, tp.Neg(x)))) // two that are added
+			h = tp.LeakyReLU(tp.Add(h, norms[2].Forward(tp, tp.Sin(h))), 0.1)
+			h = tp.Add(norms[3].Forward(tp, tp.Sin(h)), h)
+			h = tp.Rectify(tp.Add(norms[4].Forward(tp, tp.Sin(h)), h), ops.ClampedReLU(2)) // its gradient needs the sum
+			g := tp.Backward(h, autograd.WithOutputGrad(tp.Input(in[1])))
+			results := tensors{h, g.Input(x)}
+			for _, grad := range g.All() {
+				results = append(results, grad)
+			}
+			return results, nil
+		}
+		var listing strings.Builder
+		step, in := autograd.Compile(dev, f, autograd.WithListing(&listing)), tensors{coreRandom(1, c.shape...), coreRandom(2, c.shape...)}
+		got, err := step.Run(t.Context(), in...)
+		coreMust(t, err)
+		coreTrain(t, dev, func(tp *autograd.Tape) {
+			want, _ := f(tp, in)
+			for i := range want {
+				coreClose(t, fmt.Sprint(name, ": result ", i), coreValues(got[i]), coreValues(want[i]), 2e-5)
+			}
+		})
+		step.Release()
+		last := listing.String()[strings.LastIndex(listing.String(), "=="):]
+		if forward, backward := strings.Count(last, "Rectify(")+strings.Count(last, "Rectify "), strings.Count(last, "RectifyGrad"); forward > 1 || backward != 1 {
+			t.Errorf("%s: %d rectifiers are left, and %d of their gradients:\n%s", name, forward, backward, last)
+		}
 	}
 }

@@ -132,9 +132,7 @@ func (e *epilogues) add(i int, result, addend **tensor.Tensor) bool {
 	if def, _ := e.definition(e.usages, others[0].value); def != nil && len(e.usages[others[0].value].reads) == 1 {
 		return false // it would fuse with the sum
 	}
-	like := in.field(result).view
-	like.value = others[0].value
-	in.operands = append(in.operands, operand{like, store.Read, addend})
+	in.add(in.field(result).view, others[0].value, store.Read, addend)
 	return e.absorb(i, result, at)
 }
 

@@ -39,6 +39,7 @@ var passes = []pass{
 	{"in place", writeInPlace, true},
 	{"constants", inlineConstants, true},
 	{"dead work", dropDeadWork, true},
+	{"residuals", takeResiduals, true},
 	{"curves", takeCurves, true},
 	{"dead work", dropDeadWork, true},
 	{"group", groupLoops, true},
