@@ -12,3 +12,6 @@ func bind(any, uintptr)                       { panic(ErrUnsupported) }
 
 // Callback returns a C function pointer that calls fn; this build has none.
 func Callback(any) uintptr { panic(ErrUnsupported) }
+
+// MendSignals has nothing to do, since no library is loaded.
+func MendSignals() {}

@@ -105,6 +105,7 @@ func (p *Plan) Serialize() ([]byte, error) {
 }
 
 func (h Handle) newPlan(c Config, ids []int, source setting) (*Plan, error) {
+	defer dl.MendSignals() // some engines are compiled now
 	p := &Plan{Config: c, handle: h, ids: ids}
 	p.plan = p.arena.build(descPlan, source, attr(planHandle, typeHandle, h))
 	p.Workspace = int(getOne[int64](&p.arena, p.plan, planWorkspace, typeInt64))

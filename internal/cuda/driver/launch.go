@@ -23,6 +23,7 @@ type Module uintptr
 
 // LoadModule loads a cubin, or PTX that ends in a zero byte.
 func LoadModule(image []byte) (Module, error) {
+	defer dl.MendSignals() // the driver compiles PTX
 	var m Module
 	err := call(cuModuleLoadData, uintptr(unsafe.Pointer(&m)), uintptr(unsafe.Pointer(unsafe.SliceData(image))))
 	return m, err

@@ -128,6 +128,7 @@ func Compile(s Source) (*Binary, error) {
 	}
 	// NVRTC 13.0 takes a generic lambda for a host function unless told otherwise.
 	options := append([]string{"--gpu-architecture=" + target, "--std=c++17", "--device-as-default-execution-space"}, s.Options...)
+	defer dl.MendSignals()
 	err = call(nvrtcCompileProgram, program, uintptr(len(options)), uintptr(cStrings(options)))
 	log, logErr := output(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog)
 	b := &Binary{Log: strings.Trim(string(log), "\x00\n")}
