@@ -22,15 +22,20 @@ type AttentionConfig struct {
 	CausalOffset  int
 }
 
-// AttentionSaved holds what a call of Attention leaves for its backward: a number
-// or two for each query. Release it when that is done.
-type AttentionSaved struct{ logSumExp, residue, state *tensor.Tensor }
+// AttentionSaved holds what a call of Attention leaves for its backward: a few
+// numbers for each query. Release it when that is done.
+type AttentionSaved struct{ logSumExp, residue, state, kept *tensor.Tensor }
+
+// maxKeptKeys is the most keys for which a GPU saves dropout's mask, at a bit for each
+// weight. Drawing it again would take longer than all the rest of the backward.
+const maxKeptKeys = 4096
 
 // Release frees what was saved.
 func (s *AttentionSaved) Release() {
 	s.logSumExp.Release()
 	s.residue.Release()
 	s.state.Release()
+	s.kept.Release()
 }
 
 // headsInside is the order of [batch, heads, length, features] in which the heads
@@ -54,6 +59,9 @@ func Attention(c *Context, q, k, v *tensor.Tensor, cfg AttentionConfig, saved *A
 		if a.Bias != nil {
 			a.Residue = o.Like(a.LogSumExp, a.LogSumExp.DType())
 		}
+		if cfg.Dropout != 0 && k.Dim(2) <= maxKeptKeys && !o.Backend().Allocator().Home().OnHost() {
+			a.Kept = o.New(tensor.Uint8, layout.RowMajor, a.KeptBytes())
+		}
 	}
 	if cfg.Dropout != 0 {
 		cfg.Generator.draw(o, func(state *tensor.Tensor) {
@@ -63,12 +71,12 @@ func Attention(c *Context, q, k, v *tensor.Tensor, cfg AttentionConfig, saved *A
 		})
 	}
 	o.Engine(o.Backend().Attention(&a))
-	y := o.End(a.Y, a.Residue, a.LogSumExp, a.State) // before saving, which a failure would leak
+	y := o.End(a.Y, a.Residue, a.LogSumExp, a.State, a.Kept) // before saving, which a failure would leak
 	if saved != nil {
 		saved.Release()
-		*saved = AttentionSaved{retain(a.LogSumExp), retain(a.Residue), retain(a.State)}
+		*saved = AttentionSaved{retain(a.LogSumExp), retain(a.Residue), retain(a.State), retain(a.Kept)}
 	}
-	(&AttentionSaved{a.LogSumExp, a.Residue, a.State}).Release()
+	(&AttentionSaved{a.LogSumExp, a.Residue, a.State, a.Kept}).Release()
 	return y
 }
 
@@ -84,11 +92,12 @@ func AttentionBackward(c *Context, dy, q, k, v, y *tensor.Tensor, cfg AttentionC
 	if saved == nil || saved.logSumExp == nil || (saved.residue == nil) != (cfg.Bias == nil) || (saved.state == nil) != (cfg.Dropout == 0) {
 		kernel.Failf("nothing was saved by a call of Attention with these settings")
 	}
-	o.Optional(saved.logSumExp, saved.residue, saved.state)
+	o.Optional(saved.logSumExp, saved.residue, saved.state, saved.kept)
 	exec.Expect("what was saved", saved.logSumExp, kernel.Wide(q.DType()), kernel.Shape(q)[:3]...)
+	exec.Expect("what was saved", saved.kept, tensor.Uint8, g.KeptBytes())
 	exec.Expect("y", y, q.DType(), q.Dim(0), q.Dim(1), q.Dim(2), v.Dim(3))
 	exec.Expect("dy", dy, q.DType(), kernel.Shape(y)...)
-	g.LogSumExp, g.Residue, g.State = saved.logSumExp, saved.residue, saved.state
+	g.LogSumExp, g.Residue, g.State, g.Kept = saved.logSumExp, saved.residue, saved.state, saved.kept
 	g.Y, g.DY = byRows(o, y), byRows(o, dy)
 	g.DQ, g.DK, g.DV = gradientOfHeads(o, q), gradientOfHeads(o, k), gradientOfHeads(o, v)
 	if wantBias && g.Bias != nil {

@@ -5,7 +5,7 @@ import "github.com/spoolml/spool/tensor"
 // Attention is Y = dropout(softmax(Scale·Q·Kᵀ + Bias))·V for each head, without
 // ever holding all the scores. They are computed in the Wide type.
 //
-// The kernel writes Y, LogSumExp and Residue, and reads the rest.
+// The kernel writes Y, LogSumExp, Residue and Kept, and reads the rest.
 type Attention struct {
 	// Q is [batch, heads, queries, features], K [batch, groups, keys, features], V
 	// [batch, groups, keys, values] and Y [batch, heads, queries, values]. Head h
@@ -24,6 +24,9 @@ type Attention struct {
 	// State is only read: the caller has advanced the generator's own. Without dropout it is nil.
 	Dropout float64
 	State   *tensor.Tensor
+	// Kept, if not nil, is KeptBytes of room in which a back end may note the draws, so
+	// that its gradient need not repeat them.
+	Kept *tensor.Tensor
 
 	// LogSumExp is that of each query's scores, contiguous [batch, heads, queries]
 	// of the Wide type, or nil if no gradient will be wanted. It is −Inf for a query
@@ -34,6 +37,11 @@ type Attention struct {
 
 // Causal reports whether Reach hides any key.
 func (a *Attention) Causal() bool { return a.Reach < a.K.Dim(2)-1 }
+
+// KeptBytes is a bit for each weight, with the queries counted in eights and the keys in sixteens.
+func (a *Attention) KeptBytes() int {
+	return a.Q.Dim(0) * a.Q.Dim(1) * ((a.Q.Dim(2) + 7) / 8) * ((a.K.Dim(2) + 15) / 16) * 16
+}
 
 // AttentionGrad is Attention's adjoint. It writes DQ, DK, DV and DBias, and reads
 // DY and the tensors of the forward call.

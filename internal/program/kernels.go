@@ -176,7 +176,7 @@ func (r *Recorder) Attends(dtype tensor.DType, features, values int) bool {
 }
 
 func (r *Recorder) Attention(k *kernel.Attention) string {
-	return record(r, "Attention", k, backend.Attention, writes(&k.Y, &k.LogSumExp, &k.Residue))
+	return record(r, "Attention", k, backend.Attention, writes(&k.Y, &k.LogSumExp, &k.Residue, &k.Kept))
 }
 
 func (r *Recorder) AttentionGrad(k *kernel.AttentionGrad) string {

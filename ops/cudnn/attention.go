@@ -54,7 +54,7 @@ func (p attentionProblem) families(b *backend, call any) []family {
 
 // cuDNNLeads guesses, for a call that is not measured, that cuDNN's engine is the faster.
 func cuDNNLeads(b *backend, g *kernel.AttentionGrad) bool {
-	return true
+	return !b.hasWarpgroups() || g.Q.Dim(2) > 128 && (g.DY == nil || max(g.Q.Dim(3), g.V.Dim(3)) > 64)
 }
 
 // attentionShapes holds the shapes that have been measured, by their kind: all but

@@ -2,6 +2,7 @@ package cudnn
 
 import (
 	"github.com/spoolml/spool/internal/cuda/driver"
+	"github.com/spoolml/spool/internal/cuda/nvrtc"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
@@ -49,7 +50,7 @@ func (ownAttention) run(b *backend, call any) string {
 // reads its keys once.
 func asOneHead(g kernel.AttentionGrad) *kernel.AttentionGrad {
 	size := g.Q.Dim(1) / g.K.Dim(1)
-	if g.Q.Dim(2) > 1 || size == 1 || g.Causal() {
+	if g.Q.Dim(2) > 1 || size == 1 || g.Causal() || g.Kept != nil {
 		return &g
 	}
 	for _, p := range [...]**tensor.Tensor{&g.Q, &g.Y, &g.Bias, &g.Blocked} {
@@ -123,7 +124,7 @@ type attentionKernel struct {
 	dtype            tensor.DType
 	features, values int
 	tiling
-	bias, blocked, dropout, fold, aligned, tf32, warpgroups bool
+	bias, blocked, dropout, recall, fold, aligned, tf32, warpgroups bool
 }
 
 func (k attentionKernel) program() program {
@@ -136,7 +137,7 @@ func (k attentionKernel) program() program {
 	}
 	p := newProgram(file, entry, macros{
 		"T": k.dtype, "FEATURES": k.features, "VALUES": k.values, "THREADS": 32 * k.warps, "STACK": k.stack, "SPAN": k.span,
-		"BIAS": k.bias, "BLOCKED": k.blocked, "DROPOUT": k.dropout, "FOLD": k.fold, "ALIGNED": k.aligned, "TF32": k.tf32,
+		"BIAS": k.bias, "BLOCKED": k.blocked, "DROPOUT": k.dropout, "RECALL": k.recall, "FOLD": k.fold, "ALIGNED": k.aligned, "TF32": k.tf32,
 		"WANT_K": k.pass&keyGradPass != 0, "WANT_V": k.pass&valueGradPass != 0, "SHARED": k.shared(), "BLOCKS": k.blocks, "WARPGROUPS": k.warpgroups,
 	})
 	p.shared = k.shared()
@@ -161,8 +162,8 @@ func (k attentionKernel) shared() int {
 	return tile(k.rows(), k.features) + tile(k.rows(), k.values) + stages
 }
 
-// kept returns the tensor of which each block keeps some rows.
-func (k attentionKernel) kept(g *kernel.AttentionGrad) *tensor.Tensor {
+// held returns the tensor of which each block keeps some rows.
+func (k attentionKernel) held(g *kernel.AttentionGrad) *tensor.Tensor {
 	if k.pass.byKey() {
 		return g.K
 	}
@@ -170,8 +171,12 @@ func (k attentionKernel) kept(g *kernel.AttentionGrad) *tensor.Tensor {
 }
 
 func (k attentionKernel) blocksFor(g *kernel.AttentionGrad) int {
-	x := k.kept(g)
+	x := k.held(g)
 	return x.Dim(0) * x.Dim(1) * ceilDiv(x.Dim(2), k.rows())
+}
+
+func (b *backend) hasWarpgroups() bool {
+	return b.info.Arch == 90 && nvrtc.PTXArch == 0 && nvrtc.Version() >= 12000
 }
 
 func (b *backend) attentionKernel(pass attentionPass, g *kernel.AttentionGrad) attentionKernel {
@@ -180,8 +185,9 @@ func (b *backend) attentionKernel(pass attentionPass, g *kernel.AttentionGrad) a
 		pass: pass, dtype: dtype, features: roundUp(g.Q.Dim(3), 16), values: roundUp(g.V.Dim(3), 16),
 		bias: g.Bias != nil, blocked: g.Blocked != nil, dropout: g.Dropout != 0,
 		fold: dtype.Size() == 2 && g.Bias == nil && g.Scale > 0, aligned: rowsAligned(g), tf32: b.tf32 && dtype == tensor.Float32,
+		warpgroups: dtype.Size() == 2 && b.hasWarpgroups(), recall: pass != forwardPass && g.Kept != nil,
 	}
-	k.tiling = k.bestTiling(k.kept(g).Dim(2))
+	k.tiling = k.bestTiling(k.held(g).Dim(2))
 	for k.shared() > b.info.MaxShared { // Attends has seen the least fit
 		switch {
 		case k.stack > 1:
@@ -207,7 +213,11 @@ func (k attentionKernel) bestTiling(rows int) tiling {
 	size := max(k.features, k.values)
 	switch {
 	case k.warpgroups && size <= 64:
-		return tiling{4, 1, 64, 3}
+		blocks := 4
+		if k.pass.byKey() || k.bias || !k.aligned { // they need more registers
+			blocks = 3
+		}
+		return tiling{4, 1, 64, blocks}
 	case k.warpgroups:
 		return tiling{4, 1, 64, 1}
 	case k.dtype.Size() > 2 || size > 128:
@@ -232,7 +242,7 @@ func headsOf(x *tensor.Tensor) headArgs {
 
 type attentionArgs struct {
 	q, k, v, y, dy, dq, dk, dv, bias, blocked                              headArgs
-	logSumExp, residue, dBias, terms, stream                               uintptr
+	logSumExp, residue, dBias, terms, stream, kept                         uintptr
 	batch, heads, groupSize, queries, keys, features, values, reach, share int32
 	dropped                                                                uint32
 	scale, gain                                                            float64
@@ -265,7 +275,7 @@ func (b *backend) attend(k attentionKernel, g *kernel.AttentionGrad, terms uintp
 	heads, keys, dropout := g.Q.Dim(1), g.K.Dim(2), kernel.Dropout{P: g.Dropout}
 	enqueue(b, k, driver.Config{Grid: driver.Dim{k.blocksFor(g), ceilDiv(keys, share)}, Block: driver.Dim{32 * k.warps}, Shared: k.shared()}, &attentionArgs{
 		headsOf(g.Q), headsOf(g.K), headsOf(g.V), headsOf(g.Y), headsOf(g.DY), headsOf(g.DQ), headsOf(g.DK), headsOf(g.DV), headsOf(g.Bias), headsOf(g.Blocked),
-		kernel.Addr(g.LogSumExp), kernel.Addr(g.Residue), kernel.Addr(g.DBias), terms, kernel.Addr(g.State),
+		kernel.Addr(g.LogSumExp), kernel.Addr(g.Residue), kernel.Addr(g.DBias), terms, kernel.Addr(g.State), kernel.Addr(g.Kept),
 		int32(g.Q.Dim(0)), int32(heads), int32(heads / g.K.Dim(1)), int32(g.Q.Dim(2)), int32(keys), int32(g.Q.Dim(3)), int32(g.V.Dim(3)), int32(g.Reach), int32(share),
 		uint32(uint64(dropout.Threshold()*0x1p32) - 1), g.Scale, 1 / (1 - g.Dropout),
 	})

@@ -23,7 +23,7 @@ func attentionBuilds() []build {
 			extras := (i+j)%2 == 0
 			k := attentionKernel{
 				pass: pass, dtype: dtype, features: 16, values: 32, tiling: tiling{4, 1, 16, 1},
-				bias: extras, blocked: extras, dropout: extras, fold: !extras && dtype.Size() == 2, aligned: !extras,
+				bias: extras, blocked: extras, dropout: extras, recall: extras && j > 0 && i > 1, fold: !extras && dtype.Size() == 2, aligned: !extras,
 			}
 			list = append(list, buildOf[attentionArgs](k))
 		}
@@ -81,6 +81,9 @@ func (c attentionCase) arguments(b *bench, dtype tensor.DType) *kernel.Attention
 	}
 	if c.dropout {
 		g.Dropout, g.State = 0.3, b.own(b.Upload(tensor.FromSlice([]int64{5, 1<<32 - 9})))
+		if c.bias { // and otherwise the gradient draws again
+			g.Kept = b.blank(tensor.Uint8, layout.RowMajor, g.KeptBytes())
+		}
 	}
 	return g
 }
@@ -141,5 +144,38 @@ func TestCuDNNAttention(t *testing.T) {
 				t.Errorf("the engines were %s", engines)
 			}
 		})
+	}
+}
+
+func TestAttentionIsCompiledOnlyForShapesThatLast(t *testing.T) {
+	dev := openGPU(t)
+	if dev.b.info.Arch != 90 {
+		t.Skip("cuDNN's choice of engines is known for compute capability 9.0")
+	}
+	b := newBench(dev)
+	defer b.release()
+	call := func(length int) *kernel.Attention {
+		return &attentionCase{batch: 2, heads: 4, groups: 4, queries: length, keys: length, features: 128, values: 128}.arguments(b, tensor.BFloat16).Attention
+	}
+	a := call(600)
+	for i := range lastingCalls {
+		if engine := b.Attention(a); engine != string(EngineSpool) {
+			t.Fatalf("call %d ran on %s", i, engine)
+		}
+	}
+	want := tensor.ToSlice[float64](a.Y)
+	dev.b.background.Wait()
+	if engine := b.Attention(a); !strings.HasPrefix(engine, "cudnn") {
+		t.Errorf("a lasting shape ran on %s", engine)
+	}
+	compare(t, "y", tensor.ToSlice[float64](a.Y), want, 4*tolerance(tensor.BFloat16))
+
+	dry := dev.b.dried()
+	dry.measured = true
+	for i := range 3 * plannedShapes {
+		dry.Attention(call(600 + i))
+	}
+	if n := len(dry.rehearsal.contests); n != plannedShapes {
+		t.Errorf("compiled steps would wait for %d shapes", n)
 	}
 }

@@ -6,6 +6,7 @@
 //   SPAN                    a power of two, from 16 to 128
 //   BLOCKS                  how many must fit in a multiprocessor's registers
 //   BIAS, BLOCKED, DROPOUT  whether the call has each
+//   RECALL                  dropout's mask is read from args.kept, and not drawn
 //   FOLD                    the scale, which is positive, joins the exponential's own factor
 #pragma once
 #include "attention_tile.cuh"
@@ -33,6 +34,7 @@ struct Args {
   W *log_sum_exp, *residue, *dbias;
   Terms *terms;
   const Stream *stream;
+  u16 *kept; // [batch, heads, ⌈keys/16⌉, queries in whole eights], or null
   int batch, heads, group_size, queries, keys, features, values, reach;
   int share; // of the keys, for each row of the grid
   u32 dropped; // the highest random word that drops a weight
@@ -95,14 +97,26 @@ INLINE u32 blocked_bits(const bool *at, i64 stride, int n) {
 // Masks has a bit for each score of a patch that is blocked, and each that dropout keeps.
 template <bool BY_KEY> struct alignas(16) Masks {
   static constexpr int QUERIES = BY_KEY ? SPAN : ROWS, WORDS = (BY_KEY ? ROWS : SPAN) / 16;
-  u16 blocked[QUERIES][WORDS], kept[QUERIES][WORDS];
+  u16 blocked[WORDS][QUERIES], kept[WORDS][QUERIES];
 
+  // fetch takes a patch whose first query 8 divides.
   INLINE void fetch(const Args &args, Patch p) {
-    if constexpr (BLOCKED || DROPOUT) _Pragma("unroll 1") for (int i = threadIdx.x; i < QUERIES * WORDS; i += THREADS) {
-      int row = i / WORDS, key = p.key + i % WORDS * 16;
+    auto noted = [&](int word, int row) {
+      i64 head = i64(p.item) * args.heads + p.head;
+      return args.kept + (head * ((args.keys + 15) >> 4) + (p.key >> 4) + word) * (args.queries + 7 & -8) + p.query + row;
+    };
+    if constexpr (RECALL) _Pragma("unroll 1") for (u32 i = 8 * threadIdx.x; i < QUERIES * WORDS; i += 8 * THREADS) {
+      int word = i / QUERIES, row = i % QUERIES;
+      copy_chunk(&kept[word][row], noted(word, row), p.query + row < args.queries && p.key + 16 * word < args.keys);
+    }
+    if constexpr (BLOCKED || DROPOUT && !RECALL) _Pragma("unroll 1") for (u32 i = threadIdx.x; i < QUERIES * WORDS; i += THREADS) {
+      int word = i / QUERIES, row = i % QUERIES, key = p.key + 16 * word;
       if (p.query + row >= args.queries || key > least(p.query + row + args.reach, args.keys - 1)) continue;
-      if constexpr (BLOCKED) blocked[row][i % WORDS] = blocked_bits(args.blocked.at(p.item, p.head, p.query + row) + key * args.blocked.column, args.blocked.column, args.keys - key);
-      if constexpr (DROPOUT) kept[row][i % WORDS] = kept_bits(args, p.place(args, row) * args.keys + key);
+      if constexpr (BLOCKED) blocked[word][row] = blocked_bits(args.blocked.at(p.item, p.head, p.query + row) + key * args.blocked.column, args.blocked.column, args.keys - key);
+      if constexpr (DROPOUT && !RECALL) {
+        u16 bits = kept[word][row] = kept_bits(args, p.place(args, row) * args.keys + key);
+        if (args.kept) *noted(word, row) = bits;
+      }
     }
   }
 
@@ -114,7 +128,7 @@ template <bool BY_KEY> struct alignas(16) Masks {
       if constexpr (BIAS) {
         s[m][n][e] += args.bias.at(p.item, p.head, least(p.query + at.query, args.queries - 1))[least(p.key + at.key(), args.keys - 1) * args.bias.column];
       }
-      if (BLOCKED && blocked[at.query][at.word] >> at.bit & 1) s[m][n][e] = -infinity();
+      if (BLOCKED && blocked[at.word][at.query] >> at.bit & 1) s[m][n][e] = -infinity();
     });
     bool ragged = BY_KEY && p.query + SPAN > args.queries;
     if (ragged || p.key + 16 * WORDS - 1 > least(p.query + args.reach, args.keys - 1)) each<SPAN>([&](int m, int n, int e) {
@@ -127,7 +141,7 @@ template <bool BY_KEY> struct alignas(16) Masks {
   // drop is dropout.
   INLINE W drop(W x, const Args &args, int m, int n, int e) const {
     Spot<BY_KEY> at(m, n, e);
-    return !DROPOUT ? x : kept[at.query][at.word] >> at.bit & 1 ? x * W(args.gain) : 0;
+    return !DROPOUT ? x : kept[at.word][at.query] >> at.bit & 1 ? x * W(args.gain) : 0;
   }
 };
 

@@ -100,8 +100,8 @@ ATTENTION_KERNEL attention_key_grad(ARGS Args args) {
   shared.k.fetch(args.k.at(item, group, key), args.k.row, rows, args.features);
   if constexpr (WANT_K) shared.v.fetch(args.v.at(item, group, key), args.v.row, rows, args.values);
 
-  // The stream is each of the group's heads, from the first query that sees one of these keys.
-  int start = most(key - args.reach, 0), end = start < args.queries ? (group + 1) * args.group_size : 0;
+  // The stream is each of the group's heads, from about the first query that sees one of these keys.
+  int start = most(key - args.reach, 0) & -8, end = start < args.queries ? (group + 1) * args.group_size : 0;
   Patch next = {item, group * args.group_size, start, key};
   if (next.head < end) shared.stages[0].fetch(args, next);
   Sums<FEATURES> dk = {};

@@ -150,7 +150,9 @@ template <int ROWS, int N, int WIDTH> INLINE void dot(Sums<N> &c, const Tile<ROW
   int first = warp() * WARP_ROWS;
   each<N>([&](int m, int n, int e) { c[m][n][e] = 0; });
   if constexpr (TENSOR_CORES) {
-    UNROLLED for (int k = 0; k < WIDTH; k += 2 * CHUNK) {
+    // Unrolled in full, float32's longer code would overflow the instruction cache.
+    constexpr int UNROLL = is_half<T> ? WIDTH : 2;
+    _Pragma("unroll UNROLL") for (int k = 0; k < WIDTH; k += 2 * CHUNK) {
       u32 left[STACK][4], right[4];
       UNROLLED for (int m = 0; m < STACK; m++) load_matrices(left[m], &a.at(first + 16 * m + lane() % 16, k + lane() / 16 * CHUNK));
       UNROLLED for (int n = 0; n < N / 8; n += 2) {

@@ -21,9 +21,11 @@ INLINE int seat() { return lane() % 4; }
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                    \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-// leading_bits rounds a float32 to what the tensor cores read of it, and trailing_bits is the rest.
-INLINE u32 leading_bits(u32 x) { return x + 0x1000 & 0xffffe000; }
-INLINE u32 trailing_bits(u32 x) { return __float_as_uint(__uint_as_float(x) - __uint_as_float(leading_bits(x))); }
+// The tensor cores read only the leading bits of a float32, and trailing_bits gives what
+// they miss. One operand's are rounded, so that the errors of a sum cancel.
+constexpr u32 LEADING = 0xffffe000;
+INLINE u32 rounded(u32 x) { return x + 0x1000 & LEADING; }
+INLINE u32 trailing_bits(u32 x, u32 leading) { return __float_as_uint(__uint_as_float(x) - __uint_as_float(leading & LEADING)); }
 
 // mma adds a·b to c. A float32 product is three of the leading and trailing bits,
 // which lose about what one rounding does. It is added outside the tensor cores,
@@ -37,14 +39,14 @@ template <class C> INLINE void mma(C (&c)[4], const u32 (&a)[4], u32 b0, u32 b1)
     MMA("m16n8k16.row.col.f32.f16.f16", c, a, b0, b1);
   } else {
     u32 leading[4], trailing[4];
-    UNROLLED for (int e = 0; e < 4; e++) leading[e] = leading_bits(a[e]), trailing[e] = trailing_bits(a[e]);
+    UNROLLED for (int e = 0; e < 4; e++) leading[e] = rounded(a[e]), trailing[e] = trailing_bits(a[e], leading[e]);
     if constexpr (TF32) {
-      MMA("m16n8k8.row.col.f32.tf32.tf32", c, leading, leading_bits(b0), leading_bits(b1));
+      MMA("m16n8k8.row.col.f32.tf32.tf32", c, leading, rounded(b0), rounded(b1));
     } else {
       C sum[4] = {};
-      MMA("m16n8k8.row.col.f32.tf32.tf32", sum, trailing, leading_bits(b0), leading_bits(b1));
-      MMA("m16n8k8.row.col.f32.tf32.tf32", sum, leading, trailing_bits(b0), trailing_bits(b1));
-      MMA("m16n8k8.row.col.f32.tf32.tf32", sum, leading, leading_bits(b0), leading_bits(b1));
+      MMA("m16n8k8.row.col.f32.tf32.tf32", sum, trailing, b0, b1);
+      MMA("m16n8k8.row.col.f32.tf32.tf32", sum, leading, trailing_bits(b0, b0), trailing_bits(b1, b1));
+      MMA("m16n8k8.row.col.f32.tf32.tf32", sum, leading, b0, b1);
       UNROLLED for (int e = 0; e < 4; e++) c[e] += sum[e];
     }
   }
