@@ -20,7 +20,23 @@ import (
 type epoch struct {
 	*Loader
 	number int
-	spares Sample // the last batch's fields, where a device has its own copy
+	// Batches overlap, so that no worker idles while one waits for its last sample.
+	// These hold a token for each batch, and each goroutine, that is at work.
+	making, working chan struct{}
+	spares          chan Sample // earlier batches' fields, where a device has its own copy
+}
+
+func (l *Loader) newEpoch(number int) *epoch {
+	overlap := min(l.workers, 3)
+	return &epoch{l, number, make(chan struct{}, overlap), make(chan struct{}, l.workers), make(chan Sample, overlap)}
+}
+
+// A prepared is a batch, or an error, once done is closed.
+type prepared struct {
+	Batch
+	after position
+	err   error
+	done  chan struct{}
 }
 
 // guard calls f, which runs a user's code on a goroutine of ours, and then done. A
@@ -42,19 +58,25 @@ func guard(f func() error, done func(error)) {
 	err = f()
 }
 
-// produce sends the epoch's batches from an offset on, up to the first that fails.
-func (e *epoch) produce(ctx context.Context, offset int, ready chan<- prepared) error {
+// produce starts the epoch's batches from an offset on, as ready has room for them.
+func (e *epoch) produce(ctx context.Context, offset int, ready chan<- *prepared) error {
 	var pending []draw
-	send := func(n int, last bool) (err error) {
-		p := prepared{after: position{e.number, offset + n}}
+	send := func(n int, last bool) {
+		p, draws, at := &prepared{after: position{e.number, offset + n}, done: make(chan struct{})}, pending[:n], offset
 		if last {
 			p.after = position{epoch: e.number + 1}
 		}
-		if p.Batch, err = e.batch(ctx, pending[:n], offset); err == nil {
-			ready <- p
-		}
-		pending, offset = slices.Delete(pending, 0, n), offset+n
-		return err
+		pending, offset = slices.Clone(pending[n:]), offset+n
+		ready <- p
+		e.making <- struct{}{}
+		go guard(func() (err error) {
+			p.Batch, err = e.batch(ctx, draws, at)
+			return err
+		}, func(err error) {
+			p.err = err
+			<-e.making
+			close(p.done)
+		})
 	}
 	seen := 0
 	for d, err := range e.draws(ctx) {
@@ -66,9 +88,7 @@ func (e *epoch) produce(ctx context.Context, offset int, ready chan<- prepared) 
 		}
 		// A batch's size, and whether it is the last, depend on what follows it.
 		if len(pending)-e.batchSize == e.batchSize {
-			if err := send(e.batchSize, false); err != nil {
-				return err
-			}
+			send(e.batchSize, false)
 		}
 	}
 	switch {
@@ -80,9 +100,7 @@ func (e *epoch) produce(ctx context.Context, offset int, ready chan<- prepared) 
 		return invalid("the saved position is sample %d, and the stream ended after %d", offset, seen)
 	}
 	for n := e.take(len(pending)); n > 0; n = e.take(len(pending)) {
-		if err := send(n, e.take(len(pending)-n) == 0); err != nil {
-			return err
-		}
+		send(n, e.take(len(pending)-n) == 0)
 	}
 	return nil
 }
@@ -174,6 +192,10 @@ func (e *epoch) each(ctx context.Context, rows []draw, f func(row int, source *r
 	)
 	errs := make([]error, len(rows))
 	for range min(e.workers, len(rows)) {
+		if e.working <- struct{}{}; next.Load() >= int64(len(rows)) {
+			<-e.working
+			break
+		}
 		var row int
 		work := func() error {
 			var source rand.PCG
@@ -193,6 +215,7 @@ func (e *epoch) each(ctx context.Context, rows []draw, f func(row int, source *r
 				errs[row] = fmt.Errorf("sample %d: %w", rows[row].index, err)
 				failed.Store(true)
 			}
+			<-e.working
 			wg.Done()
 		})
 	}
@@ -204,12 +227,12 @@ func (e *epoch) upload(ctx context.Context, fields Sample) (uploaded Sample, err
 	if e.dev == nil {
 		return fields, nil
 	}
-	e.spares = make(Sample, len(fields))
+	spares := make(Sample, len(fields))
 	err = ops.Run(ctx, e.dev, func(c *ops.Context) error {
 		for i, field := range fields {
 			x := c.Input(field)
 			if kernel.Handle(x).Buffer != kernel.Handle(field).Buffer && e.batchTransforms == nil {
-				e.spares[i] = field // an upload has read its source by the time it returns
+				spares[i] = field // an upload has read its source by the time it returns
 			}
 			uploaded = append(uploaded, c.Keep(x))
 		}
@@ -218,6 +241,10 @@ func (e *epoch) upload(ctx context.Context, fields Sample) (uploaded Sample, err
 	if err != nil {
 		e.release(uploaded)
 		return nil, err
+	}
+	select {
+	case e.spares <- spares:
+	default:
 	}
 	return uploaded, nil
 }

@@ -98,7 +98,7 @@ func WithBatchTransforms(transforms ...SampleTransform) Option {
 // pinned memory, and overlaps the kernels of earlier steps.
 func WithDevice(dev tensor.Device) Option { return func(l *Loader) { l.dev = dev } }
 
-// WithWorkers sets how many goroutines share a batch's samples, in place of GOMAXPROCS.
+// WithWorkers sets how many samples are loaded at once, in place of GOMAXPROCS.
 func WithWorkers(n int) Option { return func(l *Loader) { l.workers = n } }
 
 // WithPrefetch sets how many batches are prepared ahead of the loop, in place of 3.
@@ -222,25 +222,25 @@ func (l *Loader) Batches(ctx context.Context) iter.Seq2[Batch, error] {
 		}
 		start := l.start
 		l.next = start
-		ready := make(chan prepared, min(l.prefetch-1, cmp.Or(l.samples(), 1<<10))) // the sender holds one more
+		ready := make(chan *prepared, min(l.prefetch, cmp.Or(l.samples(), 1<<10)))
 		producing, stop := context.WithCancel(ctx)
-		e := &epoch{Loader: l, number: start.epoch}
-		go guard(func() error { return e.produce(producing, start.offset, ready) }, func(err error) {
-			if err != nil {
-				ready <- prepared{err: err}
-			}
+		var failure error // of the order or the stream, once ready is closed
+		go guard(func() error { return l.newEpoch(start.epoch).produce(producing, start.offset, ready) }, func(err error) {
+			failure = err
 			close(ready)
 		})
-		var current prepared
+		current := new(prepared)
 		defer func() {
 			stop()
 			l.release(current.Fields)
 			for p := range ready {
+				<-p.done
 				l.release(p.Fields)
 			}
 			l.start = position{epoch: start.epoch + 1}
 		}()
 		for current = range ready {
+			<-current.done
 			if err := cmp.Or(ctx.Err(), current.err); err != nil {
 				yield(Batch{}, err)
 				return
@@ -252,13 +252,10 @@ func (l *Loader) Batches(ctx context.Context) iter.Seq2[Batch, error] {
 			}
 			l.release(current.Fields)
 		}
+		if failure != nil {
+			yield(Batch{}, failure)
+		}
 	}
-}
-
-type prepared struct {
-	Batch
-	after position
-	err   error
 }
 
 func (l *Loader) release(fields Sample) {

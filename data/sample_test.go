@@ -210,3 +210,24 @@ func TestAnEndlessStreamIsReadOnlyAsNeeded(t *testing.T) {
 		t.Errorf("it read %d samples ahead", ahead)
 	}
 }
+
+func TestASlowSampleDoesNotIdleTheOtherWorkers(t *testing.T) {
+	var working, most atomic.Int64
+	nextBatch := make(chan struct{})
+	d := data.FromFunc(40, func(i int) (data.Sample, error) {
+		if n := working.Add(1); n > most.Load() {
+			most.Store(n)
+		}
+		defer working.Add(-1)
+		switch i {
+		case 3:
+			<-nextBatch
+		case 7:
+			close(nextBatch)
+		}
+		return data.Sample{tensor.Scalar(i)}, nil
+	})
+	if all := values(epochOf(t, data.NewLoader(d, 4, data.WithWorkers(2)))...); len(all) != 40 || !slices.IsSorted(all) || most.Load() > 2 {
+		t.Errorf("got %v, with %d samples loading at once", all, most.Load())
+	}
+}

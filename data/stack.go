@@ -49,11 +49,16 @@ func (e *epoch) newStacks(samples []Sample, n int) ([]stack, error) {
 			return nil, invalid("its %s is %s, which has no axis to pad", fieldName(field), describe(x))
 		}
 	}
+	var spares Sample
+	select {
+	case spares = <-e.spares:
+	default:
+	}
 	stacks := make([]stack, len(samples[0]))
 	for field, x := range samples[0] {
 		s, shape := stack{name: fieldName(field), first: x}, append([]int{n}, x.Shape()...)
 		value, padded := e.padding[field]
-		switch spare := e.spares.field(field); {
+		switch spare := spares.field(field); {
 		case padded:
 			for _, sample := range samples {
 				if x := sample.field(field); x != nil && x.Rank() > 0 {
