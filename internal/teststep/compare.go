@@ -18,6 +18,10 @@ const runs = 3
 // Compare takes a few steps with autograd.Train and a few compiled ones, each from a new
 // Step, and returns the first result that differs by more than a share of the tensor's
 // typical size. A tolerance of 0 asks for the same bits.
+//
+// Where large terms cancel, the order of a sum matters more than the result's size
+// shows. So the tolerance is on top of twice the distance that the eager result moves
+// when the inputs move by a few units in float32's last place.
 func Compare(dev tensor.Device, newStep func() *Step, tolerance float64, opts ...autograd.Option) error {
 	want, err := newStep().history(dev, nil)
 	if err != nil {
@@ -27,8 +31,16 @@ func Compare(dev tensor.Device, newStep func() *Step, tolerance float64, opts ..
 	if err != nil {
 		return err
 	}
+	near := want
+	if tolerance != 0 {
+		nudged := newStep()
+		nudged.nudge = 0x1p-21
+		if near, err = nudged.history(dev, nil); err != nil {
+			return err
+		}
+	}
 	for i := range want {
-		if at := differs(got[i], want[i], tolerance); at >= 0 {
+		if at := differs(got[i], want[i], near[i], tolerance); at >= 0 {
 			each := len(want) / runs
 			return fmt.Errorf("run %d, result %d, element %d of %d: got %v, want %v", i/each, i%each, at, len(want[i]), got[i][at], want[i][at])
 		}
@@ -78,17 +90,17 @@ func (s *Step) history(dev tensor.Device, compiled *autograd.Step) (all [][]floa
 	return all, err
 }
 
-func differs(got, want []float64, tolerance float64) int {
-	size := 1.0
-	for _, v := range want {
+func differs(got, want, near []float64, tolerance float64) int {
+	size, noise := 1.0, 0.0
+	for i, v := range want {
 		if !math.IsNaN(v) {
-			size = max(size, math.Abs(v))
+			size, noise = max(size, math.Abs(v)), max(noise, math.Abs(v-near[i]))
 		}
 	}
 	i := -1
 	return slices.IndexFunc(got, func(v float64) bool {
 		i++
 		same := math.Float64bits(v) == math.Float64bits(want[i]) || math.IsNaN(v) && math.IsNaN(want[i])
-		return !same && (tolerance == 0 || !(math.Abs(v-want[i]) <= tolerance*size))
+		return !same && (tolerance == 0 || !(math.Abs(v-want[i]) <= tolerance*size+2*noise))
 	})
 }

@@ -18,6 +18,7 @@ type Step struct {
 	smooth bool
 	dtypes []tensor.DType
 	shape  []int
+	nudge  float64 // the share by which the inputs are moved
 
 	Weight, Buffer *autograd.Param
 	Generator      *ops.Generator
@@ -69,7 +70,15 @@ func values(rng *rand.Rand, dtype tensor.DType, shape []int) *tensor.Tensor {
 // Inputs returns those for one run.
 func (s *Step) Inputs(run int) []*tensor.Tensor {
 	rng := rand.New(rand.NewPCG(s.seed, uint64(2+run)))
-	return []*tensor.Tensor{values(rng, tensor.Float64, s.shape), values(rng, tensor.Float64, s.shape)}
+	inputs := make([]*tensor.Tensor, 2)
+	for i := range inputs {
+		data := tensor.ToSlice[float64](values(rng, tensor.Float64, s.shape))
+		for j := range data {
+			data[j] *= 1 + s.nudge
+		}
+		inputs[i] = tensor.FromSlice(data, s.shape...)
+	}
+	return inputs
 }
 
 // Func is the step. It returns some of its intermediate results, and gradients.
