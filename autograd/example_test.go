@@ -96,3 +96,36 @@ func ExampleAccumulator() {
 	fmt.Println(tensor.Item[float64](w.Value()))
 	// Output: 7
 }
+
+func ExampleTape_Grad() {
+	err := autograd.Train(context.Background(), tensor.Host(), func(t *autograd.Tape) error {
+		x := t.Watch(tensor.Scalar(2.0))
+		slope := t.Grad(t.PowScalar(x, 3), x)[0]
+		curvature := t.Grad(slope, x)[0]
+		fmt.Println(tensor.Item[float64](slope), tensor.Item[float64](curvature))
+		return nil
+	})
+	if err != nil {
+		fmt.Println(err)
+	}
+	// Output: 12 12
+}
+
+func ExampleTape_Recompute() {
+	err := autograd.Train(context.Background(), tensor.Host(), func(t *autograd.Tape) error {
+		x := t.Watch(tensor.Scalar(3.0))
+		y := t.Recompute(func(xs ...*tensor.Tensor) *tensor.Tensor {
+			fmt.Println("computing")
+			return t.Square(xs[0])
+		}, x)
+		fmt.Println(tensor.Item[float64](t.Backward(y).Input(x)))
+		return nil
+	})
+	if err != nil {
+		fmt.Println(err)
+	}
+	// Output:
+	// computing
+	// computing
+	// 6
+}
