@@ -33,6 +33,7 @@ func builds() (list []build) {
 	add(buildOf[gradientArgs](typedKernel{file: "gradients.cu", entry: "sum_squares"}))
 	add(buildOf[castArgs](typedKernel{"casts.cu", "narrow_all", tensor.BFloat16}))
 	add(buildOf[castArgs](typedKernel{"casts.cu", "widen_all", tensor.Float16}))
+	add(buildOf[mapArgs](mapKernel{kernel.Where, tensor.Float64, tensor.Float64, tensor.Bool, 3, 0}))
 	for op := range kernel.NumMapOps {
 		for _, dtype := range []tensor.DType{floatTypes[int(op)%len(floatTypes)], allTypes[op%3]} {
 			if k, ok := mapKernelFor(op, dtype); ok {

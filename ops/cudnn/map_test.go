@@ -125,6 +125,16 @@ func TestMapLayouts(t *testing.T) {
 	}
 }
 
+// Wide operands and a condition share the tiled kernel's memory.
+func TestMapWhereTurned(t *testing.T) {
+	agree(t, openGPU(t), "Where", func(b *bench) results {
+		turned, out := layout.Order{1, 0}, b.blank(tensor.Float64, layout.RowMajor, 70, 90)
+		cond := b.of(tensor.Bool, turned, out.Shape(), func(int) float64 { return float64(b.rng.IntN(2)) })
+		b.Map(&kernel.Map{Op: kernel.Where, Out: out, A: b.random(tensor.Float64, turned, 70, 90), B: b.random(tensor.Float64, layout.RowMajor, 70, 90), C: cond})
+		return results{"out": out}
+	})
+}
+
 func TestReduce(t *testing.T) {
 	for _, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16, tensor.Float64, tensor.Int64, tensor.Bool} {
 		t.Run(dtype.String(), func(t *testing.T) {

@@ -69,9 +69,11 @@ KERNEL map(ARGS Args args) {
 // that runs along the second, so that every access is coalesced.
 constexpr int TILE = 64, ROWS = THREADS / TILE, ITEMS = TILE / ROWS;
 
+// Operands of every type take turns in one tile: two would not fit.
+__shared__ u64 memory[TILE * (TILE + 1) * sizeof(T) / 8];
+
 template <class E>
 INLINE void fetch(Wide<E> (&values)[ITEMS], const E *corner, i64 along, i64 across, int length, int breadth) {
-  __shared__ u64 memory[TILE * (TILE + 1) * sizeof(T) / 8];
   auto tile = (E(*)[TILE + 1])memory;
   int x = threadIdx.x % TILE, y = threadIdx.x / TILE;
   bool turn = across != 0 && across < along;
