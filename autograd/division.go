@@ -18,21 +18,25 @@ func (t *Tape) Trunc(x *tensor.Tensor) *tensor.Tensor {
 
 // Fmod returns what is left of a after division by b, with a's sign, as Go's % does.
 // Like Remainder, TruncDiv and FloorDiv, it gives 0 for an integer divided by 0.
-func (t *Tape) Fmod(a, b *tensor.Tensor) *tensor.Tensor {
+func (t *Tape) Fmod(a, b *tensor.Tensor) *tensor.Tensor { return t.fmod(a, b, (*Tape).TruncDiv) }
+
+// fmod is Fmod, whose slope in b is −times(a, b). Where a/b rounds up to a whole number, PyTorch
+// takes that number for fmod, but the exact count for remainder.
+func (t *Tape) fmod(a, b *tensor.Tensor, times func(t *Tape, a, b *tensor.Tensor) *tensor.Tensor) *tensor.Tensor {
 	y := ops.Fmod(t.ops, a, b)
 	if y.DType() == tensor.Bool {
 		t.exec.Begin("Fmod", a, b)
 		kernel.Failf("bools cannot be divided: cast them")
 	}
 	return t.record(call("Fmod"), y, grad(a, identity), grad2(b, func(t *Tape, dy, a, b *tensor.Tensor) *tensor.Tensor {
-		return t.Neg(t.Mul(dy, t.TruncDiv(a, b)))
+		return t.Neg(t.Mul(dy, times(t, t.as(a, dy.DType()), t.as(b, dy.DType()))))
 	}, a, b))
 }
 
 // Remainder returns what is left of a after FloorDiv by b, with b's sign, as Python's % does.
 func (t *Tape) Remainder(a, b *tensor.Tensor) *tensor.Tensor {
 	return t.derive("Remainder", a, func() *tensor.Tensor {
-		rest := t.Fmod(a, b)
+		rest := t.fmod(a, b, func(t *Tape, a, b *tensor.Tensor) *tensor.Tensor { return t.quotient(a, b, a.DType()) })
 		b := t.as(b, rest.DType())
 		return t.Where(t.opposed(rest, b), t.Add(rest, b), rest)
 	}, b)

@@ -13,7 +13,7 @@ import (
 // followsData refuses, in a step that is to be replayed, an operation whose shapes follow from values.
 func (t *Tape) followsData() {
 	if t.exec.Capturing() {
-		kernel.Failf("its shapes depend on the data, so a compiled step cannot replay it: keep the shapes fixed, as Where and MaskedFill do, or call it under Train or Infer")
+		kernel.Failf("its shapes depend on the data, so a compiled step cannot replay it: keep the shapes fixed, as Where and MaskedFill do, or compile it WithoutReplay")
 	}
 }
 
@@ -37,7 +37,7 @@ func (t *Tape) truePlaces(mask *tensor.Tensor) *tensor.Tensor {
 // row-major order.
 //
 // Since n depends on the data, it waits for the device, and it fails in a compiled step that
-// is replayed, as those on a GPU are.
+// is replayed, as one on a GPU is unless it is compiled [WithoutReplay].
 func (t *Tape) NonZero(x *tensor.Tensor) *tensor.Tensor {
 	return t.derive("NonZero", x, func() *tensor.Tensor {
 		places, shape := t.Unsqueeze(t.truePlaces(t.as(x, tensor.Bool)), 1), x.Shape()

@@ -104,7 +104,7 @@ func (t *Tape) taps(at *tensor.Tensor, n int, how Interpolation, border Border) 
 		return p
 	}
 	if how.nearest() {
-		return []tap{neighbour(t.Round(t.Detach(at)), t.Ones(at.DType()))}
+		return []tap{neighbour(t.Round(t.Detach(at)), t.Affine(at, 0, 1))} // so the grid has a gradient, of 0
 	}
 	below := t.Floor(t.Detach(at))
 	past := t.Sub(at, below)

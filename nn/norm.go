@@ -14,16 +14,16 @@ import (
 // A GroupNormOption is [WithEps], [WithoutAffine] or [WithoutBias].
 type GroupNormOption interface{ applyNorm(*normSettings) }
 
-// An InstanceNormOption is [WithEps], [WithAffine], [WithoutAffine] or [WithoutBias].
+// An InstanceNormOption is [WithEps], [WithAffine], [WithoutAffine], [WithoutBias] or [WithRunningStats].
 type InstanceNormOption interface{ applyInstanceNorm(*normSettings) }
 
 // A LayerNormOption is [WithEps], [WithShape], [WithoutAffine] or [WithoutBias].
 type LayerNormOption interface{ applyLayerNorm(*normSettings) }
 
 type normSettings struct {
-	shape          []int
-	eps            float64
-	affine, noBias bool
+	shape                   []int
+	eps, momentum           float64
+	affine, noBias, running bool
 }
 
 type shapeOption []int
@@ -60,7 +60,7 @@ type norm struct {
 	shape        []int
 }
 
-func buildNorm[Option any](n *norm, constructor string, s normSettings, opts []Option, apply func(Option, *normSettings)) {
+func buildNorm[Option any](n *norm, constructor string, s normSettings, opts []Option, apply func(Option, *normSettings)) normSettings {
 	defaultEps := s.eps
 	for _, opt := range kernel.Options(opts) {
 		apply(opt, &s)
@@ -74,6 +74,7 @@ func buildNorm[Option any](n *norm, constructor string, s normSettings, opts []O
 		n.Bias = newParam(s.shape...)
 	}
 	n.Init(nil)
+	return s
 }
 
 // Init sets γ to 1 and β to 0.
@@ -108,7 +109,7 @@ func expectChannels(x *tensor.Tensor, rank, channels int) {
 //
 //	y = Weight·(x − mean)/√(variance + Eps) + Bias
 //
-// Like [RMSNorm], [GroupNorm] and [InstanceNorm] it has the fields Weight, Bias
+// Like [RMSNorm] and [GroupNorm] it has the fields Weight, Bias
 // and Eps, keeps no running statistics, and does the same in every mode.
 type LayerNorm struct{ norm }
 
@@ -173,24 +174,5 @@ func (n *GroupNorm) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 	return n.run(t, "GroupNorm", func() *tensor.Tensor {
 		expectChannels(x, 2, n.shape[0])
 		return t.GroupNorm(x, n.groups, t.Param(n.Weight), t.Param(n.Bias), n.Eps)
-	})
-}
-
-// InstanceNorm normalises each channel of each sample of [batch, channels, spatial…].
-// As in PyTorch it has no Weight and no Bias, unless given [WithAffine].
-type InstanceNorm struct{ norm }
-
-// NewInstanceNorm returns an InstanceNorm layer.
-func NewInstanceNorm(channels int, opts ...InstanceNormOption) *InstanceNorm {
-	n := new(InstanceNorm)
-	buildNorm(&n.norm, "NewInstanceNorm", normSettings{shape: []int{channels}, eps: 1e-5}, opts, InstanceNormOption.applyInstanceNorm)
-	return n
-}
-
-// Forward applies the layer.
-func (n *InstanceNorm) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
-	return n.run(t, "InstanceNorm", func() *tensor.Tensor {
-		expectChannels(x, 3, n.shape[0])
-		return t.InstanceNorm(x, t.Param(n.Weight), t.Param(n.Bias), n.Eps)
 	})
 }

@@ -1,6 +1,7 @@
 package nn
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -14,7 +15,8 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// A RecurrentOption is [WithLayers], [WithBothDirections], [WithDropout] or [WithoutBias].
+// A RecurrentOption is [WithLayers], [WithBothDirections], [WithDropout], [WithoutBias] or,
+// for an LSTM, [WithProjection].
 type RecurrentOption interface{ applyRecurrent(*recurrent) }
 
 type recurrentOption func(*recurrent)
@@ -49,6 +51,7 @@ type recurrent struct {
 	kind                           string
 	cell                           ops.Cell
 	in, hidden, layers, directions int
+	projected                      int // the outputs' features, or 0 for hidden
 	noBias                         bool
 }
 
@@ -59,19 +62,27 @@ func (r *recurrent) build(kind string, cell ops.Cell, in, hidden int, opts []Rec
 		opt.applyRecurrent(r)
 	}
 	require(in > 0 && hidden > 0 && r.layers > 0, "New"+kind, "%d inputs, %d hidden units and %d layers must all be positive", in, hidden, r.layers)
+	require(r.projected == 0 || cell == ops.LSTMCell, "New"+kind, "only an LSTM has a projection")
+	require(0 <= r.projected && r.projected < hidden, "New"+kind, "a projection to %d features is not narrower than %d hidden units", r.projected, hidden)
 	rows := kernel.Cell(cell).Gates() * hidden
 	for pass := range r.layers * r.directions {
 		if pass >= r.directions {
-			in = r.directions * hidden
+			in = r.directions * r.outputs()
 		}
 		r.Weights[r.name("weight_ih", pass)] = newParam(rows, in)
-		r.Weights[r.name("weight_hh", pass)] = newParam(rows, hidden)
+		r.Weights[r.name("weight_hh", pass)] = newParam(rows, r.outputs())
+		if r.projected > 0 {
+			r.Weights[r.name("weight_hr", pass)] = newParam(r.projected, hidden)
+		}
 		if !r.noBias {
 			r.Weights[r.name("bias_ih", pass)], r.Weights[r.name("bias_hh", pass)] = newParam(rows), newParam(rows)
 		}
 	}
 	r.Init(unseeded())
 }
+
+// outputs returns the number of features that one direction gives.
+func (r *recurrent) outputs() int { return cmp.Or(r.projected, r.hidden) }
 
 // name returns the name of a weight of one pass over the sequence. The passes
 // are numbered by layer, and within it by direction.
@@ -136,9 +147,9 @@ func (r *recurrent) check(c *exec.Context, x *tensor.Tensor, start RecurrentStat
 	if start.C != nil && r.cell != ops.LSTMCell {
 		kernel.Failf("the state has cells, but only an LSTM takes them")
 	}
-	for _, s := range [...]*tensor.Tensor{start.H, start.C} {
+	for i, s := range [...]*tensor.Tensor{start.H, start.C} {
 		if s != nil {
-			exec.Expect("the state", s, s.DType(), r.layers*r.directions, x.Dim(0), r.hidden)
+			exec.Expect("the state", s, s.DType(), r.layers*r.directions, x.Dim(0), [...]int{r.outputs(), r.hidden}[i])
 		}
 	}
 	if lengths != nil {
@@ -167,7 +178,12 @@ func (r *recurrent) runLayer(t *autograd.Tape, x *tensor.Tensor, layer int, star
 	if bias := param("bias_hh"); bias != nil {
 		cfg.Bias = t.Reshape(bias, r.directions, -1)
 	}
-	y, h, c = t.Recurrent(t.Linear(x, param("weight_ih"), param("bias_ih")), t.Reshape(weight, r.directions, -1, r.hidden), cfg)
+	x, weight = t.Linear(x, param("weight_ih"), param("bias_ih")), t.Reshape(weight, r.directions, -1, r.outputs())
+	if r.projected > 0 {
+		y, h, c = r.project(t, x, weight, t.Reshape(param("weight_hr"), r.directions, -1, r.hidden), cfg)
+	} else {
+		y, h, c = t.Recurrent(x, weight, cfg)
+	}
 	for _, result := range [...]**tensor.Tensor{&y, &h, &c} {
 		if *result != nil && weight.DType().Size() == 2 { // the next layer takes the model's own type
 			*result = t.Cast(*result, weight.DType())

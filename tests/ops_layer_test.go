@@ -63,6 +63,7 @@ func layerOptions[Option any](r *run) []Option {
 		"affine": func(name string) any {
 			return map[bool]any{true: nn.WithAffine(), false: nn.WithoutAffine()}[r.flag(name, true)]
 		},
+		"proj_size":          func(name string) any { return nn.WithProjection(r.whole(name, 0)) },
 		"bias":               when(false, nn.WithoutBias()),
 		"elementwise_affine": when(false, nn.WithoutAffine()),
 		"count_include_pad":  when(false, nn.WithoutCountingPadding()),

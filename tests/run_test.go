@@ -14,7 +14,7 @@ import (
 // An opTable says how to compute each op of the cases. The function returns y.
 type opTable = map[string]func(*run) *tensor.Tensor
 
-var operations = merged(basicOps, tensorOps, layerOps, trainingOps)
+var operations = merged(basicOps, tensorOps, composedOps, layerOps, trainingOps)
 
 func merged(tables ...opTable) opTable {
 	all := opTable{}

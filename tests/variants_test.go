@@ -101,7 +101,7 @@ func TestAdjoints(t *testing.T) {
 func TestOwnCasesReplayed(t *testing.T) {
 	testdev.NeedGPU(t)
 	eachCase(t, ownCases, func(t *testing.T, c *testCase) {
-		if !c.differentiable() {
+		if !c.differentiable() || c.meta["follows_data"] != "" {
 			return
 		}
 		keys := slices.Sorted(maps.Keys(c.expected))

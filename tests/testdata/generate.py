@@ -2,6 +2,7 @@
 
 import shutil
 
+import composed_cases
 import layer_cases
 import steps
 import tensor_cases
@@ -12,6 +13,7 @@ if __name__ == "__main__":
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
     tensor_cases.write_all()
+    composed_cases.write_all()
     layer_cases.write_all()
     training_cases.write_all()
     steps.write_all(FOLDER.parent)
