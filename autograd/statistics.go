@@ -78,7 +78,7 @@ func (t *Tape) Normalize(x *tensor.Tensor, axis int) *tensor.Tensor {
 func (t *Tape) LogSumExp(x *tensor.Tensor, axes ...int) *tensor.Tensor {
 	return t.statistic("LogSumExp", x, func(x *tensor.Tensor) *tensor.Tensor {
 		if x.Len() == 0 {
-			return t.Log(t.Sum(x, axes...))
+			return t.Shift(t.Sum(x, axes...), math.Inf(-1))
 		}
 		top := t.Max(t.Detach(x), axes...)
 		top = t.Where(t.IsFinite(top), top, t.Zeros(x.DType()))

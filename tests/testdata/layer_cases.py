@@ -129,11 +129,11 @@ def recurrent() -> None:
         layer(name, x, run, **sizes, num_layers=2, bias=name != "RNN")
         layer(f"{name}-both_ways", x | state, run, **sizes, num_layers=2, bidirectional=True)
         layer(f"{name}-lengths", x | {"lengths": tensor([2, 4, 1])}, run, **sizes, bidirectional=True)
-    sizes |= {"hidden_size": 3, "proj_size": 2, "num_layers": 2}
-    layer("LSTM-projected", x, run, **sizes)
-    state = {"h": (4, 3, 2), "c": (4, 3, 3)}
-    layer("LSTM-projected_state", x | state, run, **sizes, bidirectional=True)
-    layer("LSTM-projected_lengths", x | state | {"lengths": tensor([2, 4, 1])}, run, **sizes, bidirectional=True)
+    sizes |= {"hidden_size": 3, "proj_size": 2}
+    short, state = {"x": (3, 2, 5)}, {"h": (2, 3, 2), "c": (2, 3, 3)}
+    layer("LSTM-projected", short, run, **sizes, num_layers=2)
+    layer("LSTM-projected_state", short | state, run, **sizes, bidirectional=True)
+    layer("LSTM-projected_lengths", short | state | {"lengths": tensor([1, 2, 1])}, run, **sizes, bidirectional=True)
 
 
 def write_all() -> None:
