@@ -21,7 +21,8 @@ type Average struct {
 	ticks   []*tensor.Tensor // the kernel's step counters
 	weight  func(updates int) float64
 	updates int
-	swapped bool
+	// swapped says that the parameters hold the means, and resumed that a checkpoint left them so.
+	swapped, resumed bool
 }
 
 // NewAverage returns a plain mean over all updates: stochastic weight averaging.
@@ -56,8 +57,8 @@ func (a *Average) Update(t *autograd.Tape) error {
 		if w := a.weight(1); !(0 <= w && w <= 1) {
 			kernel.Failf("decay %g is not between 0 and 1", 1-w)
 		}
-		if exec.Follow(c, &a.swapped); a.swapped {
-			kernel.Failf("the model holds the averaged weights, as it does after Swap and in a checkpoint saved then: call Swap again before training goes on")
+		if exec.Follow(c, &a.resumed); a.resumed {
+			kernel.Failf("the checkpoint was saved while the model held the averaged weights: after loading it, call Swap to train on from the live ones, or twice to train on from the average")
 		}
 		// mean −= weight·(mean − value) is SGD with full decay, climbing the value.
 		u := kernel.Update{Rule: kernel.Rule{Method: kernel.SGD, WeightDecay: 1, Maximize: true}}
@@ -81,13 +82,20 @@ func (a *Average) Update(t *autograd.Tape) error {
 				op.Backend().Update(&u)
 			}
 		})
+		if a.swapped {
+			a.swapped = false
+			op.Undo(func() { a.swapped = true })
+		}
 		op.End()
 	})
 }
 
 // Swap exchanges the parameters' values with the means. Call it to evaluate or
-// save the averaged model, and again to go on training; Update refuses in between.
-// A checkpoint saved in between resumes so: see [Average.Swapped].
+// save the averaged model, and again to go on training. After a single Swap,
+// training goes on from the means, and the average from the last values.
+//
+// A checkpoint saved between the two resumes with the means in the model. Nothing
+// tells whether training is to go on from them, so Update refuses until Swap is called.
 func (a *Average) Swap() error {
 	if a.updates == 0 {
 		return &tensor.Error{Op: "Average.Swap", Err: store.Invalid("nothing has been averaged yet")}
@@ -103,11 +111,12 @@ func (a *Average) Swap() error {
 		a.means[i].Release()
 		a.means[i] = values[i]
 	}
-	a.swapped = !a.swapped
+	a.swapped, a.resumed = !a.swapped, false
 	return nil
 }
 
-// Swapped reports whether the parameters hold the means at present.
+// Swapped reports whether the parameters hold the means: whether there has been an odd
+// number of swaps since the last Update.
 func (a *Average) Swapped() bool { return a.swapped }
 
 func (a *Average) copies(of func(i int) *tensor.Tensor) (xs []*tensor.Tensor, err error) {
@@ -151,7 +160,7 @@ func (a *Average) Restore(state map[string]*tensor.Tensor) (err error) {
 	swapped := r.optionalCount("swapped") > 0
 	r.finish()
 	a.Release()
-	a.updates, a.means, a.swapped = updates, means, swapped
+	a.updates, a.means, a.swapped, a.resumed = updates, means, swapped, swapped
 	return nil
 }
 

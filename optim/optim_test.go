@@ -15,7 +15,7 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// The rules themselves are compared with PyTorch's in package tests.
+// The kernels of the rules are compared with PyTorch's in package tests.
 
 func ones(t *testing.T, shapes ...[]int) (params []*autograd.Param) {
 	for _, shape := range shapes {
@@ -147,4 +147,18 @@ func TestPlateau(t *testing.T) {
 	if want := []float64{1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25}; !slices.Equal(factors, want) {
 		t.Errorf("got %v, want %v", factors, want)
 	}
+}
+
+func TestTrainingGoesOnAfterASingleSwap(t *testing.T) {
+	params := ones(t, nil)
+	opt, average := optim.NewSGD(params, 1), optim.NewAverage(params)
+	for range 3 {
+		must(t, descend(t, opt, params, average))
+	}
+	must(t, errors.Join(average.Swap(), descend(t, opt, params, average))) // from the mean, -1
+	state, err := average.State()
+	must(t, errors.Join(err, average.Restore(state), descend(t, opt, params, average)))
+	expect(t, params, -3)
+	must(t, average.Swap())
+	expect(t, params, (4*-2-3)/5.0)
 }
