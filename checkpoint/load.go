@@ -21,7 +21,8 @@ import (
 //
 // Weights are found under a PyTorch file's "state_dict", "model_state_dict",
 // "model" or "net", or else in its only dictionary that has the model's names, and
-// behind a "module." or "_orig_mod." on every key.
+// behind a "module." or "_orig_mod." on every key. An optimizer that is given to
+// [WithState] takes the state_dict of PyTorch's optimizer from such a file.
 func Load(path string, model any, opts ...LoadOption) error {
 	f, err := Read(path)
 	if err != nil {

@@ -169,10 +169,18 @@ func (f *File) restore(parts []part, params map[string]*autograd.Param, renames 
 		from, to map[string]*tensor.Tensor
 	}
 	var changes []change
-	saved, names := f.savedParts(renames), firstNames(params)
+	saved, names, optimizers := f.savedParts(renames), firstNames(params), 0
+	for _, p := range parts {
+		if p.isOptimizer() {
+			optimizers++
+		}
+	}
 	for _, p := range parts {
 		from, stateErr := p.State()
 		to, fileErr := saved.state(p, params, names, renames)
+		if len(to) == 0 && fileErr == nil && p.isOptimizer() {
+			to, fileErr = f.torchOptimizers(p.name, optimizers == 1)
+		}
 		switch err := errors.Join(stateErr, fileErr); {
 		case err != nil:
 			return fmt.Errorf("state %q: %w", p.name, err)
@@ -180,7 +188,7 @@ func (f *File) restore(parts []part, params map[string]*autograd.Param, renames 
 			changes = append(changes, change{p, from, to})
 		case !p.inModel:
 			return invalidf("the file has no state named %q", p.name)
-		case !partial:
+		case !partial && len(f.nested) == 0: // PyTorch's files have none
 			return invalidf("the file has no position for the model's %q; WithPartial leaves it as it is", strings.TrimPrefix(p.name, generatorPrefix))
 		}
 	}

@@ -34,13 +34,23 @@ type Optimizer struct {
 type member struct {
 	param *autograd.Param
 	group
-	state [3]*tensor.Tensor
-	step  *tensor.Tensor // nil until there is state
+	rule  *Rule // nil if the device's own kernel updates it
+	slots []slot
+	state []*tensor.Tensor // for each slot
+	step  *tensor.Tensor   // nil until there is state
+}
+
+// A slot is a tensor of a member's state. One with no name is not used.
+type slot struct {
+	name  string
+	shape []int // nil for the parameter's own shape and layout
 }
 
 func newOptimizer(params []*autograd.Param, rate float64, s settings) *Optimizer {
 	o := &Optimizer{settings: s, rate: rate, mine: map[*autograd.Param]*member{}}
-	o.err = o.enrol(params)
+	if o.err = o.enrol(params); o.err == nil {
+		o.err = o.assignRules()
+	}
 	return o
 }
 
@@ -134,8 +144,11 @@ func (o *Optimizer) Rate() float64 {
 // SetRate replaces the learning rate given at construction.
 func (o *Optimizer) SetRate(rate float64) { o.rate = rate }
 
-// Step updates the parameters from g, with one kernel for all that share their
-// settings, and advances the schedule. It does not wait for the device.
+// SetSteps moves the schedule to where it is after so many steps.
+func (o *Optimizer) SetSteps(steps int) { o.steps = max(steps, 0) }
+
+// Step updates the parameters from g, and advances the schedule. SGD, Adam, RMSprop and
+// Adagrad take one kernel for all that share their settings. It does not wait for the device.
 //
 // If a gradient is NaN or infinite, in any precision, the step is skipped: the
 // parameters and the rule's state stay as they are, and [Optimizer.Skipped] counts
@@ -161,15 +174,28 @@ func (o *Optimizer) Step(g *autograd.Grads) (err error) {
 				kernel.Failf("%s has a gradient, but nn.Params cannot reach it and no optimizer has it: keep it in a field of the model, or freeze it", describe(p))
 			}
 		}
-		updates := o.plan(op, g)
-		o.guard(op, updates, g.Guard())
-		c.Tick(&o.steps, o.Rate, func(rate *tensor.Tensor) { apply(op, updates, rate) })
+		updates, changes := o.plan(op, g)
+		guard := o.guard(op, updates, changes, g.Guard())
+		c.Tick(&o.steps, o.Rate, func(rate *tensor.Tensor) {
+			o.compute(op, changes, rate)
+			var taken *tensor.Tensor
+			if len(changes) > 0 {
+				var probe *update
+				probe, taken = newProbe(op)
+				updates = append(updates, probe)
+			}
+			o.apply(op, updates, rate, guard)
+			commit(op, changes, taken)
+		})
 		op.End()
 	})
 }
 
-func apply(op exec.Op, updates []*update, rate *tensor.Tensor) {
-	for _, u := range updates {
+func (o *Optimizer) apply(op exec.Op, updates []*update, rate, guard *tensor.Tensor) {
+	for i, u := range updates {
+		if u.Guard = guard; i == 0 {
+			u.Skips = o.skips
+		}
 		if u.Rate = rate; u.rateFactor != 1 {
 			u.Rate = op.Apply(kernel.Map{Op: kernel.Affine, A: rate, P: u.rateFactor}, tensor.Float64)
 		}
@@ -194,9 +220,9 @@ type update struct {
 	group
 }
 
-// plan does everything that can fail, so that a step is all or nothing.
-func (o *Optimizer) plan(op exec.Op, g *autograd.Grads) []*update {
-	var updates []*update
+// plan checks the members and divides them between the device's kernel and Rules. Nothing
+// is written until all that can fail is done, so that a step is all or nothing.
+func (o *Optimizer) plan(op exec.Op, g *autograd.Grads) (updates []*update, changes []*change) {
 	type kind struct {
 		group
 		dtype tensor.DType
@@ -213,7 +239,11 @@ func (o *Optimizer) plan(op exec.Op, g *autograd.Grads) []*update {
 		exec.Expect("the gradient of "+m.param.Name(), grad, value.DType(), kernel.Shape(value)...)
 		op.Optional(value, grad)
 		o.settle(op, m)
-		op.Optional(m.state[0], m.state[1], m.state[2], m.step)
+		op.Optional(m.state...)
+		if op.Optional(m.step); m.rule != nil {
+			changes = append(changes, &change{member: m, rule: m.rule, grad: grad})
+			continue
+		}
 		u := byKind[kind{m.group, value.DType()}]
 		if u == nil {
 			u = &update{kernel.Update{Rule: o.rule}, m.group}
@@ -221,16 +251,16 @@ func (o *Optimizer) plan(op exec.Op, g *autograd.Grads) []*update {
 			byKind[kind{m.group, value.DType()}], updates = u, append(updates, u)
 		}
 		grad = op.Arrange(grad, value.DType(), kernel.Order(value))
-		u.Params = append(u.Params, kernel.ParamUpdate{Value: value, Grad: grad, State: m.state, Step: m.step})
+		u.Params = append(u.Params, kernel.ParamUpdate{Value: value, Grad: grad, State: [3]*tensor.Tensor(m.state), Step: m.step})
 	}
-	return updates
+	return updates, changes
 }
 
-// guard makes the updates depend on a scalar that is finite only if all gradients
-// are. Under mixed precision Backward has computed one already.
-func (o *Optimizer) guard(op exec.Op, updates []*update, guard *tensor.Tensor) {
-	if len(updates) == 0 {
-		return
+// guard returns a scalar that is finite only if all gradients are. Under mixed
+// precision Backward has computed one already.
+func (o *Optimizer) guard(op exec.Op, updates []*update, changes []*change, guard *tensor.Tensor) *tensor.Tensor {
+	if len(updates)+len(changes) == 0 {
+		return nil
 	}
 	fit(op, &o.skips, 0, tensor.Int64, layout.RowMajor, nil)
 	op.Optional(guard, o.skips)
@@ -241,13 +271,13 @@ func (o *Optimizer) guard(op exec.Op, updates []*update, guard *tensor.Tensor) {
 				grads = append(grads, p.Grad)
 			}
 		}
+		for _, c := range changes {
+			grads = append(grads, c.grad)
+		}
 		guard = op.New(tensor.Float64, layout.RowMajor)
 		op.Backend().SumSquares(guard, grads)
 	}
-	for _, u := range updates {
-		u.Guard = guard
-	}
-	updates[0].Skips = o.skips
+	return guard
 }
 
 // settle makes m's state exist, and match its parameter in device, type and layout.
@@ -256,9 +286,13 @@ func (o *Optimizer) settle(op exec.Op, m *member) {
 	if value.DType().Size() < 4 {
 		kernel.Failf("%s is %v: keep parameters in float32, and use autograd.WithPrecision", describe(m.param), value.DType())
 	}
-	for i, name := range o.stateNames() {
-		if name != "" {
+	for i, s := range m.slots {
+		switch {
+		case s.name == "":
+		case s.shape == nil:
 			fit(op, &m.state[i], o.initialState, value.DType(), kernel.Order(value), kernel.Shape(value))
+		default:
+			fit(op, &m.state[i], 0, value.DType(), layout.RowMajor, s.shape)
 		}
 	}
 	fit(op, &m.step, 0, tensor.Int64, layout.RowMajor, nil)
@@ -290,6 +324,7 @@ func (o *Optimizer) Release() {
 			x.Release()
 		}
 		m.step.Release()
-		m.state, m.step = [3]*tensor.Tensor{}, nil
+		clear(m.state)
+		m.step = nil
 	}
 }

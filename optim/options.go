@@ -9,6 +9,8 @@ import (
 
 type settings struct {
 	rule          kernel.Rule
+	custom        *Rule // takes the place of rule, except in groups that are plain
+	muon          *muon
 	initialState  float64
 	schedule      Schedule
 	base          group
@@ -18,7 +20,10 @@ type settings struct {
 }
 
 // group is the settings that can differ between parameters.
-type group struct{ decay, rateFactor float64 }
+type group struct {
+	decay, rateFactor float64
+	plain             bool
+}
 
 type groupSpec struct {
 	params []*autograd.Param
@@ -30,8 +35,13 @@ func defaults(rule kernel.Rule) settings { return settings{rule: rule, base: gro
 type (
 	// An SGDOption is a setting of [NewSGD].
 	SGDOption interface{ applySGD(*settings) }
-	// An AdamOption is a setting of [NewAdam] and [NewAdamW].
-	AdamOption interface{ applyAdam(*settings) }
+	// An AdamOption is a setting of [NewAdam] and [NewAdamW], and of the AdamW within [NewMuon].
+	AdamOption interface {
+		applyAdam(*settings)
+		MuonOption
+	}
+	// A MuonOption is a setting of [NewMuon].
+	MuonOption interface{ applyMuon(*settings) }
 	// An RMSpropOption is a setting of [NewRMSprop].
 	RMSpropOption interface{ applyRMSprop(*settings) }
 	// An AdagradOption is a setting of [NewAdagrad].
@@ -39,7 +49,7 @@ type (
 	// A GroupOption is a setting of [WithGroup].
 	GroupOption interface{ applyGroup(*group) }
 
-	// An Option fits every optimizer.
+	// An Option fits every [Optimizer].
 	Option interface {
 		SGDOption
 		EpsOption
@@ -49,8 +59,9 @@ type (
 		Option
 		GroupOption
 	}
-	// A MomentumOption fits SGD and RMSprop.
+	// A MomentumOption fits SGD, RMSprop and Muon.
 	MomentumOption interface {
+		MuonOption
 		SGDOption
 		RMSpropOption
 	}
@@ -68,6 +79,7 @@ type option func(*settings)
 
 func (f option) applySGD(s *settings)     { f(s) }
 func (f option) applyAdam(s *settings)    { f(s) }
+func (f option) applyMuon(s *settings)    { f(s) }
 func (f option) applyRMSprop(s *settings) { f(s) }
 func (f option) applyAdagrad(s *settings) { f(s) }
 

@@ -95,6 +95,9 @@ func (o *Optimizer) check() error {
 		{"beta1", r.Beta1, 1}, {"beta2 or alpha", r.Beta2, 1},
 		{"rate decay", r.RateDecay, inf}, {"the initial sum", o.initialState, inf},
 	}
+	if o.muon != nil {
+		all = append(all, setting{"the number of Newton–Schulz iterations", float64(o.muon.iterations), 100})
+	}
 	for _, m := range o.members {
 		all = append(all, setting{"weight decay", m.decay, inf}, setting{"the rate factor", m.rateFactor, inf})
 	}

@@ -28,33 +28,45 @@ func (o *Optimizer) State() (_ map[string]*tensor.Tensor, err error) {
 			continue
 		}
 		state[key(i, "step")] = exec.HostCopy(m.step)
-		for slot, name := range o.stateNames() {
-			if name != "" {
-				state[key(i, name)] = exec.HostCopy(m.state[slot])
+		for j, s := range m.slots {
+			if s.name != "" {
+				state[key(i, s.name)] = exec.HostCopy(m.state[j])
 			}
 		}
 	}
 	return state, nil
 }
 
+func (m *member) shapeOf(s slot) []int {
+	if s.shape == nil {
+		return m.param.Value().Shape()
+	}
+	return s.shape
+}
+
 func key(i int, name string) string { return fmt.Sprintf("%d.%s", i, name) }
 
 // Restore returns to what State gave, for an optimizer of the same kind over
-// the same parameters in the same order. On an error nothing changes.
+// the same parameters in the same order. It also takes the state_dict of PyTorch's
+// optimizer, as checkpoint.Load gives it. On an error nothing changes.
 func (o *Optimizer) Restore(state map[string]*tensor.Tensor) (err error) {
 	defer kernel.Catch(&err)
+	kernel.Check(o.err)
+	if groups := torchGroups(state); groups != nil {
+		state = o.fromTorch(groups)
+	}
 	r := reader(maps.Clone(state))
 	steps, rate := r.count("steps"), tensor.Item[float64](r.take("rate"))
 	skipped := r.optionalCount("skipped")
 	restored := make([]member, len(o.members))
 	for i, m := range o.members {
-		if r[key(i, "step")] == nil {
+		if restored[i].state = make([]*tensor.Tensor, len(m.slots)); r[key(i, "step")] == nil {
 			continue
 		}
 		restored[i].step = tensor.Scalar(r.count(key(i, "step")))
-		for slot, name := range o.stateNames() {
-			if name != "" {
-				restored[i].state[slot] = r.take(key(i, name), m.param.Value().Shape()...)
+		for j, s := range m.slots {
+			if s.name != "" {
+				restored[i].state[j] = r.take(key(i, s.name), m.shapeOf(s)...)
 			}
 		}
 	}
