@@ -92,7 +92,7 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 		place.Layer = n.layer
 		var final *tensor.Tensor
 		if n.asked {
-			final = t.descend(t.finish(n), viaBackward)
+			final = t.descend(g.complete(n, b.exchange != nil), viaBackward)
 			g.add(n, final)
 		}
 		switch {

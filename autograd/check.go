@@ -208,7 +208,7 @@ func (c *checker) differentiate(t *Tape) error {
 	}
 	grads := t.Backward(y, WithOutputGrad(dy))
 	for _, v := range c.variables {
-		g := grads.Param(v.param)
+		g := grads.whole(v.param)
 		if v.param == nil {
 			g = grads.Input(inputs[v.input])
 		}

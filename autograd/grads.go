@@ -25,6 +25,7 @@ type Grads struct {
 	params []*Param
 	grads  []*tensor.Tensor
 	index  map[*Param]int
+	rows   map[*Param]*tensor.Tensor // of the sparse ones
 
 	inputs     map[*node]*tensor.Tensor
 	inputGrads []*tensor.Tensor
@@ -53,7 +54,8 @@ func (g *Grads) sort() {
 	}
 }
 
-// Param returns p's gradient, laid out like p, or nil if it has none.
+// Param returns p's gradient, laid out like p, or nil if it has none. A sparse
+// one has only the rows that [Grads.Rows] lists.
 func (g *Grads) Param(p *Param) *tensor.Tensor {
 	if i, ok := g.index[p]; ok {
 		return g.grads[i]
@@ -165,6 +167,7 @@ func (t *Tape) scaleAll(xs []*tensor.Tensor, factor *tensor.Tensor) {
 type Accumulator struct {
 	params  []*Param `spool:"-"`
 	sums    map[*Param]*tensor.Tensor
+	lookups map[*Param][]lookup // sparse gradients, which Take sums
 	guarded bool
 }
 
@@ -175,6 +178,10 @@ func (a *Accumulator) Add(g *Grads) {
 	refuseCapture(g.tape)
 	sums := make([]*tensor.Tensor, len(g.params))
 	for i, p := range g.params {
+		if g.rows[p] != nil {
+			sums[i] = ops.Clone(g.tape.ops, g.grads[i])
+			continue
+		}
 		o.Optional(a.sums[p])
 		exec.Expect("an earlier gradient of "+p.Name(), a.sums[p], g.grads[i].DType(), kernel.Shape(g.grads[i])...)
 		if sums[i] = a.sums[p]; sums[i] == nil {
@@ -185,10 +192,17 @@ func (a *Accumulator) Add(g *Grads) {
 		a.sums = map[*Param]*tensor.Tensor{}
 	}
 	for i, p := range g.params {
+		if a.lacks(p) {
+			a.params = append(a.params, p)
+		}
+		if g.rows[p] != nil {
+			a.addLookup(o, p, lookup{g.rows[p], sums[i]})
+			continue
+		}
 		o.Writes(sums[i])
 		o.Map(kernel.Map{Op: kernel.Add, Out: sums[i], A: sums[i], B: g.grads[i]})
 		if a.sums[p] == nil {
-			a.params, a.sums[p] = append(a.params, p), sums[i].Retain()
+			a.sums[p] = sums[i].Retain()
 			o.Undo(func() { a.forget(p) })
 		}
 	}
@@ -199,7 +213,13 @@ func (a *Accumulator) Add(g *Grads) {
 func (a *Accumulator) forget(p *Param) {
 	a.sums[p].Release()
 	delete(a.sums, p)
-	a.params = slices.DeleteFunc(a.params, func(other *Param) bool { return other == p })
+	a.prune(p)
+}
+
+func (a *Accumulator) lacks(p *Param) bool { return a.sums[p] == nil && len(a.lookups[p]) == 0 }
+
+func (a *Accumulator) prune(p *Param) {
+	a.params = slices.DeleteFunc(a.params, func(other *Param) bool { return other == p && a.lacks(p) })
 }
 
 func refuseCapture(t *Tape) {
@@ -213,7 +233,11 @@ func (a *Accumulator) Take(t *Tape) *Grads {
 	refuseCapture(t)
 	g := &Grads{tape: t, params: a.params, index: map[*Param]int{}}
 	for i, p := range a.params {
-		g.grads, g.index[p] = append(g.grads, t.exec.Alias(a.sums[p])), i
+		var whole *tensor.Tensor
+		if a.sums[p] != nil {
+			whole = t.exec.Alias(a.sums[p])
+		}
+		g.grads, g.index[p] = append(g.grads, g.sum(p, whole, a.lookups[p])), i
 	}
 	if a.guarded {
 		g.guard = t.sumSquares(g.grads)
@@ -226,6 +250,9 @@ func (a *Accumulator) Take(t *Tape) *Grads {
 func (a *Accumulator) Release() {
 	for _, sum := range a.sums {
 		sum.Release()
+	}
+	for _, lookups := range a.lookups {
+		releaseLookups(lookups)
 	}
 	*a = Accumulator{}
 }

@@ -25,6 +25,7 @@ type tally struct {
 	grad, second *tensor.Tensor
 	terms        []addend         // the recorded tensors that grad is the sum of
 	results      []*tensor.Tensor // in place of grad, for an operation with several
+	lookups      []lookup         // sparse terms of a parameter's gradient
 }
 
 // An addend was added to a gradient: to all of it, or to the view that part takes.
@@ -46,13 +47,14 @@ func (p *pass) wants(n *node) bool {
 	return a != nil && a.wanted
 }
 
-func (a *tally) empty() bool { return a.grad == nil && a.results == nil }
+func (a *tally) empty() bool { return a.grad == nil && a.results == nil && a.lookups == nil }
 
 func (a *tally) drop() {
 	a.grad.Release()
 	a.second.Release()
 	releaseAll(a.results)
-	a.grad, a.second, a.terms, a.results = nil, nil, nil, nil
+	releaseLookups(a.lookups)
+	a.grad, a.second, a.terms, a.results, a.lookups = nil, nil, nil, nil, nil
 }
 
 func (a *tally) replace(g *tensor.Tensor) {

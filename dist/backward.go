@@ -34,6 +34,9 @@ func (r *Replica) Backward(t *autograd.Tape, loss *tensor.Tensor, samples int, o
 		return t.Backward(loss, opts...)
 	}
 	e := r.newExchange(t, samples)
+	if slices.ContainsFunc(e.params, func(p *autograd.Param) bool { return e.earlier.Rows(p) != nil }) {
+		return e.sparse(t, t.Backward(loss, append(slices.Clip(opts), weighted(t, loss, weight))...))
+	}
 	defer e.abort()
 	grads := t.Backward(loss, append(slices.Clip(opts), weighted(t, loss, weight), autograd.WithExchange(e))...)
 	return e.withLeftovers(t, grads)
@@ -229,6 +232,18 @@ func (e *exchange) withLeftovers(t *autograd.Tape, last *autograd.Grads) *autogr
 	both.Add(e.earlier)
 	both.Add(last)
 	return both.Take(t)
+}
+
+// sparse takes the exchange's place when Accumulate has kept a sparse gradient.
+func (e *exchange) sparse(t *autograd.Tape, last *autograd.Grads) *autograd.Grads {
+	if e.group.transport != nil {
+		kernel.Failf("processes cannot exchange a sparse gradient: use an ordinary embedding")
+	}
+	var both autograd.Accumulator
+	defer both.Release()
+	both.Add(e.earlier)
+	both.Add(last)
+	return both.Take(t).Scale(e.unit / float64(max(e.total, 1)))
 }
 
 // abort breaks the group if the pass has failed with gradients on their way.

@@ -13,9 +13,10 @@ type Embedding struct {
 	layer
 	Weight  *autograd.Param // [rows, features]
 	padding *int
+	sparse  bool
 }
 
-// An EmbeddingOption is [WithPaddingIndex].
+// An EmbeddingOption is [WithPaddingIndex] or [WithSparseGradient].
 type EmbeddingOption func(*Embedding)
 
 // WithPaddingIndex names a row that starts as zeros and gets no gradient. A
@@ -27,6 +28,11 @@ func WithPaddingIndex(index int) EmbeddingOption {
 		e.padding = new((index + rows) % rows)
 	}
 }
+
+// WithSparseGradient makes a step cost what its batch touches, however large the table is.
+// The gradient then has only the rows that were picked, and plain SGD, Adagrad and Adam, which
+// becomes PyTorch's SparseAdam, pass over the others. See [autograd.Tape.SparseEmbedding].
+func WithSparseGradient() EmbeddingOption { return func(e *Embedding) { e.sparse = true } }
 
 // NewEmbedding returns an Embedding layer.
 func NewEmbedding(rows, features int, opts ...EmbeddingOption) *Embedding {
@@ -53,7 +59,11 @@ func (e *Embedding) Init(rng *rand.Rand) {
 // Forward applies the layer. An index out of range is an error.
 func (e *Embedding) Forward(t *autograd.Tape, indices *tensor.Tensor) *tensor.Tensor {
 	return e.run(t, "Embedding", func() *tensor.Tensor {
-		y := t.Embedding(t.Param(e.Weight), indices)
+		pick := t.Embedding
+		if e.sparse {
+			pick = t.SparseEmbedding
+		}
+		y := pick(t.Param(e.Weight), indices)
 		if e.padding == nil || !t.Recording() {
 			return y
 		}

@@ -93,10 +93,11 @@ type change struct {
 	*member
 	rule   *Rule
 	grad   *tensor.Tensor
+	rows   *tensor.Tensor // nil unless grad is sparse
 	writes []write
 }
 
-// A write is what a tensor is to hold after the step.
+// A write is what a tensor is to hold after the step or, under a sparse gradient, what its rows gain.
 type write struct{ to, from *tensor.Tensor }
 
 // compute runs the rules, and changes nothing yet.
@@ -119,7 +120,7 @@ func (o *Optimizer) compute(op exec.Op, changes []*change, rate *tensor.Tensor) 
 func (c *change) run(op exec.Op, rate *tensor.Tensor, maximize bool) {
 	ctx, value := (*ops.Context)(op.Context), c.param.Value()
 	u := &Update{
-		Param: c.param, Value: op.Alias(value), Grad: c.grad, State: map[string]*tensor.Tensor{}, Decay: c.decay,
+		Param: c.param, Value: c.view(op, value), Grad: c.grad, State: map[string]*tensor.Tensor{}, Decay: c.decay,
 		Rate: op.Cast(ops.Affine(ctx, rate, c.rateFactor, 0), value.DType()),
 		Step: ops.Affine(ctx, op.Cast(c.step, value.DType()), 1, 1),
 	}
@@ -129,32 +130,34 @@ func (c *change) run(op exec.Op, rate *tensor.Tensor, maximize bool) {
 	versions := map[*store.Buffer]uint64{bufferOf(value): bufferOf(value).Version()}
 	for i, s := range c.slots {
 		if x := c.state[i]; x != nil {
-			u.State[s.name], versions[bufferOf(x)] = op.Alias(x), bufferOf(x).Version()
+			u.State[s.name], versions[bufferOf(x)] = c.view(op, x), bufferOf(x).Version()
 		}
 	}
-	count := len(u.State)
+	before, was := u.Value, maps.Clone(u.State)
 	c.rule.Update(ctx, u)
 	for buffer, version := range versions {
 		if buffer.Version() != version {
 			kernel.Failf("the Rule wrote to the parameter or its state, which a skipped step could not undo: put new tensors in the Update instead")
 		}
 	}
-	if len(u.State) > count {
+	if len(u.State) > len(was) {
 		kernel.Failf("the Rule's Update added to the state, %q: name every tensor in the Rule's State", slices.Sorted(maps.Keys(u.State)))
 	}
-	note := func(name string, to, from *tensor.Tensor) {
+	note := func(name string, to, old, from *tensor.Tensor) {
 		exec.Require("the Rule's new "+name, from != nil)
 		op.Optional(from)
-		exec.Expect("the Rule's new "+name, from, from.DType(), kernel.Shape(to)...)
-		if _, old := versions[bufferOf(from)]; old { // another write may come first
+		exec.Expect("the Rule's new "+name, from, from.DType(), kernel.Shape(old)...)
+		if _, shared := versions[bufferOf(from)]; shared { // another write may come first
 			from = ops.Clone(ctx, from)
+		} else if c.rows != nil {
+			from = ops.Sub(ctx, from, old)
 		}
 		c.writes = append(c.writes, write{to, op.Cast(from, to.DType())})
 	}
-	note("value", value, u.Value)
+	note("value", value, before, u.Value)
 	for i, s := range c.slots {
 		if c.state[i] != nil {
-			note(s.name, c.state[i], u.State[s.name])
+			note(s.name, c.state[i], was[s.name], u.State[s.name])
 		}
 	}
 }
@@ -173,9 +176,13 @@ func newProbe(op exec.Op) (_ *update, taken *tensor.Tensor) {
 func commit(op exec.Op, changes []*change, taken *tensor.Tensor) {
 	ok := op.Cast(taken, tensor.Bool)
 	for _, c := range changes {
-		for _, w := range c.writes {
-			op.Writes(w.to)
-			op.Map(kernel.Map{Op: kernel.Where, Out: w.to, A: w.from, B: w.to, C: ok})
+		if c.rows != nil {
+			c.commitRows(op, ok)
+		} else {
+			for _, w := range c.writes {
+				op.Writes(w.to)
+				op.Map(kernel.Map{Op: kernel.Where, Out: w.to, A: w.from, B: w.to, C: ok})
+			}
 		}
 		op.Writes(c.step)
 		op.Map(kernel.Map{Op: kernel.Add, Out: c.step, A: c.step, B: taken})

@@ -190,7 +190,11 @@ func (d *descent) evaluate(x *tensor.Tensor) (point, error) {
 		if err != nil {
 			return err
 		}
-		at.grad = d.flatten(t.Backward(loss, autograd.WithParams(d.params)).Param)
+		grads := t.Backward(loss, autograd.WithParams(d.params))
+		if i := slices.IndexFunc(d.params, func(p *autograd.Param) bool { return grads.Rows(p) != nil }); i >= 0 {
+			kernel.Failf("%s has a sparse gradient, but L-BFGS moves every row: use an ordinary embedding", describe(d.params[i]))
+		}
+		at.grad = d.flatten(grads.Param)
 		at.loss, at.steepest = tensor.Item[float64](loss), d.largest(at.grad)
 		return nil
 	})

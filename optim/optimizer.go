@@ -236,12 +236,16 @@ func (o *Optimizer) plan(op exec.Op, g *autograd.Grads) (updates []*update, chan
 		case grad == nil:
 			kernel.Failf("%s has no gradient, so the loss does not depend on it: freeze it, or allow that with optim.WithUnusedParams", describe(m.param))
 		}
-		exec.Expect("the gradient of "+m.param.Name(), grad, value.DType(), kernel.Shape(value)...)
-		op.Optional(value, grad)
+		rule, rows, shape := m.rule, g.Rows(m.param), value.Shape()
+		if rows != nil {
+			rule, shape[0] = o.sparseRule(m), rows.Len()
+		}
+		exec.Expect("the gradient of "+m.param.Name(), grad, value.DType(), shape...)
+		op.Optional(value, grad, rows)
 		o.settle(op, m)
 		op.Optional(m.state...)
-		if op.Optional(m.step); m.rule != nil {
-			changes = append(changes, &change{member: m, rule: m.rule, grad: grad})
+		if op.Optional(m.step); rule != nil {
+			changes = append(changes, &change{member: m, rule: rule, grad: grad, rows: rows})
 			continue
 		}
 		u := byKind[kind{m.group, value.DType()}]
@@ -272,7 +276,9 @@ func (o *Optimizer) guard(op exec.Op, updates []*update, changes []*change, guar
 			}
 		}
 		for _, c := range changes {
-			grads = append(grads, c.grad)
+			if c.grad.Len() > 0 {
+				grads = append(grads, c.grad)
+			}
 		}
 		guard = op.New(tensor.Float64, layout.RowMajor)
 		op.Backend().SumSquares(guard, grads)

@@ -143,9 +143,12 @@ var runs = map[string]func(p params) checkpoint.Stateful{
 	"lbfgs": func(p params) checkpoint.Stateful {
 		return optim.NewLBFGS(p, 0.5, optim.WithIterations(4), optim.WithHistory(3))
 	},
-	"lbfgs_wolfe": searching(1, optim.WithIterations(5)),
-	"lbfgs_long":  searching(40, optim.WithIterations(3), optim.WithEvaluations(12)),
-	"lbfgs_short": searching(0.001, optim.WithIterations(3), optim.WithEvaluations(8)),
+	"sparse_sgd":     func(p params) checkpoint.Stateful { return optim.NewSGD(p, 0.1) },
+	"sparse_adagrad": func(p params) checkpoint.Stateful { return optim.NewAdagrad(p, 0.1, optim.WithRateDecay(0.1)) },
+	"sparse_adam":    func(p params) checkpoint.Stateful { return optim.NewAdam(p, 0.05, optim.WithEps(1e-3)) },
+	"lbfgs_wolfe":    searching(1, optim.WithIterations(5)),
+	"lbfgs_long":     searching(40, optim.WithIterations(3), optim.WithEvaluations(12)),
+	"lbfgs_short":    searching(0.001, optim.WithIterations(3), optim.WithEvaluations(8)),
 }
 
 func TestRunsEndWherePyTorchsDo(t *testing.T) { followRuns(t, "testdata") }
@@ -163,6 +166,9 @@ func followRuns(t *testing.T, dir string) {
 			must(t, err)
 			start := func(which string) (*net, checkpoint.Stateful) {
 				n := newNet(t)
+				if strings.HasPrefix(name, "sparse") {
+					nn.WithSparseGradient()(n.Table)
+				}
 				for key, p := range nn.StateDict(n) {
 					must(t, p.Set(file.Tensors[which+"."+key]))
 				}
