@@ -147,7 +147,7 @@ func (o *Optimizer) fromTorch(groups []torchGroup) map[string]*tensor.Tensor {
 			}
 		}
 	}
-	state, steps := map[string]*tensor.Tensor{}, -1
+	state, steps, rest := map[string]*tensor.Tensor{}, -1, maps.Clone(groups[0].all)
 	for _, g := range groups {
 		difference := func(i int) string {
 			m := o.members[i]
@@ -162,10 +162,12 @@ func (o *Optimizer) fromTorch(groups []torchGroup) map[string]*tensor.Tensor {
 			if at < 0 {
 				kernel.Failf("PyTorch's %s does not fit %s: %s", strings.TrimSuffix(g.prefix, "."), describe(o.members[free[0]].param), difference(free[0]))
 			}
-			steps = max(steps, o.takeTorch(state, free[at], g.all, prefix))
+			steps = max(steps, o.takeTorch(state, free[at], rest, prefix))
 			free = slices.Delete(free, at, at+1)
 		}
 	}
+	maps.DeleteFunc(rest, func(name string, _ *tensor.Tensor) bool { return strings.Contains(name, "param_groups.") })
+	reader(rest).finish()
 	counted := steps >= 0
 	if !counted {
 		steps = o.steps
@@ -209,12 +211,13 @@ func (o *Optimizer) mostFactor(places []int) (most float64) {
 	return most
 }
 
-// takeTorch gives the ith member the entries behind prefix. It returns their count of steps, or -1.
+// takeTorch moves the entries behind prefix from all to the ith member. It returns their count of steps, or -1.
 func (o *Optimizer) takeTorch(state map[string]*tensor.Tensor, i int, all map[string]*tensor.Tensor, prefix string) int {
 	m, step := o.members[i], all[prefix+"step"]
+	delete(all, prefix+"step")
 	for _, s := range m.slots {
 		x := all[prefix+s.name]
-		if x == nil {
+		if delete(all, prefix+s.name); x == nil {
 			continue
 		}
 		if !slices.Equal(x.Shape(), m.shapeOf(s)) {

@@ -218,6 +218,7 @@ func TestPyTorchsStateMustFit(t *testing.T) {
 		"state of Adam, not of LBFGS": optim.NewLBFGS(p, 1),
 		"betas.0 is 0.8 in the file":  optim.NewAdam(p, 1, adam[1:]...),
 		"decoupled_weight_decay":      optim.NewAdamW(p, 1, adam...),
+		"state.0.exp_avg_sq":          optim.New(p, 1, lion, optim.WithWeightDecay(0.1)),
 		"has 4 parameters":            optim.NewAdam(p[1:], 1, adam...),
 		"PyTorch's order":             optim.NewAdam(reversed, 1, adam...),
 		"WithRateFactor":              optim.NewAdam(p, 1, append(adam, optim.WithGroup(p[4:], optim.WithRateFactor(0.5)))...),
@@ -232,6 +233,12 @@ func TestPyTorchsStateMustFit(t *testing.T) {
 	opt := optim.NewAdam(append(frozen, p...), 1, adam...)
 	if must(t, checkpoint.Load("testdata/adam.pt", n, checkpoint.WithState("optimizer", opt))); opt.Rate() != 0.05 || opt.Steps() != steps/2 {
 		t.Errorf("the rate is %g after %d steps", opt.Rate(), opt.Steps())
+	}
+
+	// A file may hold an optimizer alone.
+	opt = optim.NewAdam(p, 1, adam...)
+	if must(t, checkpoint.Load("testdata/alone.pt", nil, checkpoint.WithState("optimizer", opt))); opt.Steps() != steps/2 {
+		t.Errorf("the optimizer has taken %d steps", opt.Steps())
 	}
 
 	// Two optimizers go by their names in the file.

@@ -115,3 +115,4 @@ if __name__ == "__main__":
     torch.set_default_dtype(torch.float64)
     for run in RUNS:
         torch.save(train(run), os.path.join(sys.argv[1], run + ".pt"))
+    torch.save(train("adam")["optimizer_state_dict"], os.path.join(sys.argv[1], "alone.pt"))
