@@ -48,7 +48,7 @@ class Lion(optim.Optimizer):
 
 
 def grouped(net: Net) -> list[optim.Optimizer]:
-    groups = [
+    groups: list[dict[str, object]] = [
         {"params": [net.hidden.weight, net.head.weight]},
         {"params": net.ranked(1), "weight_decay": 0.0},
         {"params": [net.table.weight], "lr": 0.005},
