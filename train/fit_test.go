@@ -277,7 +277,7 @@ func TestMisuseIsNamed(t *testing.T) {
 		`no column "f1" to pick`:    {s.step, WithBest("f1")},
 		"option 3 is nil":           {s.step, nil},
 		"the step is nil":           {nil, WithLog(nil)},
-		"optimizer is unknown":      {newSlope(0).step, WithLog(nil)},
+		"optimizer is unknown":      {(&slope{s.W, newSlope(0).opt}).step, WithLog(nil)},
 		"neither Minimize nor Grad": {func(*autograd.Tape, *Batch) error { return nil }, WithClipNorm(1)},
 	} {
 		if _, err := s.fit(t, loaderOf(1, 1), 1, c.step, c.opt); !errors.Is(err, tensor.ErrInvalid) || !strings.Contains(err.Error(), want) {
