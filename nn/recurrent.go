@@ -125,8 +125,8 @@ func (r *recurrent) Run(t *autograd.Tape, x *tensor.Tensor, start RecurrentState
 	hs, cs := make([]*tensor.Tensor, r.layers), make([]*tensor.Tensor, r.layers)
 	for layer := range r.layers {
 		mark, last := c.Mark(), y
-		if layer > 0 {
-			y = r.Dropout.Forward(t, y)
+		if layer > 0 && r.Dropout.active(t) {
+			y = r.Dropout.Forward(t, stepsOutermost(t, y))
 		}
 		y, hs[layer], cs[layer] = r.runLayer(t, y, layer, start, lengths)
 		if c.ReleaseSince(mark, y, hs[layer], cs[layer]); layer > 0 {
@@ -134,7 +134,7 @@ func (r *recurrent) Run(t *autograd.Tape, x *tensor.Tensor, start RecurrentState
 		}
 	}
 	end = RecurrentState{H: joined(t, hs), C: joined(t, cs)}
-	y = t.Input(y) // Summary takes a layer's last result for its output
+	y = stepsOutermost(t, y) // last, since Summary takes a layer's last result for its output
 	c.ReleaseSince(mark, y, end.H, end.C)
 	place.Layer = outer
 	return y, end
@@ -190,6 +190,12 @@ func (r *recurrent) runLayer(t *autograd.Tape, x *tensor.Tensor, layer int, star
 		}
 	}
 	return y, h, c
+}
+
+// stepsOutermost lays y out step by step. Dropout draws its mask in the order of memory,
+// and runs that were stored with this layout must resume with the same masks.
+func stepsOutermost(t *autograd.Tape, y *tensor.Tensor) *tensor.Tensor {
+	return t.Transpose(t.Contiguous(t.Transpose(y, 0, 1)), 0, 1)
 }
 
 // joined is Concat along the first axis, with no copy of a lone tensor, or nil for nils.
