@@ -46,6 +46,29 @@ func TestRepeatedPlacesAndZeroDivisors(t *testing.T) {
 	}
 }
 
+// A detector finds nothing in some images, and a warp may diverge.
+func TestNothingToSelect(t *testing.T) {
+	if err := onTape(t, func(tp *autograd.Tape) {
+		z := func(shape ...int) *tensor.Tensor { return tp.Zeros(tensor.Float32, shape...) }
+		x, none := tp.Watch(tensor.Full(tensor.Float32, 1, 1, 1, 1, 2)), tp.Zeros(tensor.Bool, 1, 1, 1, 2)
+		regions := tp.RoIAlign(x, z(0, 5), autograd.RoIAlignConfig{Size: []int{2}})
+		distinct, _, _ := tp.Unique(z(0), 0)
+		for i, y := range []*tensor.Tensor{regions, distinct, tp.Index(x, none), tp.NMS(z(0, 4), z(0), 0.5), tp.BinCount(tp.Zeros(tensor.Int64, 0), nil, 0)} {
+			if y.Dim(0) != 0 {
+				t.Errorf("result %d has shape %v", i, y.Shape())
+			}
+		}
+		kept := tp.IndexPut(x, z(), none)
+		expectValues(t, "the gradient", tp.Backward(tp.Add(tp.Sum(regions), tp.Sum(kept))).Input(x), 1.0, 1)
+
+		grid := tp.Input(tensor.FromSlice([]float64{math.Inf(1), 0, 0, -1e30, math.NaN(), 0}, 1, 1, 3, 2))
+		y := tp.Flatten(tp.GridSample(x, grid, autograd.Cubic, 0), 0)
+		expectValues(t, "GridSample", tp.NaNToNum(y, -1, 1, 1), 0.0, 0, -1)
+	}); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestNonZeroOfMany(t *testing.T) {
 	rng, mask := rand.New(rand.NewPCG(1, 2)), make([]bool, 300*70)
 	var want []int

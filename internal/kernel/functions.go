@@ -46,7 +46,17 @@ func less[T Number](a, b, _, _, _ T) T      { return truth[T](a < b) }
 func lessEqual[T Number](a, b, _, _, _ T) T { return truth[T](a <= b) }
 func where[T Number](a, b, c, _, _ T) T     { return Choose(c != 0, a, b) }
 
-func quotient(a, b float64) float64 { return Choose(b == 0, a/b, math.Round((a-math.Mod(a, b))/b)) }
+// fmod is math.Mod, which takes a round for each bit of the quotient.
+func fmod(a, b float64) float64 {
+	x, y := math.Abs(a), math.Abs(b)
+	if !(x/y < 1<<52) || math.IsInf(y, 0) {
+		return math.Mod(a, b)
+	}
+	rest := math.FMA(-math.Trunc(x/y), y, x) // exact, though the quotient may have been rounded up
+	return math.Copysign(Choose(rest < 0, rest+y, rest), a)
+}
+
+func quotient(a, b float64) float64 { return Choose(b == 0, a/b, math.Round((a-fmod(a, b))/b)) }
 
 func wholeQuotient(a, b, _, _, _ int64) int64 {
 	if b == 0 {

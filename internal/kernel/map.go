@@ -173,7 +173,7 @@ var Formulas = [NumMapOps]Formula{
 	Axpby: {"Axpby", Cheap, "mad(p, a, q * b)", func(a, b, _, p, q float64) float64 { return p*a + q*b }, nil, ""},
 
 	Atan2:    {"Atan2", Slow, "atan2(a, b)", binary(math.Atan2), nil, ""},
-	Fmod:     {"Fmod", Slow, "left_over(a, b)", binary(math.Mod), wholeFmod, ""},
+	Fmod:     {"Fmod", Slow, "left_over(a, b)", binary(fmod), wholeFmod, ""},
 	Quotient: {"Quotient", Slow, "whole_times(a, b)", binary(quotient), wholeQuotient, ""},
 
 	Equal:     {"Equal", Cheap, "a == b", equal[float64], equal[int64], ""},

@@ -77,6 +77,17 @@ var cases = map[string]func(t tape, x ten) []ten{
 			t.Diagonal(x, 1, 2, 3), t.DiagEmbed(x, -1), t.CumProd(x, 1), t.Quantile(x, 0.3, 2), t.Index(x, nil, t.ArgMax(t.Input(noise(2, 4)), 1)),
 		}
 	},
+	"composed": func(t tape, x ten) []ten {
+		median, place := t.Median(x, 2)
+		sorted, _ := t.Sort(x, 3)
+		rows, size := t.ArgMax(t.Input(noise(5, 4)), 1), []int{2}
+		return []ten{
+			median, place, t.SearchSorted(sorted, t.Sin(x)), t.IndexPut(x, t.Input(noise(5, 7, 6)), nil, rows), t.IndexPutAdd(x, t.Input(noise(6)), nil, rows),
+			t.Fold(t.Unfold(x, size, ops.ConvConfig{}), []int{7, 6}, size, ops.ConvConfig{}), t.CDist(x, t.Sin(x), 2), t.PNorm(x, 3, 1),
+			t.AffineGrid(t.Reshape(t.Mean(x, 1, 2), -1, 2, 3), autograd.Linear, 3, 2), t.TripletMargin(x, t.Sin(x), t.Cos(x), 1),
+			t.RoIAlign(x, t.Input(tensor.FromSlice([]float32{0, 0.5, 1, 4, 5.5}, 1, 5)), autograd.RoIAlignConfig{Size: size, Samples: 2}),
+		}
+	},
 	"types": func(t tape, x ten) []ten {
 		n, b := t.Cast(t.Scale(x, 3), tensor.Int64), t.Less(x, t.Zeros(tensor.Float64))
 		u := t.Cast(t.Abs(n), tensor.Uint8)

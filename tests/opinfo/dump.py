@@ -173,7 +173,7 @@ def gradients(ys: list[Tensor], weights: list[Tensor | None], xs: list[Tensor], 
     terms = [(y * w).sum() for y, w in zip(ys, weights, strict=True) if w is not None and y.requires_grad]
     if not terms:
         return [torch.zeros_like(x) for x in xs]
-    grads = torch.autograd.grad(sum(terms), xs, create_graph=record, materialize_grads=True)
+    grads = torch.autograd.grad(terms, xs, create_graph=record, materialize_grads=True)
     return [g.to_dense() for g in grads]
 
 

@@ -23,12 +23,13 @@ def functions() -> None:
     case("atan2", torch.atan2, X | {"other": (3, 1)})
     case("nan_to_num", torch.nan_to_num, {"x": tensor([NAN, INF, -INF, 1.5])}, STEPS, nan=1, posinf=2, neginf=-3)
     integers = {"x": tensor([7, -7, 7, -7, 6, 2**53 + 1]), "other": tensor([2, 2, -2, -2, -3, 2])}
-    for op, f in {
+    divisions: dict[str, Any] = {
         "fmod": torch.fmod,
         "remainder": torch.remainder,
         "floor_divide": lambda a, b: torch.div(a, b, rounding_mode="floor"),
         "trunc_divide": lambda a, b: torch.div(a, b, rounding_mode="trunc"),
-    }.items():
+    }
+    for op, f in divisions.items():
         case(op, f, X | {"other": tensor([0.75, -0.5, 0.25, -1.25])})
         case(f"{op}-integers", f, integers)
 
@@ -115,7 +116,7 @@ def resampling() -> None:
 
 
 def losses() -> None:
-    def ctc(x: Tensor, *rest: Tensor, **settings: Any) -> Tensor:
+    def ctc(x: Tensor, *rest: Any, **settings: Any) -> Tensor:
         return F.ctc_loss(x.log_softmax(2).transpose(0, 1), *rest, **settings)
 
     speech = {"x": (4, 6, 4), "target": tensor([[1, 1, 2], [2, 1, 0], [0, 0, 0], [1, 2, 1]])}
