@@ -28,7 +28,13 @@ func (t *Tape) HardSigmoid(x *tensor.Tensor) *tensor.Tensor {
 
 // HardSwish returns x·HardSigmoid(x).
 func (t *Tape) HardSwish(x *tensor.Tensor) *tensor.Tensor {
-	return t.derive("HardSwish", x, func() *tensor.Tensor { return t.Mul(x, t.HardSigmoid(x)) })
+	return t.derive("HardSwish", x, func() *tensor.Tensor {
+		if t.composes(x) || !x.DType().IsFloat() {
+			return t.Mul(x, t.HardSigmoid(x))
+		}
+		return t.record(call("HardSwish"), t.exec.Apply(kernel.Map{Op: kernel.HardSwish, A: x}, x.DType()),
+			grad1(x, fused("HardSwishBackward", kernel.Map{Op: kernel.HardSwishGrad}, hardSwishSlope), x))
+	})
 }
 
 // Mish returns x·tanh(softplus(x)).

@@ -32,6 +32,10 @@ func fused(name string, m kernel.Map, slope func(t *Tape, saved *tensor.Tensor) 
 func tanhSlope(t *Tape, y *tensor.Tensor) *tensor.Tensor    { return t.Scale(y, -2) }
 func sigmoidSlope(t *Tape, y *tensor.Tensor) *tensor.Tensor { return t.Affine(y, -2, 1) }
 
+func hardSwishSlope(t *Tape, x *tensor.Tensor) *tensor.Tensor {
+	return t.Scale(t.Cast(t.Less(t.Abs(x), t.Full(x.DType(), 3)), x.DType()), 1.0/3)
+}
+
 func siluSlope(t *Tape, x *tensor.Tensor) *tensor.Tensor {
 	s := t.Sigmoid(x)
 	return t.Mul(t.Mul(s, t.Affine(s, -1, 1)), t.Shift(t.Mul(x, t.Affine(s, -2, 1)), 2))

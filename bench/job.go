@@ -168,7 +168,7 @@ func (j *job) agree(what string, pair func(c *ops.Context) (got, want *tensor.Te
 	}
 	return j.expect("the relative error of "+what, 0, tolerance, func(c *ops.Context) *tensor.Tensor {
 		got, want := pair(c)
-		return ops.Sqrt(c, ops.Div(c, meanSquare(c, ops.Sub(c, got, want)), meanSquare(c, want)))
+		return ops.Sqrt(c, ops.Div(c, meanSquare(c, ops.Sub(c, got, want)), ops.Clamp(c, meanSquare(c, want), 1e-37, math.Inf(1))))
 	})
 }
 

@@ -21,6 +21,7 @@
 //	        forward and backward of layers written from plain operations: rmsnorm,
 //	        swiglu, rotary, gelu (with a bias and dropout), excite (the scaling of
 //	        squeeze-and-excite), focal (a loss) and gates (an LSTM cell's)
+//	sweep   forward and backward of single operations, whose names start with "op."
 //	bn      BatchNorm + ReLU, forward and backward, on each GPU engine in turn;
 //	        floor_ms is five passes over the activation at copy bandwidth
 //	infer   resnet18 on one image of 32 and of 224 pixels, BatchNorm folded
@@ -62,7 +63,7 @@ func (c *config) flags() *flag.FlagSet {
 	f := flag.NewFlagSet("bench", flag.ExitOnError)
 	f.StringVar(&c.device, "device", "cpu", "cpu, cuda or cuda:N")
 	f.StringVar(&c.modes, "modes", "eager", "any of eager and graph (through autograd.Compile)")
-	f.StringVar(&c.only, "only", "bn,mnist,resnet18,resnet50", "any of "+strings.Join(slices.Sorted(maps.Keys(workloads)), ", ")+"; or networks, others or formulas, for those sets")
+	f.StringVar(&c.only, "only", "bn,mnist,resnet18,resnet50", "any of "+strings.Join(slices.Sorted(maps.Keys(workloads)), ", ")+"; or networks, others, formulas or sweep, for those sets")
 	f.StringVar(&c.formats, "formats", "", "dtype:layout `pairs` for the input, such as float16:nhwc,float32:nchw (default: those of torch_bench.py)")
 	f.IntVar(&c.batch, "batch", 0, "batch size, in place of each workload's own")
 	f.BoolVar(&c.tune, "tune", false, "time a GPU's candidate engines, and use the fastest")

@@ -25,6 +25,7 @@ from torch import nn
 from torch_formulas import FORMULAS
 from torch_networks import networks
 from torch_others import OTHERS
+from torch_sweep import SWEEP
 
 Shape = tuple[int, ...]
 Step = Callable[[], torch.Tensor]
@@ -39,7 +40,7 @@ CPU_SHAPES: dict[str, list[Shape]] = {
     "start": [(128, 1, 28, 28)],
 }
 CPU_SHAPES |= {name: [network.cpu] for name, network in (networks(gpu=False) | OTHERS).items()}
-CPU_SHAPES |= {name: [formula.cpu] for name, formula in FORMULAS.items()}
+CPU_SHAPES |= {name: [formula.cpu] for name, formula in (FORMULAS | SWEEP).items()}
 GPU_SHAPES: dict[str, list[Shape]] = CPU_SHAPES | {
     "resnet18": [(512, 3, 32, 32)],
     "resnet50": [(256, 3, 224, 224)],
@@ -53,8 +54,9 @@ GPU_SHAPES: dict[str, list[Shape]] = CPU_SHAPES | {
     ],
 }
 GPU_SHAPES |= {name: [network.gpu] for name, network in (networks(gpu=True) | OTHERS).items()}
-GPU_SHAPES |= {name: [formula.gpu] for name, formula in FORMULAS.items()}
+GPU_SHAPES |= {name: [formula.gpu] for name, formula in (FORMULAS | SWEEP).items()}
 SETS = {"networks": ",".join(networks(gpu=False)), "others": "llama,resnext,denoiser", "formulas": ",".join(FORMULAS)}
+SETS["sweep"] = ",".join(SWEEP)
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ def network_training(trial: Trial) -> Step:
 
 
 def formula_pass(trial: Trial) -> Step:
-    formula = FORMULAS[trial.name]
+    formula = (FORMULAS | SWEEP)[trial.name]
     watched_shapes, fixed_shapes = formula.operands(trial.shape)
     watched = [trial.random(trial.dtype, shape) for shape in watched_shapes]
     fixed = [trial.random(trial.dtype, shape) for shape in fixed_shapes]
@@ -243,7 +245,7 @@ def captured(step: Step) -> Step:
 
 def make_step(trial: Trial) -> Step:
     makers = {"bn": batch_norm, "infer": inference, "matmul": product}
-    makers |= dict.fromkeys(networks(trial.cuda) | OTHERS, network_training) | dict.fromkeys(FORMULAS, formula_pass)
+    makers |= dict.fromkeys(networks(trial.cuda) | OTHERS, network_training) | dict.fromkeys(FORMULAS | SWEEP, formula_pass)
     return makers.get(trial.name, training)(trial)
 
 

@@ -95,3 +95,5 @@ func geluTanhSlope(a float64) float64 { return gatedSlope(geluGate(a), geluGain*
 
 // gatedSlope is the derivative of a·sigmoid(u), given u and a·u′.
 func gatedSlope(u, au float64) float64 { return sigmoid(u) * (1 + au*sigmoid(-u)) }
+
+func hardSwishGrad(dy, x float64) float64 { return Choose(x <= -3, 0, dy*Choose(x >= 3, 1, x/3+0.5)) }

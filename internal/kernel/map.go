@@ -52,6 +52,7 @@ const (
 	SiLU      // a·sigmoid(a)
 	GELU      // a·Φ(a)
 	GELUTanh  // PyTorch's approximate="tanh"
+	HardSwish // a·min(max(a + 3, 0), 6)/6
 	Rectify   // Rectifier{Slope: P, Max: Q} of a
 
 	Expm1
@@ -84,13 +85,14 @@ const (
 	Less      // * Out is bool
 	LessEqual // * Out is bool
 
-	RectifyGrad  // a where 0 < b < Q or b is NaN; P·a where b ≤ 0 (0 if P is 0); else 0. An infinite Q is no bound
-	ClampGrad    // a where P ≤ b ≤ Q, else 0
-	TanhGrad     // a·(1 − b²)
-	SigmoidGrad  // a·b·(1 − b)
-	SiLUGrad     // a·SiLU′(b)
-	GELUGrad     // a·GELU′(b)
-	GELUTanhGrad // a·GELUTanh′(b)
+	RectifyGrad   // a where 0 < b < Q or b is NaN; P·a where b ≤ 0 (0 if P is 0); else 0. An infinite Q is no bound
+	ClampGrad     // a where P ≤ b ≤ Q, else 0
+	TanhGrad      // a·(1 − b²)
+	SigmoidGrad   // a·b·(1 − b)
+	SiLUGrad      // a·SiLU′(b)
+	HardSwishGrad // a·HardSwish′(b)
+	GELUGrad      // a·GELU′(b)
+	GELUTanhGrad  // a·GELUTanh′(b)
 
 	MulAdd // a·b + c
 	Where  // * a where c, else b; C is bool
@@ -121,7 +123,7 @@ type Cost uint8
 const (
 	Cheap Cost = 1
 	Dear  Cost = 4  // a polynomial or a division
-	Slow  Cost = 32 // no vector loop on a CPU
+	Slow  Cost = 32 // a long formula, or no vector loop on a CPU
 )
 
 // Formulas has a row for each operation. Conditions, given or computed, are 0 or 1.
@@ -134,7 +136,7 @@ var Formulas = [NumMapOps]Formula{
 	Abs:       {"Abs", Cheap, "a <= 0 ? 0 - a : a", abs[float64], abs[int64], "Abs"},
 	Sign:      {"Sign", Cheap, "W((a > 0) - (a < 0))", sign[float64], sign[int64], ""},
 	Clamp:     {"Clamp", Cheap, "least(most(a, p), q)", clamp[float64], clamp[int64], ""},
-	Floor:     {"Floor", Slow, "floor(a)", unary(math.Floor), nil, ""},
+	Floor:     {"Floor", Cheap, "floor(a)", unary(math.Floor), nil, ""},
 	Exp:       {"Exp", Dear, "exponential(a)", unary(math.Exp), nil, "Exp"},
 	Log:       {"Log", Dear, "log(a)", unary(math.Log), nil, "Log"},
 	Log1p:     {"Log1p", Dear, "log1p(a)", unary(math.Log1p), nil, ""},
@@ -149,16 +151,17 @@ var Formulas = [NumMapOps]Formula{
 	SiLU:      {"SiLU", Dear, "a * sigmoid(a)", unary(func(a float64) float64 { return a * sigmoid(a) }), nil, ""},
 	GELU:      {"GELU", Dear, "a * normal_cdf(a)", unary(func(a float64) float64 { return a * normalCDF(a) }), nil, ""},
 	GELUTanh:  {"GELUTanh", Dear, "a * sigmoid(gelu_gate(a))", unary(func(a float64) float64 { return a * sigmoid(geluGate(a)) }), nil, ""},
+	HardSwish: {"HardSwish", Cheap, "a * (least(most(a + 3, W(0)), W(6)) / 6)", unary(func(a float64) float64 { return a * (min(max(a+3, 0), 6) / 6) }), nil, ""},
 	Rectify:   {"Rectify", Cheap, "rectify(a, p, q)", func(a, _, _, p, q float64) float64 { return Rectified(a, p, q) }, nil, ""},
 
-	Expm1: {"Expm1", Slow, "expm1(a)", unary(math.Expm1), nil, ""},
-	Erf:   {"Erf", Slow, "erf(a)", unary(math.Erf), nil, "Erf"},
+	Expm1: {"Expm1", Dear, "expm1(a)", unary(math.Expm1), nil, ""},
+	Erf:   {"Erf", Dear, "erf(a)", unary(math.Erf), nil, "Erf"},
 	Tan:   {"Tan", Slow, "tan(a)", unary(math.Tan), nil, "Tan"},
-	Asin:  {"Asin", Slow, "asin(a)", unary(math.Asin), nil, "Asin"},
-	Acos:  {"Acos", Slow, "acos(a)", unary(math.Acos), nil, "Acos"},
-	Atan:  {"Atan", Slow, "atan(a)", unary(math.Atan), nil, "Atan"},
-	Sinh:  {"Sinh", Slow, "sinh(a)", unary(math.Sinh), nil, "Sinh"},
-	Cosh:  {"Cosh", Slow, "cosh(a)", unary(math.Cosh), nil, "Cosh"},
+	Asin:  {"Asin", Dear, "asin(a)", unary(math.Asin), nil, "Asin"},
+	Acos:  {"Acos", Dear, "acos(a)", unary(math.Acos), nil, "Acos"},
+	Atan:  {"Atan", Dear, "atan(a)", unary(math.Atan), nil, "Atan"},
+	Sinh:  {"Sinh", Dear, "sinh(a)", unary(math.Sinh), nil, "Sinh"},
+	Cosh:  {"Cosh", Dear, "cosh(a)", unary(math.Cosh), nil, "Cosh"},
 	Asinh: {"Asinh", Slow, "asinh(a)", unary(math.Asinh), nil, "Asinh"},
 	Acosh: {"Acosh", Slow, "acosh(a)", unary(math.Acosh), nil, "Acosh"},
 	Atanh: {"Atanh", Slow, "atanh(a)", unary(math.Atanh), nil, "Atanh"},
@@ -172,8 +175,8 @@ var Formulas = [NumMapOps]Formula{
 	Max:   {"Max", Cheap, "is_nan(b) ? b : most(a, b)", most[float64], most[int64], ""},
 	Axpby: {"Axpby", Cheap, "mad(p, a, q * b)", func(a, b, _, p, q float64) float64 { return p*a + q*b }, nil, ""},
 
-	Atan2:    {"Atan2", Slow, "atan2(a, b)", binary(math.Atan2), nil, ""},
 	Fmod:     {"Fmod", Slow, "left_over(a, b)", binary(fmod), wholeFmod, ""},
+	Atan2:    {"Atan2", Dear, "atan2(a, b)", binary(math.Atan2), nil, ""},
 	Quotient: {"Quotient", Slow, "whole_times(a, b)", binary(quotient), wholeQuotient, ""},
 
 	Equal:     {"Equal", Cheap, "a == b", equal[float64], equal[int64], ""},
@@ -181,13 +184,14 @@ var Formulas = [NumMapOps]Formula{
 	Less:      {"Less", Cheap, "a < b", less[float64], less[int64], ""},
 	LessEqual: {"LessEqual", Cheap, "a <= b", lessEqual[float64], lessEqual[int64], ""},
 
-	RectifyGrad:  {"RectifyGrad", Cheap, "rectify_grad(a, b, p, q)", func(a, b, _, p, q float64) float64 { return RectifiedGrad(a, b, p, q) }, nil, ""},
-	ClampGrad:    {"ClampGrad", Cheap, "p <= b && b <= q ? a : 0", func(a, b, _, p, q float64) float64 { return Choose(p <= b && b <= q, a, 0) }, nil, ""},
-	TanhGrad:     {"TanhGrad", Cheap, "a * mad(-b, b, W(1))", binary(func(a, b float64) float64 { return a * (1 - b*b) }), nil, ""},
-	SigmoidGrad:  {"SigmoidGrad", Cheap, "a * b * (1 - b)", binary(func(a, b float64) float64 { return a * b * (1 - b) }), nil, ""},
-	SiLUGrad:     {"SiLUGrad", Dear, "a * gated_slope(b, b)", chain(func(b float64) float64 { return gatedSlope(b, b) }), nil, ""},
-	GELUGrad:     {"GELUGrad", Dear, "a * mad(b, normal_pdf(b), normal_cdf(b))", chain(geluSlope), nil, ""},
-	GELUTanhGrad: {"GELUTanhGrad", Dear, "a * gelu_tanh_slope(b)", chain(geluTanhSlope), nil, ""},
+	RectifyGrad:   {"RectifyGrad", Cheap, "rectify_grad(a, b, p, q)", func(a, b, _, p, q float64) float64 { return RectifiedGrad(a, b, p, q) }, nil, ""},
+	ClampGrad:     {"ClampGrad", Cheap, "p <= b && b <= q ? a : 0", func(a, b, _, p, q float64) float64 { return Choose(p <= b && b <= q, a, 0) }, nil, ""},
+	TanhGrad:      {"TanhGrad", Cheap, "a * mad(-b, b, W(1))", binary(func(a, b float64) float64 { return a * (1 - b*b) }), nil, ""},
+	SigmoidGrad:   {"SigmoidGrad", Cheap, "a * b * (1 - b)", binary(func(a, b float64) float64 { return a * b * (1 - b) }), nil, ""},
+	SiLUGrad:      {"SiLUGrad", Dear, "a * gated_slope(b, b)", chain(func(b float64) float64 { return gatedSlope(b, b) }), nil, ""},
+	HardSwishGrad: {"HardSwishGrad", Cheap, "b <= -3 ? W(0) : b >= 3 ? a : a * (b / 3 + W(0.5))", binary(hardSwishGrad), nil, ""},
+	GELUGrad:      {"GELUGrad", Dear, "a * mad(b, normal_pdf(b), normal_cdf(b))", chain(geluSlope), nil, ""},
+	GELUTanhGrad:  {"GELUTanhGrad", Dear, "a * gelu_tanh_slope(b)", chain(geluTanhSlope), nil, ""},
 
 	MulAdd: {"MulAdd", Cheap, "mad(a, b, c)", func(a, b, c, _, _ float64) float64 { return a*b + c }, nil, ""},
 	Where:  {"Where", Cheap, "c ? a : b", where[float64], where[int64], ""},

@@ -119,6 +119,8 @@ func (a *array[T]) load(dst []T, at, step int) {
 		for i := range dst {
 			dst[i] = T(src[i*step].Float32())
 		}
+	case step == 1:
+		vec.For[T]().FromBytes(dst, a.bytes[at:at+len(dst)])
 	default:
 		convert(dst, 1, a.bytes[at:], step, len(dst))
 	}
@@ -153,6 +155,8 @@ func (a *array[T]) store(src []T, at, step int) {
 		for i, v := range src {
 			a.bytes[at+i*step] = uint8(int64(v)) // wraps alike on every processor
 		}
+	case step == 1:
+		vec.For[T]().ToTruths(a.bytes[at:at+len(src)], src)
 	default:
 		dst := as[bool](a.bytes)[at:]
 		for i, v := range src {

@@ -1,9 +1,6 @@
 package cpu
 
 import (
-	"cmp"
-	"slices"
-
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
@@ -54,6 +51,13 @@ func gather[T any](out, src, index *tensor.Tensor, axis int) {
 			copy(to[at[0]:][:n], from[at[1]+int(indices[at[2]])*pitch:])
 			return
 		}
+		if steps == (places{1, 0, 1}) { // along the last axis
+			row, picks := from[at[1]:], indices[at[2]:][:n]
+			for i := range to[at[0]:][:n] {
+				to[at[0]+i] = row[int(picks[i])*pitch]
+			}
+			return
+		}
 		for i := range n {
 			to[at[0]+i*steps[0]] = from[at[1]+i*steps[1]+int(indices[at[2]+i*steps[2]])*pitch]
 		}
@@ -83,6 +87,15 @@ func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 	pitch := places{kernel.Strides(dst)[axis], kernel.Strides(src)[axis], kernel.Strides(index)[axis]}
 	loop := layout.NewLoop(shape, kernel.Strides(dst), kernel.Strides(src), kernel.Strides(index))
 	eachRun(loop, 128, depth, func(at, steps places, n int) {
+		if pitch[1] < steps[1] { // each place's terms lie together
+			for i := range n {
+				row, values, picks := to[at[0]+i*steps[0]:], from[at[1]+i*steps[1]:], indices[at[2]+i*steps[2]:]
+				for d := range depth {
+					row[int(picks[d*pitch[2]])*pitch[0]] += values[d*pitch[1]]
+				}
+			}
+			return
+		}
 		for d := range depth {
 			values, picks := from[at[1]+d*pitch[1]:], indices[at[2]+d*pitch[2]:]
 			if steps == (places{1, 1, 0}) {
@@ -92,57 +105,6 @@ func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 			}
 			for i := range n {
 				to[at[0]+i*steps[0]+int(picks[i*steps[2]])*pitch[0]] += values[i*steps[1]]
-			}
-		}
-	})
-}
-
-func (*backend) TopK(values, indices, x *tensor.Tensor, largest bool) {
-	computing(x.DType(), topK[float32], topK[float64], topK[int64])(values, indices, x, largest)
-}
-
-type ranked[T number] struct {
-	value T
-	place int
-}
-
-// topK collects the values that beat the k-th best so far, and sorts them
-// whenever there are 2k.
-func topK[T number](values, indices, x *tensor.Tensor, largest bool) {
-	src, dst, places := arrayOf[T](x), arrayOf[T](values), kernel.Data[int64](indices)
-	n, k := x.Dim(1), values.Dim(1)
-	order := func(a, b ranked[T]) int {
-		c := cmp.Compare(a.value, b.value)
-		if vec.IsNaN(a.value) || vec.IsNaN(b.value) {
-			c = -c // cmp has NaN smallest
-		}
-		if largest {
-			c = -c
-		}
-		return cmp.Or(c, a.place-b.place)
-	}
-	parallel.For(x.Dim(0), indexGrain/n, func(lo, hi int) {
-		w := newBench()
-		defer w.release()
-		buf, best := tileOf[T](w, 0), make([]ranked[T], 0, min(2*k, n))
-		for row := lo; row < hi; row++ {
-			best = best[:0]
-			sorted := false // whether best[k-1] is a bar to clear
-			for start := 0; start < n; start += tile {
-				for i, v := range src.read(buf, row*n+start, 1, min(tile, n-start)) {
-					if len(best) == 2*k {
-						slices.SortFunc(best, order)
-						best, sorted = best[:k], true
-					}
-					if r := (ranked[T]{v, start + i}); !sorted || order(r, best[k-1]) < 0 {
-						best = append(best, r)
-					}
-				}
-			}
-			slices.SortFunc(best, order)
-			for i, r := range best[:k] {
-				buf[0], places[row*k+i] = r.value, int64(r.place)
-				dst.store(buf[:1], row*k+i, 1)
 			}
 		}
 	})

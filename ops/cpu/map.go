@@ -27,6 +27,9 @@ func (*backend) Map(m *kernel.Map) {
 	case m.A != nil:
 		dtype = m.A.DType()
 	}
+	if dtype == tensor.Bool && (m.Op.Compares() || m.Op == kernel.Min || m.Op == kernel.Max) {
+		dtype = tensor.Float32 // for its vector loops
+	}
 	computing(dtype, mapAs[float32], mapAs[float64], mapAs[int64])(m)
 }
 

@@ -92,6 +92,18 @@ func newBlend[T number](how kernel.Interpolation, from, to int, adjoint bool) bl
 func (m blend[T]) apply(dst, src []T, length, run int) {
 	const shortRun = 8 // is not worth a call
 	k, places := vec.For[T](), len(m.starts)-1
+	if run == 1 {
+		parallel.For(len(dst)/places, grain/len(m.terms), func(lo, hi int) {
+			clear(dst[lo*places : hi*places])
+			for line := lo; line < hi; line++ {
+				out, in := dst[line*places:][:places], src[line*length:][:length]
+				for _, t := range m.terms {
+					out[t.to] += t.weight * in[t.from]
+				}
+			}
+		})
+		return
+	}
 	parallel.For(len(dst)/run, grain/(run*max(len(m.terms)/places, 1)), func(lo, hi int) {
 		place, image := lo%places, src[lo/places*length*run:]
 		for line := lo; line < hi; line, place = line+1, place+1 {

@@ -16,6 +16,9 @@ func init() {
 	k.Map[kernel.Abs] = mapAbsAVX2
 	k.Map[kernel.Sign] = mapSignAVX2
 	k.Map[kernel.Clamp] = mapClampAVX2
+	k.Map[kernel.Floor] = mapFloorAVX2
+	k.Map[kernel.Erf] = mapErfAVX2
+	k.Map[kernel.HardSwish] = mapHardSwishAVX2
 	k.Map[kernel.Exp] = mapExpAVX2
 	k.Map[kernel.Log] = mapLogAVX2
 	k.Map[kernel.Log1p] = mapLog1pAVX2
@@ -44,10 +47,23 @@ func init() {
 	k.Map[kernel.TanhGrad] = mapTanhGradAVX2
 	k.Map[kernel.SigmoidGrad] = mapSigmoidGradAVX2
 	k.Map[kernel.SiLUGrad] = mapSiLUGradAVX2
+	k.Map[kernel.HardSwishGrad] = mapHardSwishGradAVX2
 	k.Map[kernel.GELUGrad] = mapGELUGradAVX2
 	k.Map[kernel.GELUTanhGrad] = mapGELUTanhGradAVX2
 	k.Map[kernel.MulAdd] = mapMulAddAVX2
 	k.Map[kernel.Where] = mapWhereAVX2
+	k.Map[kernel.Sin] = mapSinAVX2
+	k.Map[kernel.Cos] = mapCosAVX2
+	k.Map[kernel.Tan] = mapTanAVX2
+	k.Map[kernel.Atan] = mapAtanAVX2
+	k.Map[kernel.Asin] = mapAsinAVX2
+	k.Map[kernel.Acos] = mapAcosAVX2
+	k.Map[kernel.Atan2] = mapAtan2AVX2
+	k.Map[kernel.Expm1] = mapExpm1AVX2
+	k.Map[kernel.Sinh] = mapSinhAVX2
+	k.Map[kernel.Cosh] = mapCoshAVX2
+	k.Map[kernel.Pow] = mapPowAVX2
+	k.Map[kernel.PowScalar] = mapPowScalarAVX2
 	k.Sum = sumAVX2
 	k.SumSquares = sumSquaresAVX2
 	k.Largest = largestAVX2
@@ -71,6 +87,8 @@ func init() {
 	k.RMSprop = rmspropAVX2
 	k.Uniforms = uniformsAVX2
 	k.Transpose = transposeAVX2
+	k.FromBytes = fromBytesAVX2
+	k.ToTruths = toTruthsAVX2
 	k.FromFloat16 = fromFloat16AVX2
 	k.ToFloat16 = toFloat16AVX2
 	k.FromBFloat16 = fromBFloat16AVX2
@@ -92,6 +110,15 @@ func mapSignAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapClampAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapFloorAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapErfAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapHardSwishAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapExpAVX2(out, a, b, c []float32, p, q float32)
@@ -178,6 +205,9 @@ func mapSigmoidGradAVX2(out, a, b, c []float32, p, q float32)
 func mapSiLUGradAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
+func mapHardSwishGradAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
 func mapGELUGradAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
@@ -188,6 +218,42 @@ func mapMulAddAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapWhereAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapSinAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapCosAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapTanAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAtanAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAsinAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAcosAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAtan2AVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapExpm1AVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapSinhAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapCoshAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapPowAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapPowScalarAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func sumAVX2(x []float32) float32
@@ -257,6 +323,12 @@ func uniformsAVX2(dst []float32, key0, key1, count0, count1 uint32)
 
 //go:noescape
 func transposeAVX2(dst, src []float32, rows, cols, dstStep, srcStep int)
+
+//go:noescape
+func fromBytesAVX2(dst []float32, src []byte)
+
+//go:noescape
+func toTruthsAVX2(dst []byte, src []float32)
 
 //go:noescape
 func fromFloat16AVX2(dst []float32, src []uint16)

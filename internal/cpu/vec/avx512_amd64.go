@@ -16,6 +16,9 @@ func init() {
 	k.Map[kernel.Abs] = mapAbsAVX512
 	k.Map[kernel.Sign] = mapSignAVX512
 	k.Map[kernel.Clamp] = mapClampAVX512
+	k.Map[kernel.Floor] = mapFloorAVX512
+	k.Map[kernel.Erf] = mapErfAVX512
+	k.Map[kernel.HardSwish] = mapHardSwishAVX512
 	k.Map[kernel.Exp] = mapExpAVX512
 	k.Map[kernel.Log] = mapLogAVX512
 	k.Map[kernel.Log1p] = mapLog1pAVX512
@@ -44,10 +47,23 @@ func init() {
 	k.Map[kernel.TanhGrad] = mapTanhGradAVX512
 	k.Map[kernel.SigmoidGrad] = mapSigmoidGradAVX512
 	k.Map[kernel.SiLUGrad] = mapSiLUGradAVX512
+	k.Map[kernel.HardSwishGrad] = mapHardSwishGradAVX512
 	k.Map[kernel.GELUGrad] = mapGELUGradAVX512
 	k.Map[kernel.GELUTanhGrad] = mapGELUTanhGradAVX512
 	k.Map[kernel.MulAdd] = mapMulAddAVX512
 	k.Map[kernel.Where] = mapWhereAVX512
+	k.Map[kernel.Sin] = mapSinAVX512
+	k.Map[kernel.Cos] = mapCosAVX512
+	k.Map[kernel.Tan] = mapTanAVX512
+	k.Map[kernel.Atan] = mapAtanAVX512
+	k.Map[kernel.Asin] = mapAsinAVX512
+	k.Map[kernel.Acos] = mapAcosAVX512
+	k.Map[kernel.Atan2] = mapAtan2AVX512
+	k.Map[kernel.Expm1] = mapExpm1AVX512
+	k.Map[kernel.Sinh] = mapSinhAVX512
+	k.Map[kernel.Cosh] = mapCoshAVX512
+	k.Map[kernel.Pow] = mapPowAVX512
+	k.Map[kernel.PowScalar] = mapPowScalarAVX512
 	k.Sum = sumAVX512
 	k.SumSquares = sumSquaresAVX512
 	k.Largest = largestAVX512
@@ -71,6 +87,8 @@ func init() {
 	k.RMSprop = rmspropAVX512
 	k.Uniforms = uniformsAVX512
 	k.Transpose = transposeAVX512
+	k.FromBytes = fromBytesAVX512
+	k.ToTruths = toTruthsAVX512
 	k.FromFloat16 = fromFloat16AVX512
 	k.ToFloat16 = toFloat16AVX512
 	k.FromBFloat16 = fromBFloat16AVX512
@@ -92,6 +110,15 @@ func mapSignAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapClampAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapFloorAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapErfAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapHardSwishAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapExpAVX512(out, a, b, c []float32, p, q float32)
@@ -178,6 +205,9 @@ func mapSigmoidGradAVX512(out, a, b, c []float32, p, q float32)
 func mapSiLUGradAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
+func mapHardSwishGradAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
 func mapGELUGradAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
@@ -188,6 +218,42 @@ func mapMulAddAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapWhereAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapSinAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapCosAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapTanAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAtanAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAsinAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAcosAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAtan2AVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapExpm1AVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapSinhAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapCoshAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapPowAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapPowScalarAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func sumAVX512(x []float32) float32
@@ -257,6 +323,12 @@ func uniformsAVX512(dst []float32, key0, key1, count0, count1 uint32)
 
 //go:noescape
 func transposeAVX512(dst, src []float32, rows, cols, dstStep, srcStep int)
+
+//go:noescape
+func fromBytesAVX512(dst []float32, src []byte)
+
+//go:noescape
+func toTruthsAVX512(dst []byte, src []float32)
 
 //go:noescape
 func fromFloat16AVX512(dst []float32, src []uint16)

@@ -2,7 +2,12 @@
 
 package vec
 
-import "github.com/spoolml/spool/internal/cpu/isa"
+import (
+	"sync"
+
+	"github.com/spoolml/spool/internal/cpu/isa"
+	"github.com/spoolml/spool/internal/kernel"
+)
 
 // install makes k the loops of an instruction set. A few of them work only on
 // whole vectors, of so many lanes; here their Go twins get the rest.
@@ -33,5 +38,49 @@ func install(set isa.Set, k *Kernels[float32], lanes int) {
 			transpose(dst[c:], src[c*srcStep:], rows, cols-c, dstStep, srcStep)
 		}
 	}
+	exact := maps[float32]()
+	for _, op := range partial {
+		k.Map[op] = mended(k, whole.Map[op], exact[op])
+	}
+	general := k.Map[kernel.PowScalar]
+	k.Map[kernel.PowScalar] = func(out, a, _, _ []float32, p, _ float32) {
+		if p != 3 && p != -1 && p != -2 {
+			general(out, a, nil, nil, p, 0)
+		} else {
+			powScalar(out, a, nil, nil, p, 0) // which multiplies these out
+		}
+	}
 	float32s[set] = k
+}
+
+// partial lists the maps whose assembly gives NaN outside their ordinary range.
+var partial = []kernel.MapOp{
+	kernel.Sin, kernel.Cos, kernel.Tan, kernel.Asin, kernel.Acos, kernel.Atan, kernel.Atan2,
+	kernel.Expm1, kernel.Sinh, kernel.Cosh, kernel.Pow, kernel.PowScalar,
+}
+
+type run = [1024]float32
+
+var runs = sync.Pool{New: func() any { return new(run) }}
+
+// mended returns the loop that takes fast's results, and exact's where those are NaN.
+func mended(k *Kernels[float32], fast, exact MapFunc[float32]) MapFunc[float32] {
+	return func(out, a, b, _ []float32, p, q float32) {
+		room := runs.Get().(*run) // since out may be an operand
+		defer runs.Put(room)
+		if len(b) < len(out) {
+			b = a
+		}
+		for at := 0; at < len(out); at += len(room) {
+			y, a, b := room[:min(len(room), len(out)-at)], a[at:], b[at:]
+			if fast(y, a, b, nil, p, q); IsNaN(k.Sum(y)) {
+				for i, v := range y {
+					if IsNaN(v) {
+						exact(y[i:i+1], a[i:], b[i:], nil, p, q)
+					}
+				}
+			}
+			copy(out[at:], y)
+		}
+	}
 }

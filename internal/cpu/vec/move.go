@@ -1,6 +1,9 @@
 package vec
 
-import "github.com/spoolml/spool/internal/half"
+import (
+	"github.com/spoolml/spool/internal/half"
+	"github.com/spoolml/spool/internal/kernel"
+)
 
 // transpose sets dst[r·dstStep + c] = src[c·srcStep + r] for each row r and
 // column c.
@@ -15,6 +18,18 @@ func transpose[T Number](dst, src []T, rows, cols, dstStep, srcStep int) {
 func fromFloat16[T Number](dst []T, src []uint16) {
 	for i := range dst {
 		dst[i] = T(half.Float16(src[i]).Float32())
+	}
+}
+
+func fromBytes[T Number](dst []T, src []byte) {
+	for i := range dst {
+		dst[i] = T(src[i])
+	}
+}
+
+func toTruths[T Number](dst []byte, src []T) {
+	for i := range dst {
+		dst[i] = byte(kernel.Choose[int64](src[i] != 0, 1, 0))
 	}
 }
 

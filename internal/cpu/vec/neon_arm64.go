@@ -16,6 +16,9 @@ func init() {
 	k.Map[kernel.Abs] = mapAbsNEON
 	k.Map[kernel.Sign] = mapSignNEON
 	k.Map[kernel.Clamp] = mapClampNEON
+	k.Map[kernel.Floor] = mapFloorNEON
+	k.Map[kernel.Erf] = mapErfNEON
+	k.Map[kernel.HardSwish] = mapHardSwishNEON
 	k.Map[kernel.Exp] = mapExpNEON
 	k.Map[kernel.Log] = mapLogNEON
 	k.Map[kernel.Log1p] = mapLog1pNEON
@@ -44,10 +47,23 @@ func init() {
 	k.Map[kernel.TanhGrad] = mapTanhGradNEON
 	k.Map[kernel.SigmoidGrad] = mapSigmoidGradNEON
 	k.Map[kernel.SiLUGrad] = mapSiLUGradNEON
+	k.Map[kernel.HardSwishGrad] = mapHardSwishGradNEON
 	k.Map[kernel.GELUGrad] = mapGELUGradNEON
 	k.Map[kernel.GELUTanhGrad] = mapGELUTanhGradNEON
 	k.Map[kernel.MulAdd] = mapMulAddNEON
 	k.Map[kernel.Where] = mapWhereNEON
+	k.Map[kernel.Sin] = mapSinNEON
+	k.Map[kernel.Cos] = mapCosNEON
+	k.Map[kernel.Tan] = mapTanNEON
+	k.Map[kernel.Atan] = mapAtanNEON
+	k.Map[kernel.Asin] = mapAsinNEON
+	k.Map[kernel.Acos] = mapAcosNEON
+	k.Map[kernel.Atan2] = mapAtan2NEON
+	k.Map[kernel.Expm1] = mapExpm1NEON
+	k.Map[kernel.Sinh] = mapSinhNEON
+	k.Map[kernel.Cosh] = mapCoshNEON
+	k.Map[kernel.Pow] = mapPowNEON
+	k.Map[kernel.PowScalar] = mapPowScalarNEON
 	k.Sum = sumNEON
 	k.SumSquares = sumSquaresNEON
 	k.Largest = largestNEON
@@ -71,6 +87,8 @@ func init() {
 	k.RMSprop = rmspropNEON
 	k.Uniforms = uniformsNEON
 	k.Transpose = transposeNEON
+	k.FromBytes = fromBytesNEON
+	k.ToTruths = toTruthsNEON
 	k.FromFloat16 = fromFloat16NEON
 	k.ToFloat16 = toFloat16NEON
 	k.FromBFloat16 = fromBFloat16NEON
@@ -92,6 +110,15 @@ func mapSignNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapClampNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapFloorNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapErfNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapHardSwishNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapExpNEON(out, a, b, c []float32, p, q float32)
@@ -178,6 +205,9 @@ func mapSigmoidGradNEON(out, a, b, c []float32, p, q float32)
 func mapSiLUGradNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
+func mapHardSwishGradNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
 func mapGELUGradNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
@@ -188,6 +218,42 @@ func mapMulAddNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapWhereNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapSinNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapCosNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapTanNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAtanNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAsinNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAcosNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAtan2NEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapExpm1NEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapSinhNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapCoshNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapPowNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapPowScalarNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func sumNEON(x []float32) float32
@@ -257,6 +323,12 @@ func uniformsNEON(dst []float32, key0, key1, count0, count1 uint32)
 
 //go:noescape
 func transposeNEON(dst, src []float32, rows, cols, dstStep, srcStep int)
+
+//go:noescape
+func fromBytesNEON(dst []float32, src []byte)
+
+//go:noescape
+func toTruthsNEON(dst []byte, src []float32)
 
 //go:noescape
 func fromFloat16NEON(dst []float32, src []uint16)

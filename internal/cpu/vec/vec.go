@@ -42,6 +42,8 @@ type Kernels[T Number] struct {
 	Uniforms func(dst []T, key0, key1, count0, count1 uint32)
 
 	Transpose                 func(dst, src []T, rows, cols, dstStep, srcStep int)
+	FromBytes                 func(dst []T, src []byte)
+	ToTruths                  func(dst []byte, src []T) // 1 for all but 0
 	FromFloat16, FromBFloat16 func(dst []T, src []uint16)
 	ToFloat16, ToBFloat16     func(dst []uint16, src []T)
 }
@@ -54,6 +56,7 @@ func plain[T Number]() *Kernels[T] {
 		PoolMax: poolMax[T], PoolSum: poolSum[T], PoolRoute: poolRoute[T],
 		SGD: sgd[T], Adam: adam[T], RMSprop: rmsprop[T],
 		Uniforms: uniforms[T], Transpose: transpose[T],
+		FromBytes: fromBytes[T], ToTruths: toTruths[T],
 		FromFloat16: fromFloat16[T], FromBFloat16: fromBFloat16[T], ToFloat16: toFloat16[T], ToBFloat16: toBFloat16[T],
 	}
 	for _, by := range []Lanes{ByColumn, ByRow} {

@@ -162,6 +162,18 @@ func TestAccuracy(t *testing.T) {
 			{"Exp", kernel.Exp, ulp, subnormal},
 			{"Log", kernel.Log, 2 * ulp, 0},
 			{"Log1p", kernel.Log1p, 2 * ulp, 0},
+			{"Floor", kernel.Floor, 0, 0},
+			{"Sin", kernel.Sin, 2 * ulp, 0},
+			{"Cos", kernel.Cos, 2 * ulp, 0},
+			{"Tan", kernel.Tan, 3 * ulp, 0},
+			{"Asin", kernel.Asin, 3 * ulp, 0},
+			{"Acos", kernel.Acos, 3 * ulp, 0},
+			{"Atan", kernel.Atan, 3 * ulp, 0},
+			{"Expm1", kernel.Expm1, 2 * ulp, 0},
+			{"Sinh", kernel.Sinh, 3 * ulp, 0},
+			{"Cosh", kernel.Cosh, 2 * ulp, 0},
+			{"Erf", kernel.Erf, 2 * ulp, subnormal},
+			{"HardSwish", kernel.HardSwish, 2 * ulp, ulp},
 			{"Tanh", kernel.Tanh, 3 * ulp, subnormal},
 			{"Sigmoid", kernel.Sigmoid, 3 * ulp, subnormal},
 			{"Softplus", kernel.Softplus, 3 * ulp, subnormal},
@@ -184,6 +196,45 @@ func TestAccuracy(t *testing.T) {
 				if !near(g, w, 0) && (math.IsInf(w, 0) || !(math.Abs(g-w) <= c.relative*math.Abs(w)+c.floor)) {
 					t.Errorf("%s(%v) = %v, want %v", c.name, x[i], got[i], want[i])
 					break
+				}
+			}
+		}
+	})
+}
+
+func TestPowerIsExactWhereItCanBe(t *testing.T) {
+	var x, p []float32
+	pair := func(a, b float64) { x, p = append(x, float32(a)), append(p, float32(b)) }
+	for base := -300.0; base <= 300; base++ {
+		for n := 0.0; n < 24 && math.Abs(math.Pow(base, n)) < 1<<24; n++ {
+			pair(base, n)
+			pair(base/8, n)
+		}
+		pair(base*base, 0.5)
+		pair(2, base/2-math.Mod(base/2, 1))
+	}
+	exact := len(x)
+	for _, a := range specials {
+		for _, b := range specials {
+			pair(float64(a), float64(b))
+		}
+	}
+	rng := rand.New(rand.NewPCG(1, 1))
+	for range 20000 {
+		a := math.Exp(rng.NormFloat64() * math.Pow(10, 1.5-4*rng.Float64()))
+		pair(a, (200*rng.Float64()-100)/math.Log(a))
+	}
+	got, want := make([]float32, len(x)), make([]float32, len(x))
+	eachAssembly(t, func(t *testing.T, k *Kernels[float32]) {
+		t.Helper()
+		for op, tolerance := range map[kernel.MapOp]float64{kernel.Pow: 0x1p-22, kernel.Atan2: 0x1.8p-22} {
+			k.Map[op](got, x, p, nil, 0, 0)
+			float32s[isa.Go].Map[op](want, x, p, nil, 0, 0)
+			for i := range x {
+				g, w := float64(got[i]), float64(want[i])
+				same := math.Float64bits(g) == math.Float64bits(w) || math.IsNaN(g) && math.IsNaN(w)
+				if !same && (op == kernel.Pow && i < exact || !(math.Abs(g-w) <= tolerance*math.Abs(w)+0x1p-149) || g == w) {
+					t.Fatalf("%s(%v, %v) = %v, want %v", kernel.Formulas[op].Name, x[i], p[i], got[i], want[i])
 				}
 			}
 		}
@@ -272,6 +323,10 @@ func TestHalves(t *testing.T) {
 	twins(t, "widening", 0, func(k *Kernels[float32], a *arena, n, _ int) {
 		k.FromFloat16(a.floats(n), halves(a, n))
 		k.FromBFloat16(a.floats(n), halves(a, n))
+		bytes := make([]byte, n)
+		k.ToTruths(bytes, a.floats(n))
+		bytes[0] = 200
+		k.FromBytes(a.floats(n), bytes)
 	})
 	twins(t, "ToFloat16", 0, func(k *Kernels[float32], a *arena, n, _ int) {
 		k.ToFloat16(halves(a, n), floats(a, n))

@@ -50,7 +50,7 @@ func main() {
 // generate writes the assembly, and the Go that declares and installs it.
 func generate(m machine, set, path string) error {
 	var declarations, table bytes.Buffer
-	for _, l := range slices.Concat(mapLoops(), foldLoops(), normLoops(), poolLoops(), updateLoops(), moveLoops()) {
+	for _, l := range slices.Concat(mapLoops(), partialLoops(), foldLoops(), normLoops(), poolLoops(), updateLoops(), moveLoops()) {
 		m.begin(l.name(set), l.signature)
 		l.body(&writer{machine: m, signature: l.signature})
 		m.end()

@@ -19,6 +19,14 @@ func mapLoops() []loop {
 		tuned("Clamp", 1, func(w *writer, p, q vector) formula {
 			return func(x func(int) vector) vector { return w.min(w.max(x(0), p), q) }
 		}),
+		unary("Floor", func(w *writer, a vector) vector {
+			near := w.flip(w.sub(w.add(w.abs(a), w.c(0x1p23)), w.c(0x1p23)), a)
+			return w.choose(w.compare(less, w.abs(a), w.c(0x1p23)), w.sub(near, w.truth(less, a, near)), a)
+		}),
+		unary("Erf", (*writer).erf),
+		unary("HardSwish", func(w *writer, a vector) vector {
+			return w.mul(a, w.div(w.do(atMost, w.do(atLeast, w.add(a, w.c(3)), w.c(0)), w.c(6)), w.c(6)))
+		}),
 		unary("Exp", (*writer).exp),
 		unary("Log", (*writer).log),
 		unary("Log1p", (*writer).log1p),
@@ -68,6 +76,10 @@ func mapLoops() []loop {
 		binary("TanhGrad", func(w *writer, a, b vector) vector { return w.mul(a, w.sub(w.c(1), w.mul(b, b))) }),
 		binary("SigmoidGrad", func(w *writer, a, b vector) vector { return w.mul(w.mul(a, b), w.sub(w.c(1), b)) }),
 		binary("SiLUGrad", func(w *writer, a, b vector) vector { return w.mul(a, w.gatedSlope(b, b)) }),
+		binary("HardSwishGrad", func(w *writer, a, b vector) vector {
+			slope := w.choose(w.compare(lessEqual, w.c(3), b), w.c(1), w.add(w.div(b, w.c(3)), w.c(0.5)))
+			return w.drop(w.compare(lessEqual, b, w.c(-3)), w.mul(a, slope))
+		}),
 		binary("GELUGrad", func(w *writer, a, b vector) vector {
 			cdf, bell := w.normal(b)
 			return w.mul(a, w.fma(w.mul(b, w.c(1/(math.Sqrt2*math.SqrtPi))), bell, cdf))

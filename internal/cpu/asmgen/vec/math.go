@@ -114,3 +114,14 @@ func (w *writer) normal(x vector) (cdf, bell vector) {
 	tail := w.mul(bell, w.mul(t, p))
 	return w.choose(w.compare(less, x, w.c(0)), tail, w.sub(w.c(1), tail)), bell
 }
+
+// erf takes Taylor's series near 0, where 2·Φ − 1 would cancel.
+func (w *writer) erf(x vector) vector {
+	terms, factor := make([]float64, 10), 2/math.SqrtPi
+	for n := range terms {
+		terms[n], factor = factor/float64(2*n+1), -factor/float64(n+1)
+	}
+	tail, _ := w.normal(w.mul(w.negAbs(x), w.c(math.Sqrt2)))
+	far := w.flip(w.fma(tail, w.c(-2), w.c(1)), x)
+	return w.choose(w.compare(less, w.abs(x), w.c(0.9)), w.mul(x, w.polynomial(w.mul(x, x), terms...)), far)
+}

@@ -6,6 +6,10 @@ func moveLoops() []loop {
 	return []loop{
 		{"Uniforms", "(dst []float32, key0, key1, count0, count1 uint32)", uniforms},
 		{"Transpose", "(dst, src []float32, rows, cols, dstStep, srcStep int)", transpose},
+		{"FromBytes", "(dst []float32, src []byte)", conversion(f32, u8, (*writer).intToFloat)},
+		{"ToTruths", "(dst []byte, src []float32)", conversion(u8, f32, func(w *writer, v vector) vector {
+			return w.keep(w.compare(notEqual, v, w.c(0)), w.constant(1))
+		})},
 		{"FromFloat16", widening, conversion(f32, f16, same)},
 		{"ToFloat16", narrowing, conversion(f16, f32, same)},
 		{"FromBFloat16", widening, conversion(f32, u16, func(w *writer, v vector) vector { return w.shiftLeft(v, 16) })},

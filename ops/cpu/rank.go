@@ -1,0 +1,109 @@
+package cpu
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/spoolml/spool/internal/cpu/parallel"
+	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/tensor"
+)
+
+func (*backend) TopK(values, indices, x *tensor.Tensor, largest bool) {
+	computing(x.DType(), topK[float32], topK[float64], topK[int64])(values, indices, x, largest)
+}
+
+// A ranked is a place in a row, with a key that is smaller for a better value.
+type ranked struct {
+	key   uint64
+	place int
+}
+
+// rising returns a key in the order of the values, with NaN last and −0 as 0.
+func rising[T number](v T) uint64 {
+	const top = 1 << 63
+	if T(1)/2 == 0 {
+		return uint64(int64(v)) ^ top
+	}
+	if v != v {
+		return math.MaxUint64
+	}
+	bits := math.Float64bits(float64(v) + 0)
+	return bits ^ (uint64(int64(bits)>>63) | top)
+}
+
+// topK collects the values that beat the k-th best so far, and sorts them
+// whenever there are 2k.
+func topK[T number](values, indices, x *tensor.Tensor, largest bool) {
+	src, dst, places := arrayOf[T](x), arrayOf[T](values), kernel.Data[int64](indices)
+	n, k, flip := x.Dim(1), values.Dim(1), uint64(0)
+	if largest {
+		flip = math.MaxUint64
+	}
+	parallel.For(x.Dim(0), indexGrain/n, func(lo, hi int) {
+		w := newBench()
+		defer w.release()
+		buf, best, spare := tileOf[T](w, 0), make([]ranked, 0, min(2*k, n)), make([]ranked, min(2*k, n))
+		for row := lo; row < hi; row++ {
+			best = best[:0]
+			sorted := false // whether best[k-1] is a bar to clear
+			for start := 0; start < n; start += tile {
+				for i, v := range src.read(buf, row*n+start, 1, min(tile, n-start)) {
+					if key := rising(v) ^ flip; !sorted || key < best[k-1].key {
+						if best = append(best, ranked{key, start + i}); len(best) == 2*k {
+							sortRanked(best, spare)
+							best, sorted = best[:k], true
+						}
+					}
+				}
+			}
+			sortRanked(best, spare)
+			for start := 0; start < k; start += tile {
+				part := buf[:min(tile, k-start)]
+				for i := range part {
+					place := best[start+i].place
+					if places[row*k+start+i] = int64(place); src.own != nil {
+						part[i] = src.own[row*n+place]
+					} else {
+						src.load(part[i:i+1], row*n+place, 1)
+					}
+				}
+				dst.store(part, row*k+start, 1)
+			}
+		}
+	})
+}
+
+// sortRanked sorts by key, and keeps the order of equals. A long list goes a byte at a
+// time, through spare, and skips the bytes that all its keys share.
+func sortRanked(list, spare []ranked) {
+	if len(list) < 128 {
+		slices.SortStableFunc(list, func(a, b ranked) int { return cmp.Compare(a.key, b.key) })
+		return
+	}
+	var differ uint64
+	for _, r := range list {
+		// The unused digits of a float32 are all ones if it is negative, and else all zeros.
+		differ |= r.key ^ uint64(int64(r.key)>>63) ^ list[0].key ^ uint64(int64(list[0].key)>>63) | 1<<63
+	}
+	from, to := list, spare[:len(list)]
+	for shift := 0; shift < 64; shift += 8 {
+		if byte(differ>>shift) == 0 {
+			continue
+		}
+		var next [256]int
+		for _, r := range from {
+			next[byte(r.key>>shift)]++
+		}
+		for digit, sum := 0, 0; digit < len(next); digit++ {
+			next[digit], sum = sum, sum+next[digit]
+		}
+		for _, r := range from {
+			to[next[byte(r.key>>shift)]] = r
+			next[byte(r.key>>shift)]++
+		}
+		from, to = to, from
+	}
+	copy(list, from)
+}
