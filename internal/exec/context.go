@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/goid"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/store"
@@ -88,6 +89,10 @@ func run(ctx context.Context, backend kernel.Backend, r *recording, f func(*Cont
 	home := backend.Allocator().Home()
 	if err := home.Enter(); err != nil {
 		return &tensor.Error{Err: err}
+	}
+	if home.OnHost() {
+		parallel.Promise()
+		defer parallel.Settle()
 	}
 	c := &Context{state{backend: backend, ctx: ctx, recording: r, owned: make([]*tensor.Tensor, 0, 64)}}
 	if r != nil {

@@ -12,8 +12,6 @@ type Fused struct {
 	Terms []Term // each after those that it uses
 	// Exact asks for the very bits that the separate kernels would give.
 	Exact bool
-	// Reversed says that the last places are the likeliest to be in the cache.
-	Reversed bool
 }
 
 // CastAll converts each of From to its twin in To. All are contiguous vectors, of float32

@@ -60,10 +60,7 @@ type use struct {
 	by *group
 }
 
-const (
-	longestHistory = 16
-	worthSharing   = 1 << 14 // elements of a broadcast operand
-)
+const longestHistory = 16
 
 type grouper struct {
 	*program
@@ -138,7 +135,7 @@ func (g *grouper) neighbours(instructions []*instruction, mine *group) (needs, s
 				switch {
 				case (o.writes() || u.writes()) && !g.apart(&o.view, &u.view):
 					needs = append(needs, u.by.root())
-				case in.call == nil && o.distinct() >= min(o.len(), worthSharing):
+				case in.call == nil && o.distinct() == o.len():
 					siblings = append(siblings, u.by.root())
 				}
 			}

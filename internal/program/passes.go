@@ -48,7 +48,6 @@ var passes = []pass{
 	{"group", groupLoops, true},
 	{"fuse", fuse, true},
 	{"batch", batchCasts, true},
-	{"directions", alternateDirections, true},
 	{"overwrite", overwrite, true},
 	{"memory", planMemory, false},
 }

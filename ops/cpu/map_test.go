@@ -49,6 +49,7 @@ func mapCases() map[kernel.MapOp]mapCase {
 		kernel.Tanh:      unary(math.Tanh),
 		kernel.Sigmoid:   unary(sigmoid),
 		kernel.Softplus:  unary(func(a number) number { return math.Log(1 + math.Exp(a)) }),
+		kernel.HardSwish: unary(func(a number) number { return pick(a >= 3, a, a*max(a+3, 0)/6) }),
 		kernel.SiLU:      unary(func(a number) number { return a * sigmoid(a) }),
 		kernel.GELU:      unary(func(a number) number { return a * cdf(a) }),
 		kernel.GELUTanh:  unary(func(a number) number { return a * (1 + tanh(a)) / 2 }),
@@ -85,12 +86,13 @@ func mapCases() map[kernel.MapOp]mapCase {
 		kernel.Less:      binary(true, func(a, b number) number { return oneIf(a < b) }),
 		kernel.LessEqual: binary(true, func(a, b number) number { return oneIf(a <= b) }),
 
-		kernel.RectifyGrad: {2, false, func(a, b, _, p, q number) number { return unrectified(a, b, kernel.Rectifier{Slope: p, Max: q}) }},
-		kernel.ClampGrad:   {2, false, func(a, b, _, p, q number) number { return pick(p <= b && b <= q, a, 0) }},
-		kernel.TanhGrad:    binary(false, func(a, b number) number { return a * (1 - b*b) }),
-		kernel.SigmoidGrad: binary(false, func(a, b number) number { return a * b * (1 - b) }),
-		kernel.SiLUGrad:    binary(false, func(a, b number) number { return a * (sigmoid(b) + b*sigmoid(b)*(1-sigmoid(b))) }),
-		kernel.GELUGrad:    binary(false, func(a, b number) number { return a * (cdf(b) + b*math.Exp(-b*b/2)/math.Sqrt(2*math.Pi)) }),
+		kernel.RectifyGrad:   {2, false, func(a, b, _, p, q number) number { return unrectified(a, b, kernel.Rectifier{Slope: p, Max: q}) }},
+		kernel.ClampGrad:     {2, false, func(a, b, _, p, q number) number { return pick(p <= b && b <= q, a, 0) }},
+		kernel.TanhGrad:      binary(false, func(a, b number) number { return a * (1 - b*b) }),
+		kernel.SigmoidGrad:   binary(false, func(a, b number) number { return a * b * (1 - b) }),
+		kernel.SiLUGrad:      binary(false, func(a, b number) number { return a * (sigmoid(b) + b*sigmoid(b)*(1-sigmoid(b))) }),
+		kernel.HardSwishGrad: binary(false, func(a, b number) number { return pick(b <= -3, 0, pick(b >= 3, a, a*(2*b+3)/6)) }),
+		kernel.GELUGrad:      binary(false, func(a, b number) number { return a * (cdf(b) + b*math.Exp(-b*b/2)/math.Sqrt(2*math.Pi)) }),
 		kernel.GELUTanhGrad: binary(false, func(a, b number) number {
 			return a * (1 + tanh(b) + b*(1-tanh(b)*tanh(b))*math.Sqrt(2/math.Pi)*(1+3*0.044715*b*b)) / 2
 		}),

@@ -143,9 +143,7 @@ func (l *fusedLaunch) frame() fusedFrame {
 		rows: l.rows, accesses: l.accesses(), teams: l.teams(), stride: l.parts * l.teams(),
 		members: newDivisor(l.members), tiles: newDivisor(l.tiles), parts: newDivisor(l.parts),
 	}
-	if f.turns = ceilDiv(l.rows, f.stride); l.Reversed {
-		f.start, f.stride, f.reversed = (f.turns-1)*f.stride, -f.stride, 1
-	}
+	f.turns = ceilDiv(l.rows, f.stride)
 	return f
 }
 

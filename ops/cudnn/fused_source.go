@@ -12,9 +12,9 @@ import (
 
 // fusedFrame mirrors Frame in kernels/fused.cuh.
 type fusedFrame struct {
-	rows, accesses, teams          int
-	turns, start, stride, reversed int
-	members, tiles, parts          divisor
+	rows, accesses, teams int
+	turns, stride         int
+	members, tiles, parts divisor
 }
 
 type fusedArgs struct {
@@ -46,7 +46,7 @@ func writeFused(l *fusedLaunch) *fusedWriter {
 	w.line("const Frame &frame = args.frame;")
 	w.line("const Seat seat(frame);")
 	w.openFolds()
-	w.line("for (I turn = 0, first = I(seat.part) * seat.teams + I(frame.start); turn < I(frame.turns); turn++, first += I(frame.stride)) {")
+	w.line("for (I turn = 0, first = I(seat.part) * seat.teams; turn < I(frame.turns); turn++, first += I(frame.stride)) {")
 	w.locate()
 	w.load()
 	w.foldRows()

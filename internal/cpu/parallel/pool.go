@@ -14,7 +14,18 @@ import (
 const (
 	patience = time.Millisecond       // while others finish the job it worked on
 	linger   = 100 * time.Microsecond // for the next job
+	expect   = 2 * time.Millisecond   // for the next job, while one is promised
 )
+
+// Promise tells the helpers that more jobs are coming, until [Settle] is called, so that
+// they wait through a kernel that runs on one core. They do not if the program has fewer
+// threads than the machine has cores, since polling might then use up a quota.
+func Promise() { shared.promises.Add(1) }
+
+// Settle ends one Promise.
+func Settle() { shared.promises.Add(-1) }
+
+func (p *pool) promised() bool { return p.promises.Load() > 0 && Workers() >= runtime.NumCPU() }
 
 var errGoexit = errors.New("parallel: a task called runtime.Goexit")
 
@@ -60,10 +71,11 @@ func (j *job) work(worker int) {
 // A pool matches helper goroutines with jobs. Helpers start on demand and end
 // when they find no work, so an idle program has none.
 type pool struct {
-	mu      spinLock
-	open    []*job       // jobs with a free seat, oldest first
-	waiting atomic.Int32 // len(open), for polling without the lock
-	helpers atomic.Int32
+	mu       spinLock
+	open     []*job       // jobs with a free seat, oldest first
+	waiting  atomic.Int32 // len(open), for polling without the lock
+	helpers  atomic.Int32
+	promises atomic.Int32
 }
 
 var shared pool
@@ -128,7 +140,10 @@ func (p *pool) help() {
 	}()
 	wanted := func() bool { return p.waiting.Load() > 0 }
 	for !retired {
-		if !poll(linger, wanted) {
+		if !poll(linger, wanted) && p.promised() {
+			poll(expect, func() bool { return wanted() || p.promises.Load() == 0 })
+		}
+		if !wanted() {
 			retired = p.retire()
 		} else if j, worker := p.join(); j != nil {
 			j.work(worker)

@@ -18,8 +18,7 @@ using I = INDEX;
 
 struct Frame {
   i64 rows, accesses, teams; // accesses are those of a row
-  i64 turns, start, stride;  // of the loop over a block's rows
-  i64 reversed;
+  i64 turns, stride;         // of the loop over a block's rows
   Divisor members, tiles, parts;
 };
 
@@ -28,7 +27,7 @@ struct Seat {
   u32 member, team, members, teams, block, tile, part, batch;
 
   INLINE Seat(const Frame &f) : team(threadIdx.x), members(f.members.value), teams(f.teams) {
-    batch = block = f.reversed ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+    batch = block = blockIdx.x;
     member = f.members.split(team);
     tile = f.tiles.split(batch);
     part = f.parts.split(batch);
