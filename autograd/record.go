@@ -231,17 +231,27 @@ func (t *Tape) multiNode(op string, ys []*tensor.Tensor, inputs ...*tensor.Tenso
 type edge struct {
 	input *tensor.Tensor
 	needs [2]*tensor.Tensor
-	pull  func(t *Tape, dy, a, b *tensor.Tensor) *tensor.Tensor
+	pull  any // the function that grad, grad1 or grad2 took; wrapping it would allocate
+}
+
+func (e *edge) gradient(t *Tape, dy *tensor.Tensor) *tensor.Tensor {
+	switch f := e.pull.(type) {
+	case func(t *Tape, dy *tensor.Tensor) *tensor.Tensor:
+		return f(t, dy)
+	case func(t *Tape, dy, a *tensor.Tensor) *tensor.Tensor:
+		return f(t, dy, e.needs[0])
+	}
+	return e.pull.(func(t *Tape, dy, a, b *tensor.Tensor) *tensor.Tensor)(t, dy, e.needs[0], e.needs[1])
 }
 
 func constant(x *tensor.Tensor) edge { return edge{input: x} }
 
 func grad(x *tensor.Tensor, f func(t *Tape, dy *tensor.Tensor) *tensor.Tensor) edge {
-	return edge{input: x, pull: func(t *Tape, dy, _, _ *tensor.Tensor) *tensor.Tensor { return f(t, dy) }}
+	return edge{input: x, pull: f}
 }
 
 func grad1(x *tensor.Tensor, f func(t *Tape, dy, a *tensor.Tensor) *tensor.Tensor, a *tensor.Tensor) edge {
-	return edge{x, [2]*tensor.Tensor{a}, func(t *Tape, dy, a, _ *tensor.Tensor) *tensor.Tensor { return f(t, dy, a) }}
+	return edge{x, [2]*tensor.Tensor{a}, f}
 }
 
 func grad2(x *tensor.Tensor, f func(t *Tape, dy, a, b *tensor.Tensor) *tensor.Tensor, a, b *tensor.Tensor) edge {
@@ -273,7 +283,7 @@ func (t *Tape) record(op operation, y *tensor.Tensor, edges ...edge) *tensor.Ten
 	n.pull = func(s *step) {
 		for i, e := range kept {
 			if s.wants(i) {
-				s.send(i, e.pull(t, s.dy, e.needs[0], e.needs[1]))
+				s.send(i, e.gradient(t, s.dy))
 			}
 		}
 	}

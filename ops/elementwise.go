@@ -30,9 +30,11 @@ func (c *Context) apply(name string, d domain, m kernel.Map, operands ...*tensor
 	case m.Op == kernel.Affine || m.Op == kernel.Clamp:
 		dtype = tensor.Int64
 	}
-	for i, slot := range []**tensor.Tensor{&m.A, &m.B, &m.C}[:len(operands)] {
-		*slot = o.Cast(operands[i], dtype)
+	var cast [3]*tensor.Tensor
+	for i, x := range operands {
+		cast[i] = o.Cast(x, dtype)
 	}
+	m.A, m.B, m.C = cast[0], cast[1], cast[2]
 	if d == tests {
 		dtype = tensor.Bool
 	}

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -78,7 +79,28 @@ func saturate[T number](v float64) T {
 	return T(v)
 }
 
+// mapAtOnce runs a map that is one small run of T in each operand, and reports whether it was.
+func mapAtOnce[T number](m *kernel.Map) bool {
+	if m.Op == kernel.Copy || m.Out.Len() > tile || !kernel.Dense(m.Out) {
+		return false
+	}
+	for _, x := range [...]*tensor.Tensor{m.Out, m.A, m.B, m.C} {
+		if x != nil && (x.DType() != dtypeOf[T]() || !slices.Equal(kernel.Strides(x), kernel.Strides(m.Out))) {
+			return false
+		}
+	}
+	data := kernel.Data[T]
+	vec.For[T]().Map[m.Op](data(m.Out), data(m.A), data(m.B), data(m.C), saturate[T](m.P), saturate[T](m.Q))
+	return true
+}
+
 func mapAs[T number](m *kernel.Map) {
+	if !mapAtOnce[T](m) {
+		mapByPatches[T](m)
+	}
+}
+
+func mapByPatches[T number](m *kernel.Map) {
 	var (
 		arrays  [layout.MaxOperands]array[T]
 		strides [layout.MaxOperands][]int
