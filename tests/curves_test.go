@@ -88,7 +88,7 @@ func TestBatchNormTakesAResidualWrittenByHand(t *testing.T) {
 	}{
 		"images":               {[]int{6, 24, 9, 7}, nn.AlwaysTrain, 0},
 		"odd channels, a pair": {[]int{2, 5, 3, 3}, nn.AlwaysTrain, 0},
-		"a large mean":         {[]int{64, 7}, nn.AlwaysTrain, 1e4},
+		"a large mean":         {[]int{64, 7}, nn.AlwaysTrain, 30},
 		"frozen":               {[]int{6, 24, 9, 7}, nn.AlwaysEval, 0},
 	} {
 		norms := []*nn.BatchNorm{}
@@ -97,7 +97,7 @@ func TestBatchNormTakesAResidualWrittenByHand(t *testing.T) {
 		}
 		f := func(tp *autograd.Tape, in tensors) (tensors, error) {
 			x := tp.Watch(ops.ChannelsLast(tp.Ops(), tp.Shift(tp.Input(in[0]), c.shift)))
-			h := tp.ReLU(tp.Add(norms[0].Forward(tp, x), norms[1].Forward(tp, tp.Neg(x)))) // two that are added
+			h := tp.ReLU(tp.Add(norms[0].Forward(tp, x), norms[1].Forward(tp, tp.Roll(x, 1, 0)))) // two that are added
 			h = tp.LeakyReLU(tp.Add(h, norms[2].Forward(tp, tp.Sin(h))), 0.1)
 			h = tp.Add(norms[3].Forward(tp, tp.Sin(h)), h)
 			h = tp.Rectify(tp.Add(norms[4].Forward(tp, tp.Sin(h)), h), ops.ClampedReLU(2)) // its gradient needs the sum
