@@ -39,13 +39,15 @@ func TestEveryEngineIsTriedOnAGPU(t *testing.T) {
 	}
 }
 
-func TestMNISTNetIsThePeers(t *testing.T) {
-	count := 0
-	for _, p := range nn.Params(mnistNet()) {
-		count += p.Value().Len()
-	}
-	if count != 421866 { // PyTorch's count for mnist_net
-		t.Errorf("the network has %d parameters", count)
+func TestNetworksHaveTheirTwinsParameters(t *testing.T) {
+	for want, network := range map[int]func() nn.Module{421866: mnistNet, 15389480: resnext, 8010920: denoiser, 6049284: wgan, 19086080: deep(true)} {
+		count := 0
+		for _, p := range nn.Params(network()) {
+			count += p.Value().Len()
+		}
+		if count != want {
+			t.Errorf("a network has %d parameters, and PyTorch's has %d", count, want)
+		}
 	}
 }
 
