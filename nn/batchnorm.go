@@ -14,7 +14,7 @@ import (
 )
 
 // BatchNorm normalises each channel of an input [batch, channels, …] of rank 2
-// to 5, and so stands for PyTorch's BatchNorm1d, 2d and 3d:
+// to 8, and so stands for PyTorch's BatchNorm1d, 2d and 3d:
 //
 //	y = Activation(Weight·(x − mean)/√(variance + Eps) + Bias + residual)
 //

@@ -140,8 +140,8 @@ func prepareBackward(o exec.Op, x, dy, dy2 *tensor.Tensor, cfg *BatchNormConfig,
 }
 
 // A BatchNormPlan is BatchNormBackward prepared for inputs of one shape and
-// type: the arguments are checked and the results allocated once, so that each
-// Run allocates nothing of an activation's size. It is for one goroutine at a time.
+// type. Its results are allocated once, so that Run allocates nothing of an
+// activation's size. It is for one goroutine at a time.
 type BatchNormPlan struct {
 	cfg  BatchNormConfig
 	held []*tensor.Tensor
