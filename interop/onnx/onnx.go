@@ -1,7 +1,7 @@
-// Package onnx exports a model's evaluation pass to ONNX, for onnxruntime and
-// the other engines that read it.
+// Package onnx imports ONNX models as ordinary modules, and exports a model's
+// evaluation pass for onnxruntime and the other engines that read ONNX.
 //
-// The pass is traced: it is run, and the tape's operations are written down.
+// An exported pass is traced: it is run, and the tape's operations are written down.
 // Whatever the model decides in Go is fixed as it was for the example, so it is
 // an error to read a value that depends on the input. Axis 0 of each input is the
 // batch, and may have any size in the exported model; the other sizes are the example's.

@@ -1,0 +1,70 @@
+package interp
+
+import (
+	"math"
+
+	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/tensor"
+)
+
+// flows has the operators that run graphs. It is filled by init, since they lead back to it.
+var flows map[string]func(f *frame, n *node, inputs []value) []value
+
+func init() {
+	flows = map[string]func(*frame, *node, []value) []value{"If": branch, "Loop": loop}
+}
+
+func (n *node) body(name string) *graph {
+	if n.bodies[name] == nil {
+		kernel.Failf("the attribute %s is missing", name)
+	}
+	return n.bodies[name]
+}
+
+func branch(f *frame, n *node, inputs []value) []value {
+	if tensor.Item[bool](inputs[0].x) {
+		return f.graph(n.body("then_branch"), nil)
+	}
+	return f.graph(n.body("else_branch"), nil)
+}
+
+// loop takes a count, a condition and the values that are carried. Its body also gives
+// values that are stacked.
+func loop(f *frame, n *node, inputs []value) []value {
+	body, count, conditional := n.body("body"), math.MaxInt, inputs[1].x != nil
+	if inputs[0].x != nil {
+		count = tensor.Item[int](inputs[0].x)
+	}
+	state := inputs[1:]
+	if !conditional {
+		state[0] = value{tensor.Scalar(true), true}
+	}
+	stacks := make([][]*tensor.Tensor, len(body.outputs)-len(state))
+	mark := f.exec.Mark()
+	for i := 0; i < count && (!conditional || tensor.Item[bool](state[0].x)); i++ {
+		kernel.Check(f.exec.Context().Err())
+		outputs := f.graph(body, append([]value{{tensor.Scalar(i), true}}, state...))
+		state = outputs[:len(state)]
+		for j, v := range outputs[len(state):] {
+			stacks[j] = append(stacks[j], onTape(f.tape, v))
+		}
+		if len(stacks) == 0 || i&(i+1) == 0 { // with stacks, seldom enough to stay linear
+			kept := mapped(state, func(v value) *tensor.Tensor { return v.x })
+			for _, stack := range stacks {
+				kept = append(kept, stack...)
+			}
+			f.exec.ReleaseSince(mark, kept...)
+		}
+	}
+	outputs := state[1:len(state):len(state)]
+	for j, stack := range stacks {
+		if len(stack) > 0 {
+			outputs = append(outputs, value{x: f.tape.Stack(0, stack...)})
+			continue
+		}
+		port := body.ports[len(state)+j]
+		shape := append([]int{0}, mapped(port.Shape, func(size int) int { return max(size, 0) })...)
+		outputs = append(outputs, value{x: f.tape.Zeros(port.Type.DType(), shape...)})
+	}
+	return outputs
+}

@@ -1,0 +1,173 @@
+package interp
+
+import (
+	"context"
+	"runtime"
+	"slices"
+
+	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/exec"
+	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/tensor"
+)
+
+// A value is what a slot holds during a run.
+type value struct {
+	x *tensor.Tensor
+	// known says that x is on Go's heap, never changes, and came from constants and shapes
+	// alone. Reading it waits for no device, and does not hinder a replay.
+	known bool
+}
+
+// hostLimit is the most elements that a known value has.
+const hostLimit = 1024
+
+// A memo is the last work that a node did on the host. While shapes stay the same, so do
+// the very tensors that come of them, and none is computed again.
+type memo struct {
+	inputs, outputs []value // no outputs if they are too large to be known
+	shape           []int   // of the input that was measured
+}
+
+// A frame is one run of a program.
+type frame struct {
+	*Program
+	tape   *autograd.Tape
+	exec   *exec.Context
+	values []value
+}
+
+// Run computes the outputs from inputs on the tape's device.
+func (p *Program) Run(t *autograd.Tape, inputs []*tensor.Tensor) []*tensor.Tensor {
+	defer func() {
+		// Operators index their settings freely, and a file may have given too few.
+		switch r := recover().(type) {
+		case nil:
+		case runtime.Error:
+			kernel.Failf("the node's inputs and attributes do not fit its operator (%v)", r)
+		default:
+			panic(r)
+		}
+	}()
+	f := &frame{p, t, (*exec.Context)(t.Ops()), make([]value, len(p.slots))}
+	outputs := f.graph(p.main, mapped(inputs, func(x *tensor.Tensor) value { return value{x: x} }))
+	return mapped(outputs, func(v value) *tensor.Tensor {
+		if v.known {
+			return t.Input(exec.HostCopy(v.x))
+		}
+		return v.x
+	})
+}
+
+func (f *frame) read(s *slot) value {
+	switch {
+	case s == nil:
+		return value{known: true}
+	case s.param != nil:
+		return value{x: f.tape.Param(s.param)}
+	case s.constant != nil:
+		return value{s.constant, true}
+	}
+	return f.values[s.index]
+}
+
+// graph runs g, and frees each tensor after its last use.
+func (f *frame) graph(g *graph, inputs []value) []value {
+	if len(inputs) != len(g.inputs) {
+		kernel.Failf("the graph has %d inputs, but is given %d", len(g.inputs), len(inputs))
+	}
+	for i, s := range g.inputs {
+		f.values[s.index] = inputs[i]
+	}
+	mark, place := f.exec.Mark(), f.exec.Place()
+	outer := place.Layer
+	var live []*slot
+	var kept []*tensor.Tensor
+	for _, n := range g.nodes {
+		place.Layer = n.label
+		outputs := f.node(n, mapped(n.inputs, f.read))
+		for i, s := range n.outputs {
+			if i >= len(outputs) || outputs[i].x == nil {
+				if !slices.Contains(n.dying, s) {
+					kernel.Failf("the operator has no output %d", i)
+				}
+			} else if f.values[s.index] = outputs[i]; !outputs[i].known {
+				live = append(live, s)
+			}
+		}
+		live, kept = slices.DeleteFunc(live, func(s *slot) bool { return slices.Contains(n.dying, s) }), kept[:0]
+		for _, s := range live {
+			kept = append(kept, f.values[s.index].x)
+		}
+		f.exec.ReleaseSince(mark, kept...)
+	}
+	place.Layer = outer
+	return mapped(g.outputs, f.read)
+}
+
+func (f *frame) node(n *node, inputs []value) []value {
+	switch {
+	case n.run == nil:
+		return flows[n.op](f, n, inputs)
+	case n.op == "CastLike" && len(inputs) == 2 && inputs[0].known: // which needs only the type of the second
+		inputs[1] = value{examples[inputs[1].x.DType()], true}
+	}
+	if outputs := f.onHost(n, inputs); outputs != nil {
+		return outputs
+	}
+	return mapped(f.apply(f.tape, n, inputs), func(y *tensor.Tensor) value { return value{x: y} })
+}
+
+var examples = func() (scalars [tensor.Float64 + 1]*tensor.Tensor) {
+	for dtype := tensor.Bool; dtype <= tensor.Float64; dtype++ {
+		scalars[dtype] = tensor.Zeros(dtype)
+	}
+	return scalars
+}()
+
+func (f *frame) apply(t *autograd.Tape, n *node, inputs []value) []*tensor.Tensor {
+	c := &call{Tape: t, node: n, program: f.Program, args: inputs}
+	first := n.run(c)
+	return append([]*tensor.Tensor{first}, c.rest...)
+}
+
+// measures reports whether an operator looks only at its input's shape.
+func measures(op string) bool { return op == "Shape" || op == "Size" }
+
+// onHost returns a node's outputs if they can be known, or else nil.
+func (f *frame) onHost(n *node, inputs []value) []value {
+	next := memo{inputs: inputs}
+	if measures(n.op) {
+		next = memo{shape: inputs[0].x.Shape()}
+	} else if isRandom(n.op) || slices.ContainsFunc(inputs, func(v value) bool { return !v.known }) {
+		return nil
+	}
+	if m := n.memo.Load(); m != nil && slices.Equal(m.inputs, next.inputs) && slices.Equal(m.shape, next.shape) {
+		return m.outputs
+	}
+	err := autograd.Infer(context.Background(), tensor.Host(), func(t *autograd.Tape) error {
+		ys := f.apply(t, n, inputs)
+		if !slices.ContainsFunc(ys, func(y *tensor.Tensor) bool { return y == nil || y.Len() > hostLimit }) {
+			next.outputs = mapped(ys, func(y *tensor.Tensor) value { return value{exec.HostCopy(y), true} })
+		}
+		return nil
+	})
+	if err != nil {
+		return nil // the tape meets the same failure, and reports it with its place
+	}
+	n.memo.Store(new(next))
+	return next.outputs
+}
+
+// onTape returns a value as an operand.
+func onTape(t *autograd.Tape, v value) *tensor.Tensor {
+	if !v.known || v.x == nil {
+		return v.x
+	}
+	if v.x.Len() == 1 { // needs no upload, and a compiled step makes a constant of it
+		if number := tensor.Item[float64](v.x); v.x.DType().IsFloat() || max(number, -number) < 1<<53 {
+			return t.Full(v.x.DType(), number, v.x.Shape()...)
+		}
+	}
+	return t.Input(v.x)
+}
