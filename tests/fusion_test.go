@@ -1,6 +1,7 @@
 package tests_test
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -297,5 +298,32 @@ func TestCompileInferServesManyCallers(t *testing.T) {
 	wg.Wait()
 	if inference.Release(); r.dev.Memory().Live != live {
 		t.Errorf("%d bytes are left", r.dev.Memory().Live-live)
+	}
+}
+
+func TestGatedInputIsNotStoredForItsWeightsGradient(t *testing.T) {
+	const blocks, size = 12, 64 * 32 * 16 * 4
+	dev, model := testdev.Open(t, cudnn.WithDeterminism()), nn.NewSequential()
+	gate := nn.Func(func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
+		return tp.Mul(x, tp.Unsqueeze(tp.Sigmoid(tp.Mean(x, 1)), 1))
+	})
+	for range blocks {
+		model.Layers = append(model.Layers, nn.NewLinear(16, 16), gate)
+	}
+	coreMust(t, nn.To(model, dev))
+	x := coreRandom(1, 64, 32, 16)
+	f := func(tp *autograd.Tape, in tensors) *tensor.Tensor {
+		return tp.Backward(tp.Sum(model.Forward(tp, tp.Input(in[0])))).Norm()
+	}
+	var listing strings.Builder
+	got, err := compiledOf(t, dev, f, autograd.WithListing(&listing)).Run(t.Context(), x)
+	coreMust(t, err)
+	coreTrain(t, dev, func(tp *autograd.Tape) {
+		coreClose(t, "the gradient", coreValues(got[0]), coreValues(f(tp, tensors{x})), 0)
+	})
+	var arena int
+	_, tail, _ := strings.Cut(listing.String(), "an arena of ")
+	if _, err := fmt.Sscan(tail, &arena); err != nil || arena > (blocks+6)*size {
+		t.Errorf("the arena holds %d activations for %d blocks (%v)", arena/size, blocks, err)
 	}
 }

@@ -42,6 +42,7 @@ var passes = []pass{
 	{"residuals", takeResiduals, true},
 	{"curves", takeCurves, true},
 	{"dead work", dropDeadWork, true},
+	{"rescale", rescale, true},
 	{"group", groupLoops, true},
 	{"recompute", recompute, true},
 	{"dead work", dropDeadWork, true},
