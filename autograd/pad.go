@@ -63,6 +63,7 @@ func (t *Tape) PadBorder(x *tensor.Tensor, border Border, widths ...int) *tensor
 		if border < Reflect || border > Circular {
 			kernel.Failf("border %d is not Reflect, Replicate or Circular", border)
 		}
+		given := x
 		before, after := padding(x, widths)
 		for axis, size := range x.Shape() {
 			if before[axis] == 0 && after[axis] == 0 {
@@ -79,7 +80,7 @@ func (t *Tape) PadBorder(x *tensor.Tensor, border Border, widths ...int) *tensor
 			}
 			x = t.pick(x, axis, length, func(i int) int { return border.source(i-before[axis], size) })
 		}
-		return x
+		return t.whole("PadBorder", given, x, border, before[:], after[:])
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 // One factor serves all axes. As in PyTorch, the factor itself sets the spacing of the
 // samples, so where a size is rounded the result is not that of Resize.
 func (t *Tape) ResizeBy(x *tensor.Tensor, how Interpolation, factors ...float64) *tensor.Tensor {
-	return t.derive("ResizeBy", x, func() *tensor.Tensor {
+	y := t.derive("ResizeBy", x, func() *tensor.Tensor {
 		if len(factors) == 1 {
 			factors = slices.Repeat(factors, max(x.Rank()-2, 1))
 		}
@@ -32,6 +32,7 @@ func (t *Tape) ResizeBy(x *tensor.Tensor, how Interpolation, factors ...float64)
 		}
 		return t.resample(x, how, size, factors)
 	})
+	return t.whole("Resize", x, y, how, factors)
 }
 
 func (how Interpolation) aligned() bool {

@@ -26,7 +26,7 @@ const (
 
 // Resize gives x [N, C, spatial…] another size for each spatial axis.
 func (t *Tape) Resize(x *tensor.Tensor, how Interpolation, size ...int) *tensor.Tensor {
-	return t.derive("Resize", x, func() *tensor.Tensor {
+	y := t.derive("Resize", x, func() *tensor.Tensor {
 		switch {
 		case how > CubicAntialiased:
 			kernel.Failf("interpolation %d is unknown", how)
@@ -45,6 +45,7 @@ func (t *Tape) Resize(x *tensor.Tensor, how Interpolation, size ...int) *tensor.
 		}
 		return t.resize(x, kernel.Interpolation(how), size)
 	})
+	return t.whole("Resize", x, y, how, []float64(nil))
 }
 
 // resize runs the kernel.

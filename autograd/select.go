@@ -57,13 +57,14 @@ func (t *Tape) pick(x *tensor.Tensor, axis, n int, place func(i int) int) *tenso
 // Flip reverses x along the given axes, or along all if none is given.
 func (t *Tape) Flip(x *tensor.Tensor, axes ...int) *tensor.Tensor {
 	return t.derive("Flip", x, func() *tensor.Tensor {
-		set := exec.AxesOf(x, axes)
+		set, y := exec.AxesOf(x, axes), x
+		var flipped []int
 		for axis, n := range x.Shape() {
 			if set.Has(axis) {
-				x = t.pick(x, axis, n, func(i int) int { return n - 1 - i })
+				y, flipped = t.pick(y, axis, n, func(i int) int { return n - 1 - i }), append(flipped, axis)
 			}
 		}
-		return x
+		return t.whole("Flip", x, y, flipped)
 	})
 }
 

@@ -136,6 +136,9 @@ func TestPublishedModels(t *testing.T) {
 			dev := testdev.Shared(t)
 			s, err := readSample(dev, folder)
 			check(t, err)
+			if norms := maps.Collect(nn.Find[*nn.BatchNorm](s.model)); strings.HasPrefix(filepath.Base(folder), "resnet") && norms["model.layer1.0.bn1"] == nil {
+				t.Errorf("the BatchNorm layers are %q", slices.Sorted(maps.Keys(norms)))
+			}
 			got, err := evaluate(t, s.model, s.inputs...)
 			check(t, err)
 			check(t, differ(got, s.want, 1e-4, 0))

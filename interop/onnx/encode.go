@@ -65,10 +65,10 @@ func (g *graph) encode() message {
 		m = m.bytes(5, l.encode())
 	}
 	for _, p := range g.inputs {
-		m = m.bytes(11, p.encode())
+		m = m.bytes(11, p.encode(g.sizes))
 	}
 	for _, p := range g.outputs {
-		m = m.bytes(12, p.encode())
+		m = m.bytes(12, p.encode(g.sizes))
 	}
 	return message{}.ints(1, irVersion).strings(2, "spool").bytes(8, message{}.ints(2, opset)).bytes(7, m)
 }
@@ -112,14 +112,14 @@ func (l literal) encode() (m message) {
 }
 
 // encode returns a ValueInfoProto.
-func (p port) encode() message {
+func (p port) encode(sizes []string) message {
 	var shape message
 	for _, size := range p.shape {
 		var dim message
 		if size >= 0 {
 			dim = dim.ints(1, size)
-		} else if size == batchSize {
-			dim = dim.strings(2, "batch")
+		} else if size != anySize {
+			dim = dim.strings(2, sizes[firstNamedSize-size])
 		}
 		shape = shape.bytes(1, dim)
 	}

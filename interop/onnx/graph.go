@@ -13,19 +13,21 @@ type graph struct {
 	literals        []literal
 	nodes           []node
 
-	uses map[string]int
+	sizes  []string         // the names of those that are left open
+	shapes map[string][]int // of the inputs and the results of calls, in this pass
+	uses   map[string]int
 }
 
 // A port is an input or an output.
 type port struct {
 	name  string
 	dtype tensor.DType
-	shape []int // of sizes, batchSize or anySize
+	shape []int // of sizes, anySize, or firstNamedSize less a place in the graph's sizes
 }
 
 const (
-	batchSize = -1
-	anySize   = -2
+	anySize        = -1
+	firstNamedSize = -2
 )
 
 // A weight is a tensor of the model's.
@@ -35,7 +37,7 @@ type weight struct {
 }
 
 // A literal is a scalar or a list from an operation's settings. Unlike a weight
-// or an attribute, it may depend on the batch size.
+// or an attribute, it may depend on the sizes that are left open.
 type literal struct {
 	name, origin string
 	dtype        tensor.DType
@@ -49,6 +51,7 @@ type node struct {
 	op, origin      string
 	inputs, outputs []string
 	attrs           attrs
+	order           int // of the call that it is for
 }
 
 // attrs maps names to values of type int, []int, float64 or string.
@@ -69,13 +72,14 @@ func (g *graph) unique(base string) string {
 type builder struct {
 	*graph
 	origin string // describes the operation, for errors
+	order  int
 }
 
 func (b builder) op(op string, inputs ...string) string { return b.with(op, nil, inputs...) }
 
 func (b builder) with(op string, a attrs, inputs ...string) string {
 	output := b.unique(op)
-	b.nodes = append(b.nodes, node{op, b.origin, inputs, []string{output}, a})
+	b.nodes = append(b.nodes, node{op, b.origin, inputs, []string{output}, a, b.order})
 	return output
 }
 

@@ -85,6 +85,18 @@ func TestLoopAndIf(t *testing.T) {
 	}))
 }
 
+func TestSequences(t *testing.T) {
+	m := imported(t, modelOf(18, takes("x"), gives("y last"), given("end", tensor.Scalar(-1)), given("front", tensor.Scalar(0)),
+		op("parts = SplitToSequence x", attrs{"keepdims": 0}), op("most = SequenceErase parts", nil), op("n = SequenceLength most", nil),
+		op("none = SequenceEmpty", nil), op("last = SequenceAt parts end", nil),
+		op("all = Loop n _ none", nil, subgraph("body", takes("i c list"), gives("c longer"),
+			op("part = SequenceAt parts i", nil), op("minus = Neg part", nil), op("longer = SequenceInsert list minus front", nil))),
+		op("y = ConcatFromSequence all", attrs{"axis": 0, "new_axis": 1})))
+	got, err := evaluate(t, m, floats(1, 2, 3, 4))
+	check(t, err)
+	check(t, differ(got, []ten{floats(-3, -2, -1), tensor.Scalar[float32](4)}, 0, 0))
+}
+
 func TestAnEndlessLoopCanBeCancelled(t *testing.T) {
 	m := imported(t, modelOf(18, takes("x"), gives("y"), op("y = Loop _ _ x", nil, subgraph("body", takes("i c v"), gives("c v")))))
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)

@@ -79,6 +79,9 @@ func pool(s *site) string {
 	}
 	size, dilation, before := s.spatial(cfg.Size), s.spatial(cfg.Dilation, 1), s.spatial(cfg.Padding, 0)
 	stride, after := s.spatial(cfg.Stride, size...), slices.Clone(before)
+	if cfg.Ceil && s.tr.dynamic {
+		return s.ceilingPool(x, attrs{"kernel_shape": size, "strides": stride, "pads": slices.Concat(before, after), "ceil_mode": 1}, dilation)
+	}
 	wide := false // onnxruntime wants less padding than the window has taps
 	for i := range in {
 		after[i] = max(after[i], (out[i]-1)*stride[i]+(size[i]-1)*dilation[i]+1-in[i]-before[i])
@@ -108,6 +111,27 @@ func pool(s *site) string {
 	}
 	a["pads"] = slices.Concat(before, after)
 	return s.with(op, a, x)
+}
+
+// ceilingPool is for sizes that vary, where the overhang does too.
+func (s *site) ceilingPool(x string, a attrs, dilation []int) string {
+	if s.Op == "MaxPool" {
+		a["dilations"] = dilation
+		return s.with("MaxPool", a, x)
+	}
+	if cfg := s.Args[0].(ops.PoolConfig); !cfg.ExcludePadding && slices.Max(s.spatial(cfg.Padding, 0)) > 0 {
+		// The padding counts and the overhang does not; see pool.
+		widths := append([]int{0, 0}, s.spatial(cfg.Padding, 0)...)
+		ones := s.op("Expand", s.number(1), s.op("Shape", x))
+		counted := s.with("AveragePool", attrs{"kernel_shape": a["kernel_shape"], "strides": a["strides"], "ceil_mode": 1},
+			s.op("Max", s.pad(ones, widths, widths, 0), s.number(math.Inf(-1))))
+		y := s.with("AveragePool", a, x)
+		for axis := 2; axis < s.Output.Rank(); axis++ { // less a window that starts in the padding
+			counted = s.op("Slice", counted, s.ints(0), s.sizeOf(y, axis), s.ints(axis))
+		}
+		return s.op("Mul", y, counted)
+	}
+	return s.with("AveragePool", a, x)
 }
 
 func (s *site) adaptivePool(x string, in, out []int) string {

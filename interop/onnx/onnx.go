@@ -4,7 +4,8 @@
 // An exported pass is traced: it is run, and the tape's operations are written down.
 // Whatever the model decides in Go is fixed as it was for the example, so it is
 // an error to read a value that depends on the input. Axis 0 of each input is the
-// batch, and may have any size in the exported model; the other sizes are the example's.
+// batch, and may have any size in the exported model; the other sizes are the example's,
+// but for [WithDynamicAxis].
 //
 // Files use operator set 18, hold their own weights, and so stay under 2 GiB.
 package onnx
@@ -71,6 +72,13 @@ type Option func(*settings)
 type settings struct {
 	inputs, outputs []string
 	fixed, reads    bool
+	dynamic         []dynamicAxis
+}
+
+type dynamicAxis struct {
+	name   string
+	axis   int
+	inputs []int
 }
 
 // WithInputNames names the inputs, in place of "input", "input_1" and so on.
@@ -79,9 +87,16 @@ func WithInputNames(names ...string) Option { return func(s *settings) { s.input
 // WithOutputNames names the outputs, in place of "output", "output_1" and so on.
 func WithOutputNames(names ...string) Option { return func(s *settings) { s.outputs = names } }
 
-// WithFixedBatch exports for the examples' shapes only. That suits an input with
+// WithFixedBatch exports for the examples' sizes on axis 0 only. That suits an input with
 // no batch axis, and a model that loops over its samples in Go.
 func WithFixedBatch() Option { return func(s *settings) { s.fixed = true } }
+
+// WithDynamicAxis lets an axis, such as a height or a sequence's length, have any size in
+// the exported model. It is for the inputs at the given places, or else for all that
+// have the axis. Axes that are given the same name have the same size.
+func WithDynamicAxis(name string, axis int, inputs ...int) Option {
+	return func(s *settings) { s.dynamic = append(s.dynamic, dynamicAxis{name, axis, inputs}) }
+}
 
 // WithLoggedValues lets the pass read into Go values that depend on its inputs.
 // It is a promise that they are only logged or checked, and decide nothing.
@@ -93,24 +108,15 @@ func (s *settings) graph(ctx context.Context, dev tensor.Device, f Func, example
 			kernel.Failf("example %d is nil", i)
 		}
 	}
-	if s.fixed {
+	sizes := s.openSizes(examples)
+	if len(sizes) == 0 {
 		return s.trace(ctx, dev, f, examples)
 	}
-	var traces []sized
-	for _, size := range batchSizes(examples) {
-		g, err := s.trace(ctx, dev, f, rebatch(examples, size))
-		_, failed := errors.AsType[*tensor.Error](err)
-		switch {
-		case failed && size == 1 && errors.Is(err, tensor.ErrInvalid): // the model has no answer to differ from
-		case failed:
-			return nil, fmt.Errorf("with a batch of %d (see WithFixedBatch): %w", size, err)
-		case err != nil:
-			return nil, err
-		default:
-			traces = append(traces, sized{g, size})
-		}
+	sv, err := newSurvey(sizes, examples, func(inputs []*tensor.Tensor) (*graph, error) { return s.trace(ctx, dev, f, inputs) })
+	if err != nil {
+		return nil, err
 	}
-	return generalize(traces), nil
+	return sv.generalize(), nil
 }
 
 // portName claims the name of the ith of n inputs or outputs.

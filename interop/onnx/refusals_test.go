@@ -125,7 +125,7 @@ func TestExternalData(t *testing.T) {
 }
 
 func TestBadCallsNameTheCause(t *testing.T) {
-	typed := message{}.bytes(11, port{"x", tensor.Float32, []int{batchSize, 2}}.encode())
+	typed := message{}.bytes(11, port{"x", tensor.Float32, []int{anySize, 2}}.encode(nil))
 	m := imported(t, modelOf(18, typed, gives("y"), given("w", noise(3, 3)), op("y = MatMul x w", nil)))
 	for text, inputs := range map[string][]ten{
 		`takes the inputs ["x"]`:   nil,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/exec"
@@ -17,16 +18,20 @@ import (
 // outputs, so what they do not depend on is left out.
 type translator struct {
 	*graph
-	calls map[*tensor.Tensor]trace.Call // by their outputs
-	names map[*tensor.Tensor]string
-	flow  *flow
+	calls  map[*tensor.Tensor]trace.Call // by their outputs
+	orders map[*tensor.Tensor]int        // in which they were made
+	names  map[*tensor.Tensor]string
+	flow   *flow
+	// dynamic says that sizes other than the batch's vary, so that no attribute may follow them.
+	dynamic bool
 }
 
 func (s *settings) trace(ctx context.Context, dev tensor.Device, f Func, examples []*tensor.Tensor) (*graph, error) {
-	tr := &translator{&graph{uses: map[string]int{}}, map[*tensor.Tensor]trace.Call{}, map[*tensor.Tensor]string{}, newFlow()}
+	g := &graph{uses: map[string]int{}, shapes: map[string][]int{}}
+	tr := &translator{g, map[*tensor.Tensor]trace.Call{}, map[*tensor.Tensor]int{}, map[*tensor.Tensor]string{}, newFlow(), len(s.dynamic) > 0}
 	defer tr.flow.stop()
 	record := func(c trace.Call) {
-		tr.calls[c.Output] = c
+		tr.calls[c.Output], tr.orders[c.Output] = c, len(tr.orders)
 		tr.flow.call(c)
 	}
 	var outputs []*tensor.Tensor
@@ -37,6 +42,7 @@ func (s *settings) trace(ctx context.Context, dev tensor.Device, f Func, example
 			inputs[i] = t.Input(exec.HostCopy(x)) // which nobody else reads
 			tr.flow.vary(inputs[i], "an input")
 			tr.names[inputs[i]] = tr.portName(s.inputs, "input", i, len(examples))
+			tr.shapes[tr.names[inputs[i]]] = x.Shape()
 			tr.inputs = append(tr.inputs, port{tr.names[inputs[i]], x.DType(), x.Shape()})
 		}
 		outputs = f(t, inputs)
@@ -62,8 +68,10 @@ func (s *settings) trace(ctx context.Context, dev tensor.Device, f Func, example
 		name := tr.outputs[i].name
 		origin := fmt.Sprintf("output %q", name)
 		x := tr.value(y, origin)
-		tr.nodes = append(tr.nodes, node{op: "Identity", origin: origin, inputs: []string{x}, outputs: []string{name}})
+		tr.nodes = append(tr.nodes, node{op: "Identity", origin: origin, inputs: []string{x}, outputs: []string{name}, order: len(tr.orders)})
 	}
+	// In the order of the pass, a size that it read comes before the literal that it made of it.
+	slices.SortStableFunc(tr.nodes, func(a, b node) int { return a.order - b.order })
 	return tr.graph, nil
 }
 
@@ -81,6 +89,7 @@ func (tr *translator) value(x *tensor.Tensor, user string) string {
 	}
 	if c, ok := tr.calls[x]; ok {
 		tr.names[x] = tr.translate(c)
+		tr.shapes[tr.names[x]] = x.Shape()
 		return tr.names[x]
 	}
 	// The pass is over: what it made is gone, and what is left is a constant.
@@ -127,7 +136,7 @@ func (tr *translator) translate(c trace.Call) string {
 	if !ok {
 		unsupported("%s has no mapping to ONNX", origin)
 	}
-	s := &site{builder: builder{tr.graph, origin}, Call: c, tr: tr, work: c.Output.DType()}
+	s := &site{builder: builder{tr.graph, origin, tr.orders[c.Output]}, Call: c, tr: tr, work: c.Output.DType()}
 	s.result = s.work
 	y := m(s)
 	return s.cast(y, s.result, c.Output.DType())

@@ -102,10 +102,13 @@ def write(folder: Path, name: str, dynamo: bool) -> None:
         p.data += 0.02 * torch.randn_like(p)
     axes = {k: {i: f"size{i}" for i, n in enumerate(x.shape) if n != tested[k].shape[i]} for k, x in traced.items()}
     shapes = (tuple(dict.fromkeys(a, torch.export.Dim.AUTO) for a in axes.values()),)
-    dynamic: dict[str, Any] = {"dynamic_shapes": shapes} if dynamo else {"dynamic_axes": axes, "opset_version": 17}
+    fold = name != "resnet"  # which keeps its BatchNorm layers
+    newer: dict[str, Any] = {"dynamic_shapes": shapes, "optimize": fold}
+    older: dict[str, Any] = {"dynamic_axes": axes, "opset_version": 17, "do_constant_folding": fold}
     folder.mkdir(parents=True)
     path = folder / "model.onnx"
-    torch.onnx.export(model, tuple(traced.values()), path, input_names=list(traced), dynamo=dynamo, verbose=False, **dynamic)
+    options = newer if dynamo else older
+    torch.onnx.export(model, tuple(traced.values()), path, input_names=list(traced), dynamo=dynamo, verbose=False, **options)
     record(path, tested)
 
 
@@ -142,7 +145,7 @@ def main() -> None:
         jobs = [pool.submit(download, root / "minilm")]
         for name in MODELS:
             jobs.append(pool.submit(write, root / f"{name}_script", name, False))
-            if name != "t5":  # which that exporter fails on
+            if name not in ("t5", "recurrent"):  # which that exporter fails on
                 jobs.append(pool.submit(write, root / f"{name}_dynamo", name, True))
         for job in jobs:
             job.result()

@@ -153,7 +153,7 @@ func (sc *scope) node(from *proto.Node) []*slot {
 
 // require builds what a node's attributes hold, and notes what the node needs that we lack.
 func (sc *scope) require(n *node) {
-	if n.run == nil && flows[n.op] == nil {
+	if n.run == nil && flows[n.op] == nil && sequences[n.op] == nil {
 		sc.missing[n.op] = true
 	}
 	if isRandom(n.op) && sc.generator == nil && (n.op != "Dropout" || len(n.inputs) > 2) {

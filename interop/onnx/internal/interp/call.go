@@ -26,6 +26,7 @@ var operators = func() map[string]operator {
 // Operators lists those that can be run.
 func Operators() []string {
 	names := slices.AppendSeq(slices.AppendSeq([]string{"Constant"}, maps.Keys(operators)), maps.Keys(flows))
+	names = slices.AppendSeq(names, maps.Keys(sequences))
 	slices.Sort(names)
 	return names
 }
@@ -34,9 +35,9 @@ func Operators() []string {
 type call struct {
 	*autograd.Tape
 	*node
-	program *Program
-	args    []value
-	rest    []*tensor.Tensor
+	frame *frame
+	args  []value
+	rest  []*tensor.Tensor
 }
 
 func (c *call) has(i int) bool { return i < len(c.args) && c.args[i].x != nil }

@@ -2,16 +2,19 @@ package interp
 
 import (
 	"math"
+	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/tensor"
 )
 
-// flows has the operators that run graphs. It is filled by init, since they lead back to it.
+// flows has the operators that pass on values of any kind. It is filled by init, since they lead back to it.
 var flows map[string]func(f *frame, n *node, inputs []value) []value
 
 func init() {
-	flows = map[string]func(*frame, *node, []value) []value{"If": branch, "Loop": loop}
+	flows = map[string]func(*frame, *node, []value) []value{
+		"If": branch, "Loop": loop, "Identity": func(_ *frame, _ *node, inputs []value) []value { return inputs },
+	}
 }
 
 func (n *node) body(name string) *graph {
@@ -37,21 +40,21 @@ func loop(f *frame, n *node, inputs []value) []value {
 	}
 	state := inputs[1:]
 	if !conditional {
-		state[0] = value{tensor.Scalar(true), true}
+		state[0] = known(tensor.Scalar(true))
 	}
-	stacks := make([][]*tensor.Tensor, len(body.outputs)-len(state))
+	stacks := make([][]value, len(body.outputs)-len(state))
 	mark := f.exec.Mark()
 	for i := 0; i < count && (!conditional || tensor.Item[bool](state[0].x)); i++ {
 		kernel.Check(f.exec.Context().Err())
-		outputs := f.graph(body, append([]value{{tensor.Scalar(i), true}}, state...))
+		outputs := f.graph(body, append([]value{known(tensor.Scalar(i))}, state...))
 		state = outputs[:len(state)]
 		for j, v := range outputs[len(state):] {
-			stacks[j] = append(stacks[j], onTape(f.tape, v))
+			stacks[j] = append(stacks[j], v)
 		}
 		if len(stacks) == 0 || i&(i+1) == 0 { // with stacks, seldom enough to stay linear
-			kept := mapped(state, func(v value) *tensor.Tensor { return v.x })
-			for _, stack := range stacks {
-				kept = append(kept, stack...)
+			var kept []*tensor.Tensor
+			for _, v := range append(slices.Concat(stacks...), state...) {
+				kept = v.appendTo(kept)
 			}
 			f.exec.ReleaseSince(mark, kept...)
 		}
@@ -59,7 +62,7 @@ func loop(f *frame, n *node, inputs []value) []value {
 	outputs := state[1:len(state):len(state)]
 	for j, stack := range stacks {
 		if len(stack) > 0 {
-			outputs = append(outputs, value{x: f.tape.Stack(0, stack...)})
+			outputs = append(outputs, f.compute(n.worker(func(c *call) *tensor.Tensor { return c.Stack(0, c.all()...) }), stack)[0])
 			continue
 		}
 		port := body.ports[len(state)+j]

@@ -78,7 +78,7 @@ func layerNorm(c *call) *tensor.Tensor {
 // statistics. Any other is a layer.
 func batchNorm(c *call) *tensor.Tensor {
 	x := c.in(0)
-	cfg := ops.BatchNormConfig{Training: c.usesBatch(c.program.opset, len(c.node.outputs)), Weight: c.in(1), Bias: c.in(2), Eps: c.epsilon()}
+	cfg := ops.BatchNormConfig{Training: c.usesBatch(c.frame.opset, len(c.node.outputs)), Weight: c.in(1), Bias: c.in(2), Eps: c.epsilon()}
 	if !cfg.Training {
 		cfg.RunningMean, cfg.RunningVar = c.Detach(c.in(3)), c.Detach(c.in(4))
 		return c.BatchNorm(x, cfg)

@@ -14,7 +14,7 @@ var random = map[string]operator{
 	"RandomUniform": uniform, "RandomUniformLike": uniform, "RandomNormal": normal, "RandomNormalLike": normal,
 	"Bernoulli": func(c *call) *tensor.Tensor {
 		p := c.in(0)
-		return c.Cast(c.Less(c.Uniform(c.program.generator, p.DType(), 0, 1, p.Shape()...), p), c.dtype("dtype", p.DType()))
+		return c.Cast(c.Less(c.Uniform(c.frame.generator, p.DType(), 0, 1, p.Shape()...), p), c.dtype("dtype", p.DType()))
 	},
 	"Dropout": func(c *call) *tensor.Tensor {
 		x := c.in(0)
@@ -25,7 +25,7 @@ var random = map[string]operator{
 		case !active:
 			return c.outputs(x, c.Ones(tensor.Bool, x.Shape()...))
 		}
-		factors := c.Dropout(c.program.generator, c.Ones(x.DType(), x.Shape()...), c.number(1, "ratio", 0.5))
+		factors := c.Dropout(c.frame.generator, c.Ones(x.DType(), x.Shape()...), c.number(1, "ratio", 0.5))
 		return c.outputs(c.Mul(x, factors), c.Cast(factors, tensor.Bool))
 	},
 }
@@ -40,10 +40,10 @@ func (c *call) drawn() (tensor.DType, []int) {
 
 func uniform(c *call) *tensor.Tensor {
 	dtype, shape := c.drawn()
-	return c.Uniform(c.program.generator, dtype, c.float("low", 0), c.float("high", 1), shape...)
+	return c.Uniform(c.frame.generator, dtype, c.float("low", 0), c.float("high", 1), shape...)
 }
 
 func normal(c *call) *tensor.Tensor {
 	dtype, shape := c.drawn()
-	return c.Normal(c.program.generator, dtype, c.float("mean", 0), c.float("scale", 1), shape...)
+	return c.Normal(c.frame.generator, dtype, c.float("mean", 0), c.float("scale", 1), shape...)
 }

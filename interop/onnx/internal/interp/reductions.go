@@ -113,7 +113,7 @@ func running(f axisFunc, start float64) operator {
 func softmax(f axisFunc) operator {
 	return func(c *call) *tensor.Tensor {
 		x := c.in(0)
-		if c.program.opset >= 13 {
+		if c.frame.opset >= 13 {
 			return f(c.Tape, x, c.axis(-1))
 		}
 		return c.Reshape(f(c.Tape, c.Flatten(x, c.axis(1)), c.axis(1)), x.Shape()...)

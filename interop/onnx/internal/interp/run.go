@@ -17,6 +17,20 @@ type value struct {
 	// known says that x is on Go's heap, never changes, and came from constants and shapes
 	// alone. Reading it waits for no device, and does not hinder a replay.
 	known bool
+	items *[]value // of a sequence, which has no x
+}
+
+func known(x *tensor.Tensor) value { return value{x: x, known: true} }
+
+// appendTo adds the tensors that v needs.
+func (v value) appendTo(kept []*tensor.Tensor) []*tensor.Tensor {
+	if v.items == nil {
+		return append(kept, v.x)
+	}
+	for _, item := range *v.items {
+		kept = append(kept, item.x)
+	}
+	return kept
 }
 
 // hostLimit is the most elements that a known value has.
@@ -52,6 +66,9 @@ func (p *Program) Run(t *autograd.Tape, inputs []*tensor.Tensor) []*tensor.Tenso
 	f := &frame{p, t, (*exec.Context)(t.Ops()), make([]value, len(p.slots))}
 	outputs := f.graph(p.main, mapped(inputs, func(x *tensor.Tensor) value { return value{x: x} }))
 	return mapped(outputs, func(v value) *tensor.Tensor {
+		if v.x == nil {
+			kernel.Failf("an output of the model is not a tensor")
+		}
 		if v.known {
 			return t.Input(exec.HostCopy(v.x))
 		}
@@ -66,7 +83,7 @@ func (f *frame) read(s *slot) value {
 	case s.param != nil:
 		return value{x: f.tape.Param(s.param)}
 	case s.constant != nil:
-		return value{s.constant, true}
+		return known(s.constant)
 	}
 	return f.values[s.index]
 }
@@ -87,7 +104,7 @@ func (f *frame) graph(g *graph, inputs []value) []value {
 		place.Layer = n.label
 		outputs := f.node(n, mapped(n.inputs, f.read))
 		for i, s := range n.outputs {
-			if i >= len(outputs) || outputs[i].x == nil {
+			if i >= len(outputs) || outputs[i].x == nil && outputs[i].items == nil {
 				if !slices.Contains(n.dying, s) {
 					kernel.Failf("the operator has no output %d", i)
 				}
@@ -97,7 +114,7 @@ func (f *frame) graph(g *graph, inputs []value) []value {
 		}
 		live, kept = slices.DeleteFunc(live, func(s *slot) bool { return slices.Contains(n.dying, s) }), kept[:0]
 		for _, s := range live {
-			kept = append(kept, f.values[s.index].x)
+			kept = f.values[s.index].appendTo(kept)
 		}
 		f.exec.ReleaseSince(mark, kept...)
 	}
@@ -107,11 +124,18 @@ func (f *frame) graph(g *graph, inputs []value) []value {
 
 func (f *frame) node(n *node, inputs []value) []value {
 	switch {
+	case n.run == nil && sequences[n.op] != nil:
+		return []value{sequences[n.op](&call{Tape: f.tape, node: n, frame: f, args: inputs})}
 	case n.run == nil:
 		return flows[n.op](f, n, inputs)
 	case n.op == "CastLike" && len(inputs) == 2 && inputs[0].known: // which needs only the type of the second
-		inputs[1] = value{examples[inputs[1].x.DType()], true}
+		inputs[1] = known(examples[inputs[1].x.DType()])
 	}
+	return f.compute(n, inputs)
+}
+
+// compute runs an ordinary operator, on the host if it can.
+func (f *frame) compute(n *node, inputs []value) []value {
 	if outputs := f.onHost(n, inputs); outputs != nil {
 		return outputs
 	}
@@ -126,7 +150,7 @@ var examples = func() (scalars [tensor.Float64 + 1]*tensor.Tensor) {
 }()
 
 func (f *frame) apply(t *autograd.Tape, n *node, inputs []value) []*tensor.Tensor {
-	c := &call{Tape: t, node: n, program: f.Program, args: inputs}
+	c := &call{Tape: t, node: n, frame: f, args: inputs}
 	first := n.run(c)
 	return append([]*tensor.Tensor{first}, c.rest...)
 }
@@ -148,7 +172,7 @@ func (f *frame) onHost(n *node, inputs []value) []value {
 	err := autograd.Infer(context.Background(), tensor.Host(), func(t *autograd.Tape) error {
 		ys := f.apply(t, n, inputs)
 		if !slices.ContainsFunc(ys, func(y *tensor.Tensor) bool { return y == nil || y.Len() > hostLimit }) {
-			next.outputs = mapped(ys, func(y *tensor.Tensor) value { return value{exec.HostCopy(y), true} })
+			next.outputs = mapped(ys, func(y *tensor.Tensor) value { return known(exec.HostCopy(y)) })
 		}
 		return nil
 	})

@@ -39,7 +39,7 @@ const maxTaps = 1 << 26
 const cropMode = "tf_crop_and_resize"
 
 func (c *call) transformation() string {
-	if c.op == "Upsample" || c.program.opset < 11 {
+	if c.op == "Upsample" || c.frame.opset < 11 {
 		return "asymmetric"
 	}
 	return c.text("coordinate_transformation_mode", "half_pixel")
@@ -48,7 +48,7 @@ func (c *call) transformation() string {
 // stretches lists the axes that change.
 func (c *call) stretches() []stretch {
 	x, scalesAt := c.peek(0), 2
-	if c.op == "Upsample" || c.program.opset < 11 {
+	if c.op == "Upsample" || c.frame.opset < 11 {
 		scalesAt = 1
 	}
 	list := mapped(axes(c.attrs["axes"].Ints, x.Rank()), func(axis int) stretch { return stretch{axis: axis, in: x.Dim(axis), to: 1} })
@@ -166,7 +166,7 @@ func (c *call) ownResize(list []stretch) (how autograd.Interpolation, size []int
 
 func (c *call) nearest(x *tensor.Tensor, s stretch, coordinates []float64) *tensor.Tensor {
 	usual := "round_prefer_floor"
-	if c.op == "Upsample" || c.program.opset < 11 {
+	if c.op == "Upsample" || c.frame.opset < 11 {
 		usual = "floor"
 	}
 	round := choice(c, "nearest_mode", usual, map[string]func(float64) float64{

@@ -9,11 +9,10 @@ import (
 )
 
 var shaping = map[string]operator{
-	"Identity": func(c *call) *tensor.Tensor { return c.in(0) },
-	"Size":     func(c *call) *tensor.Tensor { return tensor.Scalar(c.peek(0).Len()) },
-	"Concat":   func(c *call) *tensor.Tensor { return c.Concat(c.int("axis", 1), c.all()...) },
-	"Tile":     func(c *call) *tensor.Tensor { return c.Repeat(c.in(0), c.list(1, "")...) },
-	"Reshape":  reshape, "Squeeze": squeeze, "Unsqueeze": unsqueeze, "Expand": expand, "Split": split, "Slice": slice,
+	"Size":    func(c *call) *tensor.Tensor { return tensor.Scalar(c.peek(0).Len()) },
+	"Concat":  func(c *call) *tensor.Tensor { return c.Concat(c.int("axis", 1), c.all()...) },
+	"Tile":    func(c *call) *tensor.Tensor { return c.Repeat(c.in(0), c.list(1, "")...) },
+	"Reshape": reshape, "Squeeze": squeeze, "Unsqueeze": unsqueeze, "Expand": expand, "Split": split, "Slice": slice,
 	"Pad": pad, "CenterCropPad": centerCropPad, "DepthToSpace": depthToSpace, "SpaceToDepth": spaceToDepth, "Range": arange,
 	"Shape": func(c *call) *tensor.Tensor {
 		shape := c.peek(0).Shape()
@@ -40,7 +39,7 @@ var shaping = map[string]operator{
 		if c.value != nil {
 			element = c.value
 		}
-		return c.Expand(c.Reshape(onTape(c.Tape, value{element, true})), c.list(0, "")...)
+		return c.Expand(c.Reshape(onTape(c.Tape, known(element))), c.list(0, "")...)
 	},
 	"EyeLike": func(c *call) *tensor.Tensor {
 		x := c.peek(0)
