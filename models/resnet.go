@@ -1,5 +1,7 @@
-// Package models holds ready networks. Their parameters have torchvision's
-// names, shapes and starting distributions, so its weights load as they are.
+// Package models holds ready networks. Their parameters have the names and shapes of
+// the published ones, so those weights load as they are: torchvision's and timm's for
+// ResNet, timm's for EfficientNet, MobileNetV2 and ConvNeXt, and transformers' for ViT,
+// BERT, GPT-2 and Llama. Package pretrained finds them by name.
 package models
 
 import (
@@ -13,7 +15,7 @@ import (
 )
 
 // ResNet is a residual network. It maps images [batch, channels, height, width]
-// of any size to scores [batch, classes]. To fine-tune one, replace FC.
+// of any size to scores [batch, classes].
 type ResNet struct {
 	Conv1   *nn.Conv2d
 	BN1     *nn.BatchNorm
@@ -59,6 +61,16 @@ func NewResNet34(classes int, opts ...ResNetOption) *ResNet {
 // block's stride is on its 3×3 convolution.
 func NewResNet50(classes int, opts ...ResNetOption) *ResNet {
 	return newResNet(newBottleneck, [4]int{3, 4, 6, 3}, classes, opts)
+}
+
+// NewResNet101 returns ResNet-101, which has 2048 features.
+func NewResNet101(classes int, opts ...ResNetOption) *ResNet {
+	return newResNet(newBottleneck, [4]int{3, 4, 23, 3}, classes, opts)
+}
+
+// NewResNet152 returns ResNet-152, which has 2048 features.
+func NewResNet152(classes int, opts ...ResNetOption) *ResNet {
+	return newResNet(newBottleneck, [4]int{3, 8, 36, 3}, classes, opts)
 }
 
 func newResNet(newBlock func(in, width, stride int) (block nn.Module, out int), depths [4]int, classes int, opts []ResNetOption) *ResNet {
@@ -112,6 +124,9 @@ func (r *ResNet) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 func (r *ResNet) Features(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 	return chain(t, x, r.Conv1, r.BN1, r.MaxPool, r.Layer1, r.Layer2, r.Layer3, r.Layer4, r.AvgPool)
 }
+
+// ReplaceHead makes FC a new layer for that many classes.
+func (r *ResNet) ReplaceHead(classes int) { r.FC = newHead(r.FC, classes) }
 
 // chain applies layers in turn, and frees each one's result after the next.
 func chain(t *autograd.Tape, x *tensor.Tensor, layers ...nn.Module) *tensor.Tensor {

@@ -1,6 +1,7 @@
 package nn
 
 import (
+	"math"
 	"math/rand/v2"
 
 	"github.com/spoolml/spool/autograd"
@@ -13,6 +14,10 @@ type Linear struct {
 	layer
 	Weight *autograd.Param // [out, in]
 	Bias   *autograd.Param // [out], or nil
+	// Transposed says that Weight is [in, out], as GPT-2's are.
+	Transposed bool
+	// LoRA, which [AddLoRA] sets, is added to the result.
+	LoRA *LoRA `spool:",inline"`
 }
 
 // A LinearOption is [WithoutBias].
@@ -32,9 +37,32 @@ func NewLinear(in, out int, opts ...LinearOption) *Linear {
 }
 
 // Init draws the weight and the bias evenly from ±1/√in.
-func (l *Linear) Init(rng *rand.Rand) { initAffine(rng, l.Weight, l.Bias) }
+func (l *Linear) Init(rng *rand.Rand) {
+	in, _ := l.sizes()
+	bound := 1 / math.Sqrt(float64(in))
+	Uniform(l.Weight, rng, -bound, bound)
+	Uniform(l.Bias, rng, -bound, bound)
+}
+
+func (l *Linear) sizes() (in, out int) {
+	w := l.Weight.Value()
+	if l.Transposed {
+		return w.Dim(0), w.Dim(1)
+	}
+	return w.Dim(1), w.Dim(0)
+}
 
 // Forward applies the layer.
 func (l *Linear) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
-	return l.run(t, "Linear", func() *tensor.Tensor { return t.Linear(x, t.Param(l.Weight), t.Param(l.Bias)) })
+	return l.run(t, "Linear", func() *tensor.Tensor {
+		weight := t.Param(l.Weight)
+		if l.Transposed {
+			weight = t.Transpose(weight, 0, 1)
+		}
+		y := t.Linear(x, weight, t.Param(l.Bias))
+		if l.LoRA != nil {
+			return t.Add(y, l.LoRA.Forward(t, x))
+		}
+		return y
+	})
 }

@@ -13,7 +13,7 @@ const modulePath = "github.com/spoolml/spool"
 // the packages below its path too, and they may import each other.
 var floors = [][]string{
 	{"internal/layout", "internal/half", "internal/atomicfile", "internal/errctx", "internal/goid", "internal/testpy"},
-	{"internal/store", "internal/cuda"},
+	{"internal/store", "internal/cuda", "hub", "tokenizer"},
 	{"tensor", "internal/mpi"},
 	{"internal/kernel", "internal/trace"},
 	{"internal/cpu"},
@@ -24,7 +24,7 @@ var floors = [][]string{
 	{"autograd"},
 	{"nn", "optim", "data", "metrics"},
 	{"models", "checkpoint", "dist"},
-	{"interop"},
+	{"interop", "pretrained"},
 	{"."},
 	{"train"},
 	{"internal/testdev", "internal/teststep"},
