@@ -180,16 +180,9 @@ func (r *recurrent) runLayer(t *autograd.Tape, x *tensor.Tensor, layer int, star
 	}
 	x, weight = t.Linear(x, param("weight_ih"), param("bias_ih")), t.Reshape(weight, r.directions, -1, r.outputs())
 	if r.projected > 0 {
-		y, h, c = r.project(t, x, weight, t.Reshape(param("weight_hr"), r.directions, -1, r.hidden), cfg)
-	} else {
-		y, h, c = t.Recurrent(x, weight, cfg)
+		return r.project(t, x, weight, t.Reshape(param("weight_hr"), r.directions, -1, r.hidden), cfg)
 	}
-	for _, result := range [...]**tensor.Tensor{&y, &h, &c} {
-		if *result != nil && weight.DType().Size() == 2 { // the next layer takes the model's own type
-			*result = t.Cast(*result, weight.DType())
-		}
-	}
-	return y, h, c
+	return t.Recurrent(x, weight, cfg)
 }
 
 // stepsOutermost lays y out step by step. Dropout draws its mask in the order of memory,

@@ -124,6 +124,8 @@ func (cfg AttentionConfig) describe(o exec.Op, q, k, v *tensor.Tensor) kernel.At
 		kernel.Failf("probability %g is not between 0 and 1", cfg.Dropout)
 	case cfg.CausalOffset != 0 && !cfg.Causal:
 		kernel.Failf("CausalOffset is %d, but Causal is not set", cfg.CausalOffset)
+	case cfg.Bias != nil && !cfg.Bias.DType().IsFloat():
+		kernel.Failf("the bias is %v, not a float type", cfg.Bias.DType())
 	case cfg.Blocked != nil && cfg.Blocked.DType() != tensor.Bool:
 		kernel.Failf("the mask is %v, want bool", cfg.Blocked.DType())
 	case !o.Backend().Attends(q.DType(), q.Dim(3), v.Dim(3)):

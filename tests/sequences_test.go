@@ -1,6 +1,7 @@
 package tests_test
 
 import (
+	"errors"
 	"math"
 	"slices"
 	"testing"
@@ -100,5 +101,26 @@ func TestCompiledAttentionOverAPackedProjection(t *testing.T) {
 		}
 		out[0].Release()
 		step.Release()
+	}
+}
+
+func TestRecurrentStateStaysWideUnderMixedPrecision(t *testing.T) {
+	dev, lstm := testdev.Shared(t), nn.NewLSTM(4, 8, nn.WithLayers(2), nn.WithBothDirections())
+	nn.Init(lstm, 1)
+	run := func(precision tensor.DType) (y []float64) {
+		err := errors.Join(nn.To(lstm, dev), autograd.Infer(t.Context(), dev, func(tp *autograd.Tape) error {
+			out, end := lstm.Run(tp, tp.Sin(tp.Reshape(tp.Arange(tensor.Float32, 0, 2*9*4, 1), 2, 9, 4)), nn.RecurrentState{}, nil)
+			if y = tensor.ToSlice[float64](out); out.DType() != tensor.Float32 || end.C.DType() != tensor.Float32 {
+				t.Errorf("at %v the outputs are %v, and the cells %v", precision, out.DType(), end.C.DType())
+			}
+			return nil
+		}, autograd.WithPrecision(precision)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return y
+	}
+	if got, want := run(tensor.Float16), run(tensor.Float32); !slices.EqualFunc(got, want, func(a, b float64) bool { return math.Abs(a-b) < 1e-3 }) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -220,6 +220,11 @@ func (k attentionKernel) bestTiling(rows int) tiling {
 		return tiling{4, 1, 64, blocks}
 	case k.warpgroups:
 		return tiling{4, 1, 64, 1}
+	case k.dtype.Size() > 2 && size > 64: // so that a multiprocessor has eight warps
+		if k.pass.byKey() || rows <= 64 {
+			return tiling{4, 1, 16, 1}
+		}
+		return tiling{8, 1, 32, 1}
 	case k.dtype.Size() > 2 || size > 128:
 		return tiling{4, 1, 32, 1}
 	case size > 64 && rows > 64 && !k.pass.byKey():

@@ -16,7 +16,7 @@ import (
 
 func (b *backend) Recurrent(r *kernel.Recurrent) string {
 	addr := kernel.Addr
-	return b.recur(recurrence{r.Cell, r.W.DType(), false}, r.W, r.X, &recurrentArgs{
+	return b.recur(newRecurrence(r.Cell, r.W, false), r.W, r.X, &recurrentArgs{
 		notes: addr(r.Notes), entered: addr(r.Entered), y: addr(r.Y), carried: addr(r.Carried), h: addr(r.EndH), c: addr(r.EndC),
 		bias: addr(r.Bias), startH: addr(r.StartH), startC: addr(r.StartC), lengths: addr(r.Lengths),
 	})
@@ -24,28 +24,33 @@ func (b *backend) Recurrent(r *kernel.Recurrent) string {
 
 func (b *backend) RecurrentGrad(g *kernel.RecurrentGrad) string {
 	addr := kernel.Addr
-	return b.recur(recurrence{g.Cell, g.W.DType(), true}, g.W, g.DX, &recurrentArgs{
+	return b.recur(newRecurrence(g.Cell, g.W, true), g.W, g.DX, &recurrentArgs{
 		du: addr(g.DU), notes: addr(g.Notes), y: addr(g.DY), carried: addr(g.Carried), h: addr(g.DStartH), c: addr(g.DStartC),
 		startH: addr(g.DEndH), startC: addr(g.DEndC), lengths: addr(g.Lengths),
 	})
 }
 
 type recurrentArgs struct {
-	x, du, notes, entered, y, carried, h, c          uintptr
-	bias, startH, startC, lengths, w                 uintptr
-	products, messages, fragments                    uintptr
-	batch, length, directions, hidden, round, groups int32
+	x, du, notes, entered, y, carried, h, c uintptr
+	bias, startH, startC, lengths, w        uintptr
+	products, messages, fragments           uintptr
+	batch, length, round, groups            int32
 }
 
 // A recurrence is the kernel for one round.
 type recurrence struct {
-	cell     kernel.Cell
-	dtype    tensor.DType
-	backward bool
+	cell               kernel.Cell
+	dtype              tensor.DType
+	backward           bool
+	directions, hidden int
+}
+
+func newRecurrence(cell kernel.Cell, w *tensor.Tensor, backward bool) recurrence {
+	return recurrence{cell, w.DType(), backward, w.Dim(0), w.Dim(2)}
 }
 
 func (r recurrence) macros() macros {
-	return macros{"T": r.dtype, "CELL": uint8(r.cell), "BACKWARD": r.backward}
+	return macros{"T": r.dtype, "CELL": uint8(r.cell), "BACKWARD": r.backward, "DIRECTIONS": r.directions, "HIDDEN": r.hidden}
 }
 
 func (r recurrence) program() program {
@@ -61,13 +66,13 @@ func (r recurrence) widths() (sent, received int) {
 }
 
 func (b *backend) recur(r recurrence, w, x *tensor.Tensor, args *recurrentArgs) string {
-	batch, length, directions, hidden := x.Dim(0), x.Dim(1), x.Dim(2), w.Dim(2)
+	batch, length, directions, hidden := x.Dim(0), x.Dim(1), r.directions, r.hidden
 	if max(batch, length) > 1<<29 {
 		kernel.Failf("a GPU takes at most 2²⁹ sequences, of at most 2²⁹ steps")
 	}
 	args.x, args.w = kernel.Addr(x), kernel.Addr(w)
-	args.batch, args.length, args.directions, args.hidden = int32(batch), int32(length), int32(directions), int32(hidden)
-	if k, groups := b.chooseResident(r, batch, length, directions, hidden); groups > 0 {
+	args.batch, args.length = int32(batch), int32(length)
+	if k, groups := b.chooseResident(r, batch, length); groups > 0 {
 		args.groups = int32(groups)
 		b.runResident(k, args)
 		return "spool resident"
@@ -147,11 +152,12 @@ func (k residentKernel) shared() int {
 // chooseResident returns the kernel with the shortest rounds, and among how many groups of
 // blocks it shares the teams. That is 0 if separate products would be faster. The times,
 // in nanoseconds, are fitted to an H200's.
-func (b *backend) chooseResident(r recurrence, batch, length, directions, hidden int) (best residentKernel, bestGroups int) {
+func (b *backend) chooseResident(r recurrence, batch, length int) (best residentKernel, bestGroups int) {
 	const setup, exchange, perUnit, bytesRate = 8000, 700, 4, 40
 	if b.info.Arch < 80 || !b.info.Cooperative || r.dtype == tensor.Float64 {
 		return best, 0
 	}
+	directions, hidden := r.directions, r.hidden
 	launches, ownRate, libraryRate := 6000.0, 3000.0, 1400.0 // multiply-adds on one multiprocessor
 	switch {
 	case r.dtype == tensor.Float32 && !b.tf32:
@@ -182,10 +188,10 @@ func (b *backend) chooseResident(r recurrence, batch, length, directions, hidden
 }
 
 func (b *backend) runResident(k residentKernel, args *recurrentArgs) {
-	holders := int(args.directions) * k.slices
+	holders := k.directions * k.slices
 	fragments := b.scratch(holders * k.fragments() * blockThreads * accessBytes)
 	defer fragments.Release()
-	rings := b.scratch(int(args.directions) * roundUp(int(args.batch), k.rows) * residentRing * k.strips() * stripBytes)
+	rings := b.scratch(k.directions * roundUp(int(args.batch), k.rows) * residentRing * k.strips() * stripBytes)
 	defer rings.Release()
 	args.fragments, args.messages = fragments.Addr, rings.Addr
 	prepare := k

@@ -12,7 +12,7 @@ import (
 
 func recurrentBuilds() (list []build) {
 	for i := range 6 {
-		r := recurrence{kernel.Cell(i % 3), floatTypes[i%4], i >= 3}
+		r := recurrence{kernel.Cell(i % 3), floatTypes[i%4], i >= 3, 1 + i%2, 41}
 		list = append(list, buildOf[recurrentArgs](r))
 		r.dtype = floatTypes[i/2]
 		k := residentKernel{r, "recurrent_resident", 16, 3, 8, false}

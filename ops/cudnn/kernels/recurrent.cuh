@@ -5,9 +5,10 @@
 // back the gradient of W·h. The first round forward only sends the starting state, and the
 // last one back only takes its gradient. Between rounds the state lies in args.h and args.c.
 //
-//   T         the element type
-//   CELL      a Kind
-//   BACKWARD  the gradient is wanted
+//   T                   the element type
+//   CELL                a Kind
+//   BACKWARD            the gradient is wanted
+//   DIRECTIONS, HIDDEN  the layer's sizes, which make most offsets constants
 #pragma once
 #include "common.cuh"
 
@@ -27,7 +28,7 @@ struct Args {
   const T *w;
   const W *products;
   void *messages, *fragments;
-  int batch, length, directions, hidden, round, groups;
+  int batch, length, round, groups;
 };
 
 template <class A> INLINE A sigmoid(A x) {
@@ -45,7 +46,7 @@ INLINE void expect(const void *at) { asm volatile("prefetch.global.L2 [%0];" ::"
 // A Unit's round is load, step and save. Only step needs the product, and the message
 // needs no more than step.
 struct Unit {
-  i64 state, at, stride; // offsets in the state, and in y, where the next step is stride further on
+  i64 state, at; // the unit's offset in the state, and that of its step's first unit in y
   int time, unit;
   i64 length;
   T given[BACKWARD ? NOTES : GATES];
@@ -54,24 +55,23 @@ struct Unit {
 
   INLINE bool steps(const Args &args, int round) const { return BACKWARD ? round < args.length : round > 0; }
 
-  // part returns the offset of the ith of the unit's n numbers, some steps on.
-  INLINE i64 part(const Args &args, int n, int i, int steps = 0) const { return (at - unit + steps * stride) * n + i * args.hidden + unit; }
+  // part returns the ith of the unit's n numbers in a tensor.
+  template <class E> INLINE E &part(E *all, int n, int i) const { return (all + (at * n + unit))[i * HIDDEN]; }
 
   INLINE void load(const Args &args, int round, int direction, int row, int unit) {
     const W *from_h = round == 0 ? args.start_h : args.h, *from_c = round == 0 ? args.start_c : args.c;
-    this->unit = unit, state = (i64(direction) * args.batch + row) * args.hidden + unit;
+    this->unit = unit, state = (i64(direction) * args.batch + row) * HIDDEN + unit;
     h = from_h ? from_h[state] : 0;
     c = CELL == LSTM && from_c ? from_c[state] : 0;
     if (!steps(args, round)) return;
     int done = BACKWARD ? round : round - 1;
-    bool ascends = BACKWARD == (direction == 1), ahead = done + 2 < args.length;
+    bool ascends = BACKWARD == (DIRECTIONS > 1 && direction == 1), ahead = done + 2 < args.length;
     time = ascends ? done : args.length - 1 - done;
-    at = ((i64(row) * args.length + time) * args.directions + direction) * args.hidden + unit;
-    stride = (ascends ? 1 : -1) * args.directions * args.hidden;
+    at = ((i64(row) * args.length + time) * DIRECTIONS + direction) * HIDDEN;
     length = args.lengths ? args.lengths[row] : args.length;
     auto fetch = [&](const auto *from, int n, int i) {
-      if (ahead) expect(from + part(args, n, i, 2));
-      return from[part(args, n, i)];
+      if (ahead) expect(&part(from + (ascends ? 2 : -2) * DIRECTIONS * HIDDEN * n, n, i));
+      return part(from, n, i);
     };
     if constexpr (BACKWARD) {
       UNROLLED for (int i = 0; i < NOTES; i++) given[i] = fetch(args.notes, NOTES, i);
@@ -80,7 +80,7 @@ struct Unit {
     } else {
       UNROLLED for (int i = 0; i < GATES; i++) {
         given[i] = fetch(args.x, GATES, i);
-        bias[i] = args.bias ? args.bias[(direction * GATES + i) * args.hidden + unit] : 0;
+        bias[i] = args.bias ? (args.bias + (direction * GATES * HIDDEN + unit))[i * HIDDEN] : 0;
       }
     }
   }
@@ -142,15 +142,15 @@ struct Unit {
     if (!steps(args, round)) return;
     if constexpr (BACKWARD) {
       UNROLLED for (int i = 0; i < SENT; i++) {
-        args.x[part(args, GATES, i)] = narrow<T>(made[i]);
-        if constexpr (CELL == GRU) args.du[part(args, GATES, i)] = narrow<T>(message[i]);
+        part(args.x, GATES, i) = narrow<T>(made[i]);
+        if constexpr (CELL == GRU) part(args.du, GATES, i) = narrow<T>(message[i]);
       }
     } else {
-      args.y[at] = time < length ? h : 0;
+      part(args.y, 1, 0) = time < length ? h : 0;
       if (!args.notes) return;
-      UNROLLED for (int i = 0; i < NOTES; i++) args.notes[part(args, NOTES, i)] = narrow<T>(made[i]);
-      args.entered[at] = narrow<T>(entered);
-      if constexpr (CELL != RNN) args.carried[at] = carried;
+      UNROLLED for (int i = 0; i < NOTES; i++) part(args.notes, NOTES, i) = narrow<T>(made[i]);
+      part(args.entered, 1, 0) = narrow<T>(entered);
+      if constexpr (CELL != RNN) part(args.carried, 1, 0) = carried;
     }
   }
 };

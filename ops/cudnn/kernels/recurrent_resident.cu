@@ -30,7 +30,7 @@ constexpr Bits EMPTY = Bits(~0u);
 KERNEL recurrent_prepare(ARGS Args args) {
   begin();
   i64 teams = (args.batch + ROWS - 1) / ROWS;
-  for (i64 i = thread_index(); i < args.directions * teams * RING * SLOT / CHUNK; i += i64(gridDim.x) * THREADS) ((uint4 *)args.messages)[i] = {~0u, ~0u, ~0u, ~0u};
+  for (i64 i = thread_index(); i < DIRECTIONS * teams * RING * SLOT / CHUNK; i += i64(gridDim.x) * THREADS) ((uint4 *)args.messages)[i] = {~0u, ~0u, ~0u, ~0u};
 
   int fragment = blockIdx.x % FRAGMENTS, slice = blockIdx.x / FRAGMENTS % SLICES, direction = blockIdx.x / FRAGMENTS / SLICES;
   int strip = fragment / 2 / (HEIGHT / 16) * WARPS + warp(), first_row = fragment / 2 % (HEIGHT / 16) * 16 + quad();
@@ -39,8 +39,8 @@ KERNEL recurrent_prepare(ARGS Args args) {
     constexpr int WORD = CHUNK / 4;
     int row = first_row + i / WORD % 2 * 8, k = strip * STRIP + seat() * CHUNK + (fragment % 2 * 2 + i / WORD / 2) * WORD + i % WORD;
     int own = slice * UNITS + row % UNITS, other = k % (SLICES * UNITS), gate = BACKWARD ? k / (SLICES * UNITS) : row / UNITS;
-    if (own >= args.hidden || other >= args.hidden || k >= DEPTH) return T{};
-    return args.w[(i64(direction * GATES + gate) * args.hidden + (BACKWARD ? other : own)) * args.hidden + (BACKWARD ? own : other)];
+    if (own >= HIDDEN || other >= HIDDEN || k >= DEPTH) return T{};
+    return args.w[(i64(direction * GATES + gate) * HIDDEN + (BACKWARD ? other : own)) * HIDDEN + (BACKWARD ? own : other)];
   });
 }
 
@@ -110,19 +110,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) recurrent_resident(ARGS
   extern __shared__ uint4 memory[];
   auto &shared = *(Shared *)memory;
   begin();
-  int slice = blockIdx.x % SLICES, direction = blockIdx.x / SLICES % args.directions, teams = (args.batch + ROWS - 1) / ROWS;
+  int slice = blockIdx.x % SLICES, direction = blockIdx.x / SLICES % DIRECTIONS, teams = (args.batch + ROWS - 1) / ROWS;
   const uint4 *fragments = (uint4 *)args.fragments + (direction * SLICES + slice) * FRAGMENTS * THREADS + threadIdx.x;
   uint4 held[HELD];
   UNROLLED for (int f = 0; f < HELD; f++) held[f] = fragments[f * THREADS];
   for (int f = HELD; f < FRAGMENTS; f++) shared.fragments[f - HELD][threadIdx.x] = fragments[f * THREADS];
 
   _Pragma("unroll 1") for (int round = 0; round <= args.length; round++) {
-    _Pragma("unroll 1") for (int team = blockIdx.x / SLICES / args.directions; team < teams; team += args.groups) {
+    _Pragma("unroll 1") for (int team = blockIdx.x / SLICES / DIRECTIONS; team < teams; team += args.groups) {
       auto slot = [&](int round) { return (Bits *)args.messages + (i64(direction * teams + team) * RING + round % RING) * SLOT; };
       auto each = [&](auto f) {
         UNROLLED for (int i = 0; i < OWN_UNITS; i++) {
           int row = (i * THREADS + threadIdx.x) / UNITS, unit = (i * THREADS + threadIdx.x) % UNITS;
-          if (row < ROWS) f(i, row, unit, team * ROWS + row < args.batch && slice * UNITS + unit < args.hidden);
+          if (row < ROWS) f(i, row, unit, team * ROWS + row < args.batch && slice * UNITS + unit < HIDDEN);
         }
       };
       auto place = [&](int row, int unit, int part) {
