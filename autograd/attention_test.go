@@ -158,6 +158,7 @@ func TestAttentionMatchesItsComposedForm(t *testing.T) {
 		"windows":           {q: s{2, 3, 2, 9, 8}, k: s{2, 3, 2, 9, 8}, v: s{2, 3, 2, 9, 8}, bias: s{2, 9, 9}, mask: s{3, 1, 9, 9}},
 		"long and causal":   {q: s{1, 2, 150, 24}, k: s{1, 2, 150, 24}, v: s{1, 2, 150, 80}, cfg: cfg{Causal: true}},
 		"grouped, cached":   {q: s{2, 6, 50, 16}, k: s{2, 2, 131, 16}, v: s{2, 2, 131, 16}, mask: s{2, 1, 1, 131}, cfg: cfg{Causal: true, CausalOffset: 81}},
+		"generating":        {q: s{2, 3, 1, 12}, k: s{2, 3, 70, 12}, v: s{2, 3, 70, 20}, mask: s{2, 1, 1, 70}, cfg: cfg{Causal: true, CausalOffset: 40}},
 		"early queries":     {q: s{1, 1, 140, 8}, k: s{1, 1, 90, 8}, v: s{1, 1, 90, 8}, bias: s{140, 90}, cfg: cfg{Causal: true, CausalOffset: -60}},
 		"many keys":         {q: s{1, 1, 3, 4}, k: s{1, 1, 4501, 4}, v: s{1, 1, 4501, 4}, cfg: cfg{Dropout: 0.5}},
 		"everything":        {q: s{2, 4, 53, 7}, k: s{2, 1, 67, 7}, v: s{2, 1, 67, 5}, bias: s{4, 53, 67}, mask: s{53, 67}, cfg: cfg{Causal: true, CausalOffset: 9, Dropout: 0.25}},

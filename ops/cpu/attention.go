@@ -99,7 +99,9 @@ func newAttention[T dense.Float](l *loan, k *kernel.Attention) *attention[T] {
 	a.stride, a.keyOffsets = dense.Padded(a.keys)|16, dense.Offsets(a.keys, 1) // an odd number of cache lines
 	fill(a.never[:], T(math.Inf(-1)))
 	all := k.Q.Dim(0) * a.groups
-	a.workers = int(min(float64(parallel.Workers()), 1+float64(k.Q.Len()+k.Y.Len())*float64(a.keys)/productWork))
+	// The constants stand for packing the keys, and for the calls that each row takes.
+	work := float64(k.Q.Dim(0)*k.Q.Dim(1)) * float64(a.queries+8) * float64(a.keys+32) * float64(k.Q.Dim(3)+k.V.Dim(3)+32)
+	a.workers = int(min(float64(parallel.Workers()), 1+work/productWork))
 	a.parts = 1
 	if all%a.workers != 0 && all < 4*a.workers {
 		a.parts = min(ceilDiv(4*a.workers, all), a.workers, a.bandCount())
