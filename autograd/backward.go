@@ -65,7 +65,7 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 	precision, place := t.precision, t.exec.Place()
 	outer := *place
 	defer func() {
-		t.recording, t.precision = true, precision
+		t.recording, t.precision, t.lossScale = true, precision, nil
 		for _, n := range nodes {
 			n.drop()
 		}

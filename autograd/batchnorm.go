@@ -32,15 +32,16 @@ func (t *Tape) BatchNorm(x *tensor.Tensor, cfg ops.BatchNormConfig) *tensor.Tens
 	x = n.save(x)
 	back := ops.BatchNormConfig{
 		Training: cfg.Training, Eps: cfg.Eps, Activation: cfg.Activation, PerActivation: cfg.PerActivation,
-		Weight: n.save(cfg.Weight), Bias: n.save(cfg.Bias), Cache: cfg.Cache, Group: t.gradientGroup(cfg.Group),
+		Weight: n.save(cfg.Weight), Bias: n.save(cfg.Bias), Cache: cfg.Cache, Group: cfg.Group,
 	}
 	n.free, n.pairs = cfg.Cache.Release, true
-	group := cfg.Group
 	n.pull = func(s *step) {
 		if t.recording {
-			s.composeBatchNorm(x, back, group)
+			s.composeBatchNorm(x, back)
 			return
 		}
+		back := back
+		back.Group = t.gradientGroup(back.Group)
 		g := ops.BatchNormBackward(t.ops, x, s.dy, back, ops.WithSecondGrad(s.dy2), ops.WithInputGrads(s.wants(0), s.wants(3)))
 		s.sendAll(g.X, g.Weight, g.Bias, g.Residual)
 	}
@@ -49,8 +50,8 @@ func (t *Tape) BatchNorm(x *tensor.Tensor, cfg ops.BatchNormConfig) *tensor.Tens
 
 // composeBatchNorm is BatchNorm's adjoint from operations that can be recorded. The
 // saved mean and inverse deviation will not do for that, since they depend on x.
-func (s *step) composeBatchNorm(x *tensor.Tensor, cfg ops.BatchNormConfig, group ops.Group) {
-	t := s.tape
+func (s *step) composeBatchNorm(x *tensor.Tensor, cfg ops.BatchNormConfig) {
+	t, group := s.tape, cfg.Group
 	if cfg.Activation != (ops.Rectifier{}) {
 		slopes := ops.BatchNormBackward(t.ops, x, t.Ones(s.dtype, s.shape...), cfg, ops.WithInputGrads(false, true)).Residual
 		s.dy = t.Mul(s.dy, slopes)
@@ -61,9 +62,9 @@ func (s *step) composeBatchNorm(x *tensor.Tensor, cfg ops.BatchNormConfig, group
 	}
 	mean := func(v *tensor.Tensor) *tensor.Tensor { return t.Reshape(t.Mean(v, axes...), stats...) }
 	if cfg.Training && group != nil && group.Size() > 1 {
-		count := t.groupSum(t.Full(kernel.Wide(x.DType()), float64(x.Len()/max(layout.Len(stats), 1))), group, group)
+		count := t.groupSum(t.Full(kernel.Wide(x.DType()), float64(x.Len()/max(layout.Len(stats), 1))), group)
 		mean = func(v *tensor.Tensor) *tensor.Tensor {
-			return t.Div(t.groupSum(t.Reshape(t.Sum(v, axes...), stats...), group, cfg.Group), count)
+			return t.Div(t.groupSum(t.Reshape(t.Sum(v, axes...), stats...), group), count)
 		}
 	}
 	s.through(func(in []*tensor.Tensor) []*tensor.Tensor {

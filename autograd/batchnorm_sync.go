@@ -7,29 +7,27 @@ import (
 
 // gradientGroup returns the group through which an adjoint exchanges gradients.
 func (t *Tape) gradientGroup(g ops.Group) ops.Group {
-	if g == nil || t.precision != tensor.Float16 {
+	if g == nil || t.lossScale == nil {
 		return g
 	}
-	return rescaling{g, t.scaler}
+	return rescaling{g, t.lossScale}
 }
 
 // rescaling gathers gradients at this process's loss scale. Another's may differ,
 // after an overflow in a pass that exchanged nothing else.
 type rescaling struct {
 	ops.Group
-	scaler *LossScaler
+	scale *tensor.Tensor
 }
 
 func (r rescaling) AllGather(c *ops.Context, x *tensor.Tensor) *tensor.Tensor {
-	scale := ops.Cast(c, r.scaler.state.Select(0, 0), x.DType())
+	scale := ops.Cast(c, r.scale, x.DType())
 	return ops.Mul(c, r.Group.AllGather(c, ops.Div(c, x, scale)), scale)
 }
 
-// groupSum returns the sum of every process's x. Gradients are summed over another
-// form of the group.
-func (t *Tape) groupSum(x *tensor.Tensor, values, gradients ops.Group) *tensor.Tensor {
-	over := func(g ops.Group) linearMap {
-		return func(v, _ *tensor.Tensor) *tensor.Tensor { return ops.Sum(t.ops, g.AllGather(t.ops, v), 0) }
-	}
-	return t.linear(call("GroupSum"), over(values)(x, nil), x, nil, over(values), over(gradients))
+// groupSum returns the sum of every process's x.
+func (t *Tape) groupSum(x *tensor.Tensor, g ops.Group) *tensor.Tensor {
+	over := func(g ops.Group, v *tensor.Tensor) *tensor.Tensor { return ops.Sum(t.ops, g.AllGather(t.ops, v), 0) }
+	adjoint := func(dy, _ *tensor.Tensor) *tensor.Tensor { return over(t.gradientGroup(g), dy) }
+	return t.linear(call("GroupSum"), over(g, x), x, nil, adjoint, adjoint)
 }

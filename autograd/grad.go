@@ -116,7 +116,7 @@ func (t *Tape) checkVariables(name string, y *tensor.Tensor, xs []*tensor.Tensor
 	}
 	for i, x := range xs {
 		if t.origin(x) == nil {
-			kernel.Failf("variable %d, of shape %v, has no gradient: under Train, pass it through Watch before it is used, or take a parameter that is not frozen", i+1, x.Shape())
+			kernel.Failf("variable %d, of shape %v, has no gradient: under Train, pass it through Watch before it is used, or take a parameter that is not frozen, outside NoGrad", i+1, x.Shape())
 		}
 	}
 	o.End()

@@ -98,13 +98,13 @@ func (s *LossScaler) Restore(state map[string]*tensor.Tensor) (err error) {
 	return nil
 }
 
-// apply returns the scaled seed, and the factor that undoes the scaling.
+// apply sets t's loss scale, and returns the scaled seed and the factor that undoes it.
 func (s *LossScaler) apply(t *Tape, seed *tensor.Tensor) (scaled, unscale *tensor.Tensor) {
 	if !t.exec.Holds(s.current()) {
 		s.set(t.ops.Input(s.state).Retain())
 	}
-	scale := s.state.Select(0, 0)
-	return ops.Mul(t.ops, seed, scale), ops.PowScalar(t.ops, scale, -1)
+	t.lossScale = s.state.Select(0, 0)
+	return ops.Mul(t.ops, seed, t.lossScale), ops.PowScalar(t.ops, t.lossScale, -1)
 }
 
 // adapt updates the scale from the gradients' sum of squares.

@@ -17,8 +17,8 @@ import (
 // tensors that f uses included. The second call draws the same random numbers, and
 // finds buffers such as BatchNorm's statistics as the first did; what it writes to
 // them is undone. It must make the same operations, and whatever else f does in Go
-// happens twice. A tensor that f uses from outside, and is not among xs, lasts until
-// the tape ends. Any of xs may be nil.
+// happens twice. xs, and the other tensors that f uses from outside, last until the
+// second call. Any of xs may be nil.
 func (t *Tape) Recompute(f func(xs ...*tensor.Tensor) *tensor.Tensor, xs ...*tensor.Tensor) *tensor.Tensor {
 	exec.Require("Recompute's function", f != nil)
 	if !t.recording {

@@ -52,6 +52,7 @@ type settings struct {
 	training, recording bool
 	precision           tensor.DType // Float16, BFloat16, or 0 for no mixing
 	scaler              *LossScaler
+	lossScale           *tensor.Tensor // by which gradients are multiplied, while a Backward scales them
 	profile             *Profile
 	checkNaN, checkCuts bool
 	substitutes         map[*Param]*tensor.Tensor // replaced, never changed
@@ -177,7 +178,7 @@ func (t *Tape) Param(p *Param) *tensor.Tensor {
 	t.exec.Claim()
 	defer t.exec.Yield()
 	if x, ok := t.substitutes[p]; ok {
-		return t.Input(x)
+		return t.same(t.exec.Alias(x), x)
 	}
 	exec.Alive(p.value)
 	exec.Follow(t.exec, &p.frozen)
@@ -246,11 +247,17 @@ func (t *Tape) Hold(x *tensor.Tensor) *tensor.Tensor {
 	held := x.Retain()
 	t.held = append(t.held, held)
 	o.End()
-	t.report(call("Input"), held, x)
-	if !x.DType().IsFloat() || !t.takes("Input", held, list(x)) {
-		return held
+	return t.same(held, x)
+}
+
+// same returns y, which shares x's elements, at x's own place on the tape. Unlike
+// a result of Input, it can then stand for x as a variable of Grad.
+func (t *Tape) same(y, x *tensor.Tensor) *tensor.Tensor {
+	t.report(call("Input"), y, x)
+	if !x.DType().IsFloat() || !t.takes("Input", y, list(x)) {
+		return y
 	}
-	return t.source(x).mark(t.descend(held, viaRetain))
+	return t.source(x).mark(t.descend(y, viaRetain))
 }
 
 // Detach returns x's value, through which no gradient flows.

@@ -34,6 +34,7 @@ func TestSyncBatchNorm(t *testing.T) {
 			})
 		}
 		t.Run("untrackable", func(t *testing.T) { testUntrackable(t, g) })
+		t.Run("penalty", func(t *testing.T) { testPenalty(t, g) })
 	})
 }
 

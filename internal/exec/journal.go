@@ -19,6 +19,7 @@ type Journal struct {
 	handles  map[*store.Handle]bool
 	versions map[*store.Buffer]uint64 // of what was only read
 	changes  []change
+	pins     []*store.Handle
 
 	repeating bool
 	next      int // draw
@@ -37,16 +38,18 @@ func (c *Context) LogDraws(j *Journal, f func()) {
 	f()
 }
 
-// Log is LogDraws for memory too. The Context's tensors that f uses, and did not
-// make, then last until the Context ends.
+// Log is LogDraws for memory too. The tensors that f uses, and did not make, then
+// last until j is released, whoever owns them.
 func (c *Context) Log(j *Journal, f func()) {
 	j.made, j.read, j.handles = map[*store.Buffer]bool{}, map[*store.Buffer]bool{}, map[*store.Handle]bool{}
 	mark := len(c.owned)
 	c.LogDraws(j, f)
-	for i, x := range c.owned[:min(mark, len(c.owned))] {
-		if j.handles[kernel.Handle(x)] {
-			c.AtEnd(x.Release)
-			c.owned[i] = nil // marks count places
+	for _, x := range c.owned[min(mark, len(c.owned)):] {
+		delete(j.handles, kernel.Handle(x))
+	}
+	for h := range j.handles {
+		if h.Pin() {
+			j.pins = append(j.pins, h)
 		}
 	}
 	j.changes = slices.DeleteFunc(j.changes, func(ch change) bool {
@@ -104,6 +107,9 @@ func (j *Journal) Release() {
 	}
 	for _, ch := range j.changes {
 		ch.release()
+	}
+	for _, h := range j.pins {
+		h.Unpin()
 	}
 	*j = Journal{}
 }

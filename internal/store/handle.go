@@ -16,13 +16,18 @@ type Handle struct {
 	// Lineage is set only for a tape that checks for cut gradients.
 	Lineage *Lineage
 
-	Offset   int // in elements
-	Dims     [layout.MaxRank]int
-	Steps    [layout.MaxRank]int
-	Rank     uint8
-	DType    uint8
-	released atomic.Bool
+	Offset int // in elements
+	Dims   [layout.MaxRank]int
+	Steps  [layout.MaxRank]int
+	Rank   uint8
+	DType  uint8
+	state  atomic.Int32 // released, plus pinned for each pin
 }
+
+const (
+	released = 1 << iota
+	pinned
+)
 
 // A Lineage says that a value derives from one that a tape has recorded. Unlike a
 // Node, it follows the value where no gradient does.
@@ -60,7 +65,7 @@ func (h *Handle) Root() *Handle {
 // Err reports why the handle's memory can no longer be used.
 func (h *Handle) Err() error {
 	switch {
-	case h.released.Load() || h.Root().released.Load():
+	case h.state.Load() == released || h.Root().state.Load() == released:
 		return ErrReleased
 	case h.Buffer.Home.Closed.Load():
 		return ErrClosed
@@ -92,7 +97,26 @@ func (h *Handle) Retain() *Handle {
 
 // Release ends the handle's use; a second call does nothing.
 func (h *Handle) Release() {
-	if !h.released.Swap(true) && h.Owner == nil {
+	if h.state.Or(released) == 0 && h.Owner == nil {
+		h.Buffer.Release()
+	}
+}
+
+// Pin puts off a Release of h until Unpin. It reports false if h is released already.
+func (h *Handle) Pin() bool {
+	for {
+		switch state := h.state.Load(); {
+		case state == released:
+			return false
+		case h.state.CompareAndSwap(state, state+pinned):
+			return true
+		}
+	}
+}
+
+// Unpin undoes a Pin that succeeded.
+func (h *Handle) Unpin() {
+	if h.state.Add(-pinned) == released && h.Owner == nil {
 		h.Buffer.Release()
 	}
 }
