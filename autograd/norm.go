@@ -75,7 +75,13 @@ func (t *Tape) lastAxesNorm(name string, x *tensor.Tensor, from int, weight, bia
 			y = t.rowNorm(name, r, x, nil, nil, nil)
 		default:
 			r.shape, r.dtype = []int{rows, size}, dtype
-			return t.rowNorm(name, r, x, weight, bias, shape)
+			if y = t.rowNorm(name, r, x, weight, bias, shape); r.rms {
+				return t.laidOutLike(y, x)
+			}
+			return y
+		}
+		if r.rms {
+			y = t.laidOutLike(y, x)
 		}
 		return t.rescale(y, shape, x.Rank()-1, weight, bias)
 	})
@@ -89,7 +95,7 @@ func (t *Tape) groupNorm(name string, x, weight, bias *tensor.Tensor, r rowNorm)
 		return t.byChannel(t.Reshape(t.standardize(grouped, 2, r.eps), shape...), x, weight, bias)
 	}
 	r.shape, r.order = []int{shape[0], shape[1], places}, imageOrder(x)
-	return t.rowNorm(name, r, x, weight, bias, shape[1:2])
+	return t.laidOutLike(t.rowNorm(name, r, x, weight, bias, shape[1:2]), x)
 }
 
 // imageOrder returns the nearer to x's layout of row-major and channels-last.
@@ -111,7 +117,7 @@ func (t *Tape) overRMS(x *tensor.Tensor, from int, eps float64) *tensor.Tensor {
 
 // byChannel rescales each channel of y, and returns it laid out like x.
 func (t *Tape) byChannel(y, x, weight, bias *tensor.Tensor) *tensor.Tensor {
-	return t.rescale(t.arranged(y, y.DType(), kernel.Order(x)), kernel.Shape(x)[1:2], 1, weight, bias)
+	return t.rescale(t.laidOutLike(y, x), kernel.Shape(x)[1:2], 1, weight, bias)
 }
 
 // rescale returns weight·y + bias. Each is nil, or has the given shape, which

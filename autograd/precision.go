@@ -45,6 +45,12 @@ func (t *Tape) arranged(x *tensor.Tensor, dtype tensor.DType, order layout.Order
 	return t.record(call("Cast", dtype), o.End(o.Arrange(x, dtype, order)), grad(x, identity))
 }
 
+// laidOutLike returns y in x's layout. A result's layout never changes between releases,
+// since dropout draws its mask in the order of memory.
+func (t *Tape) laidOutLike(y, x *tensor.Tensor) *tensor.Tensor {
+	return t.arranged(y, y.DType(), kernel.Order(x))
+}
+
 // PyTorch's schedule for the loss scale, and bounds that keep it a number.
 const (
 	initialScale   = 1 << 16

@@ -43,7 +43,7 @@ func (t *Tape) Resize(x *tensor.Tensor, how Interpolation, size ...int) *tensor.
 		case t.composes(x) || !x.DType().IsFloat() || len(size) > 3 || max(slices.Max(size), slices.Max(kernel.Shape(x))) >= 1<<30:
 			return t.resizeAxes(x, kernel.Interpolation(how), size)
 		}
-		return t.resize(x, kernel.Interpolation(how), size)
+		return t.laidOutLike(t.resize(x, kernel.Interpolation(how), size), x)
 	})
 	return t.whole("Resize", x, y, how, []float64(nil))
 }

@@ -15,7 +15,6 @@ package autograd
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"sync/atomic"
 
@@ -43,6 +42,7 @@ type Tape struct {
 	leaves  map[*Param]*node
 	held    []*tensor.Tensor
 	regions []*region
+	heads   heads // of the last Attention
 	// over says that the tape has ended. It also stands for the tape in tensors that
 	// outlive it, which must not keep the tape itself alive.
 	over *atomic.Bool
@@ -55,7 +55,7 @@ type settings struct {
 	lossScale           *tensor.Tensor // by which gradients are multiplied, while a Backward scales them
 	profile             *Profile
 	checkNaN, checkCuts bool
-	substitutes         map[*Param]*tensor.Tensor // replaced, never changed
+	substitutes         *substitution
 
 	// For a compiled step:
 	replay  *bool // nil to replay where the device has graphs
@@ -131,6 +131,7 @@ func run(c *exec.Context, train bool, opts []Option, f func(*Tape) error) error 
 			r.release()
 		}
 		releaseAll(t.held)
+		t.heads.release()
 		t.over.Store(true)
 	})
 	return f(t)
@@ -177,8 +178,10 @@ func (t *Tape) Param(p *Param) *tensor.Tensor {
 	}
 	t.exec.Claim()
 	defer t.exec.Yield()
-	if x, ok := t.substitutes[p]; ok {
-		return t.same(t.exec.Alias(x), x)
+	for s := t.substitutes; s != nil; s = s.outer {
+		if x, ok := s.values[p]; ok {
+			return t.same(t.exec.Alias(x), x)
+		}
 	}
 	exec.Alive(p.value)
 	exec.Follow(t.exec, &p.frozen)
@@ -207,6 +210,12 @@ func (t *Tape) Param(p *Param) *tensor.Tensor {
 	return x
 }
 
+// A substitution is a call of Substitute, within those that enclose it.
+type substitution struct {
+	values map[*Param]*tensor.Tensor
+	outer  *substitution
+}
+
 // Substitute is Scope for an f in which Param gives values[i] for params[i], with
 // that value's gradient. A model can so run on weights that were computed, such as
 // those after an inner step of meta-learning.
@@ -215,16 +224,15 @@ func (t *Tape) Substitute(params []*Param, values []*tensor.Tensor, f func() *te
 	if len(params) != len(values) || slices.Contains(params, nil) {
 		kernel.Failf("each of the %d values needs a parameter that is not nil", len(values))
 	}
-	substitutes := make(map[*Param]*tensor.Tensor, len(t.substitutes)+len(params))
-	maps.Copy(substitutes, t.substitutes)
+	s := &substitution{make(map[*Param]*tensor.Tensor, len(params)), t.substitutes}
 	for i, p := range params {
 		exec.Alive(p.value)
 		exec.Expect("the value for "+cmp.Or(p.Name(), "a parameter"), values[i], values[i].DType(), kernel.Shape(p.value)...)
-		substitutes[p] = values[i]
+		s.values[p] = values[i]
 	}
 	o.End()
-	defer func(outer map[*Param]*tensor.Tensor) { t.substitutes = outer }(t.substitutes)
-	t.substitutes = substitutes
+	defer func() { t.substitutes = s.outer }()
+	t.substitutes = s
 	return t.Scope(f)
 }
 

@@ -188,11 +188,14 @@ func EstimateStats(ctx context.Context, dev tensor.Device, model Module, inputs 
 		}
 		err = autograd.Train(ctx, dev, func(t *autograd.Tape) error {
 			x := t.Input(x)
-			// It would count as a batch, and so leave a share to the starting values.
-			if x.Len() > 0 && !tensor.Item[bool](t.Min(t.IsFinite(x))) {
+			finite := func(x *tensor.Tensor) bool {
+				return x == nil || x.Len() == 0 || tensor.Item[bool](t.Min(t.IsFinite(x)))
+			}
+			// Unless the model fills in such values, they would count as a batch, and so
+			// leave a share to the starting statistics.
+			if y := t.NoGrad(func() *tensor.Tensor { return forward(t, "the model", model, x) }); !finite(x) && !finite(y) {
 				kernel.Failf("an input of EstimateStats holds a NaN or an infinity")
 			}
-			t.NoGrad(func() *tensor.Tensor { return forward(t, "the model", model, x) })
 			return nil
 		}, opts...)
 		if err != nil {

@@ -182,7 +182,11 @@ func (r *recurrent) runLayer(t *autograd.Tape, x *tensor.Tensor, layer int, star
 	if r.projected > 0 {
 		return r.project(t, x, weight, t.Reshape(param("weight_hr"), r.directions, -1, r.hidden), cfg)
 	}
-	return t.Recurrent(x, weight, cfg)
+	y, h, c = t.Recurrent(x, weight, cfg)
+	if r.cell == ops.RNNCell && lengths == nil { // no state is carried past the products
+		y, h = t.Cast(y, x.DType()), t.Cast(h, x.DType())
+	}
+	return y, h, c
 }
 
 // stepsOutermost lays y out step by step. Dropout draws its mask in the order of memory,
