@@ -157,9 +157,9 @@ func (t *Tape) fusedAttention(q, k, v *tensor.Tensor, scores []int, cfg Attentio
 
 	y := t.attentionKernel(q, k, v, cfg)
 	if len(result) == 4 {
-		return t.splitHeads(y)
+		return y
 	}
-	return t.Contiguous(t.Reshape(y, result...))
+	return t.Reshape(y, result...)
 }
 
 func (t *Tape) attentionKernel(q, k, v *tensor.Tensor, cfg AttentionConfig) (y *tensor.Tensor) {

@@ -199,7 +199,7 @@ func TestAttentionNeedsNeitherScoresNorCopies(t *testing.T) {
 			p[i] = tp.Transpose(tp.Reshape(p[i], 1, length, heads, size), 1, 2)
 		}
 		before := dev.Memory().Live
-		y := tp.Reshape(tp.Transpose(tp.Attention(p[0], p[1], p[2], autograd.AttentionConfig{Causal: true}), 1, 2), 1, length, heads*size)
+		y := tp.Attention(p[0], p[1], p[2], autograd.AttentionConfig{Causal: true})
 		if held := int(dev.Memory().Live - before); held >= 2*4*y.Len() {
 			t.Errorf("attention holds %d bytes, for a result of %d", held, 4*y.Len())
 		}

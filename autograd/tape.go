@@ -42,7 +42,6 @@ type Tape struct {
 	leaves  map[*Param]*node
 	held    []*tensor.Tensor
 	regions []*region
-	heads   heads // of the last Attention
 	// over says that the tape has ended. It also stands for the tape in tensors that
 	// outlive it, which must not keep the tape itself alive.
 	over *atomic.Bool
@@ -131,7 +130,6 @@ func run(c *exec.Context, train bool, opts []Option, f func(*Tape) error) error 
 			r.release()
 		}
 		releaseAll(t.held)
-		t.heads.release()
 		t.over.Store(true)
 	})
 	return f(t)

@@ -16,7 +16,7 @@ func (t *Tape) Cast(x *tensor.Tensor, dtype tensor.DType) *tensor.Tensor {
 
 // Contiguous returns x laid out in row-major order. No operation needs it.
 func (t *Tape) Contiguous(x *tensor.Tensor) *tensor.Tensor {
-	return t.record(call("Contiguous"), ops.Contiguous(t.ops, t.heads.source(t, x)), grad(x, identity))
+	return t.record(call("Contiguous"), ops.Contiguous(t.ops, x), grad(x, identity))
 }
 
 // reshaped records y as x in another shape.
@@ -28,7 +28,7 @@ func (t *Tape) reshaped(op operation, y, x *tensor.Tensor) *tensor.Tensor {
 // Reshape returns x's elements, in row-major order, in another shape. One size
 // may be -1, for whatever is left. It copies only if no view will do.
 func (t *Tape) Reshape(x *tensor.Tensor, shape ...int) *tensor.Tensor {
-	return t.reshaped(call("Reshape"), ops.Reshape(t.ops, t.heads.sourceFor(t, x, shape), shape...), x)
+	return t.reshaped(call("Reshape"), ops.Reshape(t.ops, x, shape...), x)
 }
 
 // Flatten merges x's axes from the given one to the last.
@@ -36,7 +36,7 @@ func (t *Tape) Flatten(x *tensor.Tensor, from int) *tensor.Tensor {
 	o := t.exec.Begin("Flatten", x)
 	from = exec.Axis(x, from)
 	shape := append(x.Shape()[:from], (exec.All << from).Count(kernel.Shape(x)))
-	return t.reshaped(call("Reshape"), o.Fresh(o.Reshape(t.heads.sourceFor(t, x, shape), shape...)), x)
+	return t.reshaped(call("Reshape"), o.Fresh(o.Reshape(x, shape...)), x)
 }
 
 // Squeeze returns x without the given axis, whose size must be 1.

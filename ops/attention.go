@@ -45,15 +45,15 @@ var headsInside = layout.Order{0, 2, 1, 3, 4, 5, 6, 7}
 // Attention returns softmax(Scale·q·kᵀ + Bias)·v for each head, and never holds
 // all the scores. q is [batch, heads, queries, features], k [batch, groups, keys,
 // features] and v [batch, groups, keys, values], none of them empty; a run of
-// heads shares each group. The result is laid out as [batch, queries, heads,
-// values]. If saved is not nil, it is filled in for AttentionBackward.
+// heads shares each group. The result is [batch, heads, queries, values]. If
+// saved is not nil, it is filled in for AttentionBackward.
 //
 // A GPU takes heads of up to 256 features and values, or fewer of a wide type if
 // it has little shared memory. The tape's Attention has none of these limits.
 func Attention(c *Context, q, k, v *tensor.Tensor, cfg AttentionConfig, saved *AttentionSaved) *tensor.Tensor {
 	o := c.begin("Attention", q, k, v)
 	a := cfg.describe(o, q, k, v)
-	a.Y = o.New(q.DType(), headsInside, q.Dim(0), q.Dim(1), q.Dim(2), v.Dim(3))
+	a.Y = o.New(q.DType(), layout.RowMajor, q.Dim(0), q.Dim(1), q.Dim(2), v.Dim(3))
 	if saved != nil {
 		a.LogSumExp = o.New(kernel.Wide(q.DType()), layout.RowMajor, kernel.Shape(q)[:3]...)
 		if a.Bias != nil {

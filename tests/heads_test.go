@@ -6,35 +6,46 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/testdev"
-	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
 
-func TestMergingHeadsCopiesNothing(t *testing.T) {
-	for name, merge := range map[string]func(tp *autograd.Tape, y *tensor.Tensor) *tensor.Tensor{
-		"Reshape":    func(tp *autograd.Tape, y *tensor.Tensor) *tensor.Tensor { return tp.Reshape(y, 2, 3, -1) },
-		"Flatten":    func(tp *autograd.Tape, y *tensor.Tensor) *tensor.Tensor { return tp.Flatten(y, 2) },
-		"Contiguous": (*autograd.Tape).Contiguous,
+func TestCompiledAttentionWritesMergedHeads(t *testing.T) {
+	type f = func(tp *autograd.Tape, y *tensor.Tensor) *tensor.Tensor
+	for name, c := range map[string]struct {
+		merge  f
+		copied bool
+	}{
+		"batch first": {func(tp *autograd.Tape, y *tensor.Tensor) *tensor.Tensor {
+			return tp.Flatten(tp.Transpose(y, 1, 2), 2)
+		}, false},
+		"queries first": {func(tp *autograd.Tape, y *tensor.Tensor) *tensor.Tensor {
+			return tp.Flatten(tp.Permute(y, 2, 0, 1, 3), 2)
+		}, false},
+		"used both ways": {func(tp *autograd.Tape, y *tensor.Tensor) *tensor.Tensor {
+			return tp.Add(tp.Flatten(tp.Transpose(y, 1, 2), 2), tp.Reshape(y, 2, 3, 32))
+		}, true},
 	} {
-		var listing strings.Builder
-		step := autograd.Compile(testdev.Shared(t), func(tp *autograd.Tape, in tensors) (tensors, error) {
+		dev, x := testdev.Shared(t), coreRandom(1, 2, 4, 3, 8)
+		work := func(tp *autograd.Tape, in tensors) (tensors, error) {
 			x := tp.Watch(in[0])
-			y := merge(tp, tp.Transpose(tp.Attention(x, x, x, autograd.AttentionConfig{}), 1, 2))
-			tp.Backward(tp.Sum(y))
-			return tensors{y}, nil
-		}, autograd.WithListing(&listing), autograd.WithCutCheck())
-		_, err := step.Run(t.Context(), coreRandom(1, 2, 4, 3, 8))
-		step.Release()
+			y := tp.Linear(c.merge(tp, tp.Attention(x, x, x, autograd.AttentionConfig{})), tp.Eye(x.DType(), 32), nil)
+			return tensors{y, tp.Backward(tp.Sum(tp.Sin(y))).Input(x)}, nil
+		}
+		var listing strings.Builder
+		step := autograd.Compile(dev, work, autograd.WithListing(&listing))
+		got, err := step.Run(t.Context(), x)
 		coreMust(t, err)
-		t.Log(name, listing.String())
+		coreTrain(t, dev, func(tp *autograd.Tape) {
+			want, _ := work(tp, tensors{x})
+			for i := range want {
+				coreClose(t, name, coreValues(got[i]), coreValues(want[i]), 1e-5)
+			}
+		})
+		step.Release()
+		_, after, _ := strings.Cut(listing.String(), "after in place")
+		forward, _, found := strings.Cut(after, "MatMul")
+		if !found || strings.Contains(forward, "// Flatten") != c.copied {
+			t.Errorf("%s: the forward pass is%s", name, forward)
+		}
 	}
-}
-
-func TestMergedHeadsSeeAWrite(t *testing.T) {
-	coreTrain(t, testdev.Shared(t), func(tp *autograd.Tape) {
-		x := tp.Input(coreRandom(1, 2, 4, 3, 8))
-		y := tp.Attention(x, x, x, autograd.AttentionConfig{})
-		ops.Copy(tp.Ops(), y, x)
-		coreClose(t, "the heads", coreValues(tp.Flatten(tp.Transpose(y, 1, 2), 2)), coreValues(x.Transpose(1, 2)), 0)
-	})
 }

@@ -4,12 +4,13 @@ import (
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
 )
 
-// writeInPlace lets a call whose results may have any strides write one straight into the
-// band of a larger value that it would be copied to. So the gradients of queries, keys and
-// values that are views of one projection are never put together.
+// writeInPlace lets a call whose results may have any strides write one straight where it
+// would be copied to. So attention's heads are never merged, and the gradients of queries,
+// keys and values that are views of one projection are never put together.
 func writeInPlace(p *program) {
 	e := epilogues{p, p.usages()}
 	var copies []int // they stay until the end, for usedBetween to see
@@ -17,7 +18,12 @@ func writeInPlace(p *program) {
 		if in.call == nil {
 			continue
 		}
-		if k, ok := in.call.args.(*kernel.AttentionGrad); ok {
+		switch k := in.call.args.(type) {
+		case *kernel.Attention:
+			if at, ok := e.reorder(in.field(&k.Y)); ok {
+				copies = append(copies, at)
+			}
+		case *kernel.AttentionGrad:
 			for _, field := range [...]**tensor.Tensor{&k.DQ, &k.DK, &k.DV} {
 				if at, ok := e.place(i, field); ok {
 					copies = append(copies, at)
@@ -31,7 +37,57 @@ func writeInPlace(p *program) {
 	p.dropNil()
 }
 
-// place moves the result in a field of call i, and returns the copy that is then needless.
+// reorder gives attention's result the layout of a copy that only its adjoint does not
+// use instead, and returns that copy.
+func (e *epilogues) reorder(result *operand) (at int, ok bool) {
+	u := &e.usages[result.value]
+	if e.values[result.value].kind != temporary || !e.covers(&result.view) || len(u.reads) == 0 || len(u.writes) != 1 {
+		return 0, false
+	}
+	at = u.reads[0]
+	m := e.instructions[at]
+	if !m.isMap() || m.op != kernel.Copy {
+		return 0, false
+	}
+	dst, src := &m.operands[0].view, &m.operands[1].view
+	if def, _ := e.definition(e.usages, dst.value); def != m || dst.dtype != result.dtype {
+		return 0, false
+	}
+	users := []*operand{result}
+	for _, i := range u.reads[1:] {
+		in := e.instructions[i]
+		for k := range in.operands {
+			if o := &in.operands[k]; o.value == result.value {
+				if !in.takesOutput(o) || o.view != result.view {
+					return 0, false
+				}
+				users = append(users, o)
+			}
+		}
+	}
+	for _, order := range [...]layout.Order{{0, 2, 1, 3}, {2, 0, 1, 3}} { // with the batch or the queries first
+		if result.flat(order) == *src {
+			for _, o := range users {
+				o.value = dst.value
+				order.Strides(o.strides(), o.shape())
+			}
+			return at, true
+		}
+	}
+	return 0, false
+}
+
+// takesOutput reports whether in is attention's adjoint, and o the result of its forward call.
+func (in *instruction) takesOutput(o *operand) bool {
+	if in.call == nil {
+		return false
+	}
+	k, ok := in.call.args.(*kernel.AttentionGrad)
+	return ok && o.slot == &k.Y
+}
+
+// place moves the result in a field of call i into a band of a larger value, and returns
+// the copy that is then needless.
 func (e *epilogues) place(i int, field **tensor.Tensor) (at int, ok bool) {
 	result := e.instructions[i].field(field)
 	u := &e.usages[result.value]
