@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spoolml/spool/data"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -21,11 +20,12 @@ type Recipe map[string]any
 // data may move, and MNIST and Fashion-MNIST have the same shapes.
 const DataKey = "data-sha256"
 
-// Digest identifies a dataset in memory, for DataKey.
-func Digest(set data.Tensors) string {
+// Digest identifies the values of a dataset's tensors, for [DataKey].
+func Digest(tensors ...*tensor.Tensor) string {
 	h := sha256.New()
-	h.Write(tensor.ToBytes(set.X))
-	h.Write(tensor.ToBytes(set.Y))
+	for _, x := range tensors {
+		h.Write(tensor.ToBytes(x))
+	}
 	return hex.EncodeToString(h.Sum(nil))
 }
 

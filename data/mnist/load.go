@@ -27,9 +27,6 @@ var sample embed.FS
 // Size is the height and the width of an image.
 const Size = 28
 
-// Usage describes Load's source, for a flag.
-const Usage = "`folder` of MNIST's four files, or \"download\" (default: a built-in sample of 10,000)"
-
 // Load returns the built-in sample for the source "", all of MNIST through the
 // user's cache for "download", and otherwise the files in the folder named.
 // SPOOL_MNIST_URL names a mirror to download from, and log is told of each download.

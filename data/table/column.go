@@ -5,9 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
-
-	"golang.org/x/text/unicode/norm"
 )
 
 // A column keeps its cells as text, since only that is exact, and as numbers if all are.
@@ -23,11 +20,6 @@ type column struct {
 	notNumbers error // why there are none
 	inDoubt    bool  // they seem to have been meant
 	unreadable error
-}
-
-// clean returns text without what its writer could not see.
-func clean(s string) string {
-	return norm.NFC.String(strings.TrimFunc(s, func(r rune) bool { return unicode.IsSpace(r) || r == 0 || r == '\ufeff' || r == '\u200b' }))
 }
 
 func (c *column) add(cell string) {
@@ -48,6 +40,13 @@ var (
 	// These may be categories, but cannot be numbers.
 	missingNumbers = append([]string{"none", "-", "–", "—", "--", ".", "missing"}, missingWords...)
 )
+
+func (s *settings) missingOr(usual []string) []string {
+	if s.missing != nil {
+		return s.missing
+	}
+	return usual
+}
 
 func isAmong(words []string, cell string) bool {
 	return cell == "" || slices.ContainsFunc(words, func(w string) bool { return len(w) == len(cell) && strings.EqualFold(w, cell) })
@@ -125,10 +124,7 @@ func (c *column) readings(s *settings, missing []string) (fitting []reading, nea
 // interpret finds each column's numbers. One that fits several notations takes the only
 // one of them that another column was found to have.
 func (f *file) interpret(s *settings) {
-	words, numberWords := missingWords, missingNumbers
-	if s.missing != nil {
-		words, numberWords = s.missing, s.missing
-	}
+	words, numberWords := s.missingOr(missingWords), s.missingOr(missingNumbers)
 	open, used := map[*column][]reading{}, map[string]bool{}
 	for _, c := range f.columns {
 		fitting, nearest := c.readings(s, numberWords)

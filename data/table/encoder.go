@@ -138,7 +138,7 @@ func (c Column) scaled(t *Table) ([]float32, error) {
 	return scaled, nil
 }
 
-// coded takes another letter case for the same category, unless Values has both.
+// coded takes any spelling of a category, and a short code in the other case unless Values has both.
 func (c Column) coded(t *Table) ([]int64, error) {
 	source, err := t.column(c.Name)
 	if err != nil {
@@ -146,11 +146,14 @@ func (c Column) coded(t *Table) ([]int64, error) {
 	}
 	exact, folded := map[string]int{}, map[string]int{}
 	for i, v := range slices.Backward(c.Values) {
-		exact[v], folded[strings.ToLower(v)] = i, i
+		exact[v], exact[categoryKey(v)], folded[strings.ToLower(v)] = i, i, i
 	}
 	codes := make([]int64, t.Len())
 	for i, row := range t.rows {
 		code, ok := exact[source.category(row)]
+		if !ok && source.value(row) != "" {
+			code, ok = exact[categoryKey(source.category(row))]
+		}
 		if !ok { // the training column may have had text beside its numbers
 			code, ok = folded[strings.ToLower(source.cell(row))]
 		}

@@ -78,10 +78,13 @@ func Fit(t *Table, target string, opts ...FitOption) (_ *Encoder, err error) {
 		roleOf[c] = unused
 	}
 	// In the order of their names, so that the file's does not matter.
-	byName := func(a, b *column) int { return strings.Compare(strings.ToLower(a.name), strings.ToLower(b.name)) }
-	for _, c := range slices.SortedStableFunc(slices.Values(t.columns), byName) {
+	var inputs []*column
+	for _, key := range slices.Sorted(maps.Keys(t.byName)) {
+		inputs = append(inputs, t.byName[key]...)
+	}
+	for _, c := range inputs {
 		r := roleOf[c]
-		if r == unused || r == guessed && c.unnamed && (c == t.columns[0] || t.lines == nil) {
+		if r == unused || r == guessed && t.isIndex(c) {
 			continue
 		}
 		if _, err := t.column(c.name); err != nil {
@@ -101,6 +104,12 @@ func Fit(t *Table, target string, opts ...FitOption) (_ *Encoder, err error) {
 		return nil, invalid("no column is left to be an input, of %.40q", t.Names())
 	}
 	return e, nil
+}
+
+// isIndex reports whether a column is a data frame's labels of its rows. Pandas names
+// them "Unnamed: 0" once it has read them back.
+func (t *Table) isIndex(c *column) bool {
+	return c.unnamed && (c == t.columns[0] || t.lines == nil) || strings.HasPrefix(c.name, "Unnamed: 0")
 }
 
 func (t *Table) fitTarget(c *column, r role) (Column, error) {
@@ -134,8 +143,9 @@ func (c *column) holdsClasses() bool {
 	return len(seen) <= 20 || (low == 0 || low == 1) && high-low+1 == float64(len(seen)) && len(c.numbers) >= 10*len(seen)
 }
 
-// categories returns those of some rows, in order. With dropRare, a column of many, such
-// as people's names, keeps those that occur twice: a network would only memorise the rest.
+// categories returns those of some rows, in order, each in its commonest spelling. With
+// dropRare, a column of many, such as people's names, keeps those that occur twice: a
+// network would only memorise the rest.
 func (c *column) categories(rows []int, dropRare bool) []string {
 	counts, place := map[string]int{}, map[string]float64{}
 	for _, row := range rows {
@@ -145,12 +155,21 @@ func (c *column) categories(rows []int, dropRare bool) []string {
 			}
 		}
 	}
-	if dropRare && len(counts) > 100 {
-		maps.DeleteFunc(counts, func(_ string, n int) bool { return n == 1 })
+	totals, spelling := map[string]int{}, map[string]string{}
+	for value, n := range counts {
+		key := categoryKey(value)
+		if totals[key] += n; cmp.Or(n-counts[spelling[key]], strings.Compare(spelling[key], value)) > 0 {
+			spelling[key] = value
+		}
 	}
-	values := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(cmp.Compare(place[a], place[b]), strings.Compare(a, b)) })
-	for i, v := range values {
-		values[i] = strings.Clone(v) // so that the file's text can be freed
+	if dropRare && len(totals) > 100 {
+		maps.DeleteFunc(totals, func(_ string, n int) bool { return n == 1 })
+	}
+	values := slices.SortedFunc(maps.Keys(totals), func(a, b string) int {
+		return cmp.Or(cmp.Compare(place[spelling[a]], place[spelling[b]]), strings.Compare(strings.ToLower(a), strings.ToLower(b)), strings.Compare(a, b))
+	})
+	for i, key := range values {
+		values[i] = strings.Clone(spelling[key]) // so that the file's text can be freed
 	}
 	return values
 }

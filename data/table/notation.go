@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 	"unicode"
-
-	"golang.org/x/text/unicode/norm"
 )
 
 // A notation is one way to write the numbers, or the dates, of a column.
@@ -29,7 +27,11 @@ func isDigits(s string) bool {
 	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return r < '0' || r > '9' })
 }
 
-var lookalikes = strings.NewReplacer("−", "-", "–", "-", "’", "'")
+func isNumber(cell string) bool {
+	_, withPoint := parseNumber(cell, ".", ",")
+	_, withComma := parseNumber(cell, ",", ".")
+	return withPoint || withComma
+}
 
 // parseNumber reads one as programs, spreadsheets and accountants write it.
 func parseNumber(cell, mark, grouper string) (float64, bool) {
@@ -38,7 +40,7 @@ func parseNumber(cell, mark, grouper string) (float64, bool) {
 			return v, !math.IsNaN(v)
 		}
 	}
-	cell, scale := lookalikes.Replace(norm.NFKC.String(cell)), 1.0
+	cell, scale := typed(cell), 1.0
 	trim := func() {
 		cell = strings.TrimFunc(cell, func(r rune) bool { return r == ' ' || unicode.Is(unicode.Sc, r) })
 	}
@@ -77,14 +79,14 @@ func dateNotations(s *settings) []notation {
 
 var usualDates = []notation{
 	dates("the year first", withTimes("2006-1-2", "2006/1/2", "2006.1.2")),
-	dates("the day first", withTimes("2/1/2006", "2.1.2006", "2-1-2006")),
-	dates("the month first", withTimes("1/2/2006", "1-2-2006")),
-	dates("the month's name", withTimes("2 Jan 2006", "2-Jan-2006", "2 January 2006", "Jan 2, 2006", "January 2, 2006")),
+	dates("the day first", withTimes("2/1/2006", "2.1.2006", "2-1-2006", "2/1/06", "02.01.06")),
+	dates("the month first", withTimes("1/2/2006", "1-2-2006", "1/2/06")),
+	dates("the month's name", withTimes("2 Jan 2006", "2-Jan-2006", "2-Jan-06", "2 January 2006", "Jan 2, 2006", "January 2, 2006")),
 }
 
 func withTimes(days ...string) (layouts []string) {
 	for _, day := range days {
-		for _, clock := range []string{"", " 15:04:05", "T15:04:05", "T15:04:05Z07:00", " 15:04:05Z07:00", " 15:04", " 3:04:05 PM", " 3:04 PM"} {
+		for _, clock := range []string{"", " 15:04:05", "T15:04:05", "T15:04:05Z07:00", " 15:04:05Z07:00", " 15:04:05 UTC", " 15:04", "T15:04", " 3:04:05 PM", " 3:04 PM"} {
 			layouts = append(layouts, day+clock)
 		}
 	}

@@ -35,7 +35,7 @@ const (
 )
 
 // A Table is rows of named columns. It does not change, so goroutines may share it.
-// Names are matched whatever their letter case.
+// Names are matched whatever their letter case, and with a space for an underscore.
 type Table struct {
 	*file
 	rows []int // of the file's
@@ -45,8 +45,9 @@ type Table struct {
 type file struct {
 	path    string
 	columns []*column
-	byName  map[string][]*column // in lower case
+	byName  map[string][]*column // under their nameKey
 	lines   []int                // of each row, if the file has lines
+	top     []record             // its first rows, of which another may be the true header
 }
 
 // where describes a cell for an error.
@@ -64,6 +65,7 @@ type Option func(*settings)
 type settings struct {
 	separator, decimal rune
 	header             []string
+	headerLine         int
 	dates              string
 	missing            []string
 }
@@ -80,6 +82,10 @@ func WithDateLayout(layout string) Option { return func(s *settings) { s.dates =
 
 // WithHeader names the columns of a file that has no header.
 func WithHeader(names ...string) Option { return func(s *settings) { s.header = names } }
+
+// WithHeaderLine gives the header's line, counting from 1, in place of finding it. What
+// stands above it is passed over. With [WithHeader], those names replace the line's own.
+func WithHeaderLine(line int) Option { return func(s *settings) { s.headerLine = line } }
 
 // WithMissing gives the only words for a missing value, in either case, in place of NA,
 // NULL and the like. An empty cell is always missing.
@@ -112,6 +118,9 @@ func decode(r io.Reader, path string, opts []Option) (_ *Table, err error) {
 	if s.decimal != 0 && s.decimal != '.' && s.decimal != ',' {
 		return nil, invalid("the decimal mark %q is neither '.' nor ','", s.decimal)
 	}
+	if s.headerLine < 0 {
+		return nil, invalid("the header's line, %d, is negative", s.headerLine)
+	}
 	content, err := readAll(r)
 	if err == nil && bytes.HasPrefix(content, []byte("\x1f\x8b")) {
 		if r, err = gzip.NewReader(bytes.NewReader(content)); err == nil {
@@ -138,7 +147,8 @@ func decode(r io.Reader, path string, opts []Option) (_ *Table, err error) {
 		rows[i] = i
 	}
 	for _, c := range f.columns {
-		f.byName[strings.ToLower(c.name)] = append(f.byName[strings.ToLower(c.name)], c)
+		key := nameKey(c.name)
+		f.byName[key] = append(f.byName[key], c)
 	}
 	f.interpret(&s)
 	return &Table{f, rows}, nil
@@ -172,15 +182,30 @@ func (t *Table) Names() []string {
 
 func (t *Table) column(name string) (*column, error) {
 	name = clean(name)
-	found := t.byName[strings.ToLower(name)]
+	found := t.byName[nameKey(name)]
+	if len(found) == 0 {
+		return nil, t.noColumn(name)
+	}
 	if len(found) > 1 {
 		found = slices.DeleteFunc(slices.Clone(found), func(c *column) bool { return c.name != name })
 	}
 	if len(found) != 1 {
-		names := t.Names()
-		return nil, invalid("%s has no column %q, or more than one: its columns are %.40q", cmp.Or(t.path, "the table"), name, names[:min(len(names), 60)])
+		return nil, invalid("%s has more than one column %q: rename the others", cmp.Or(t.path, "the table"), name)
 	}
 	return found[0], found[0].unreadable
+}
+
+func (t *Table) noColumn(name string) error {
+	names, advice := t.Names(), ""
+	if len(names) == 1 && t.lines != nil {
+		advice = "; if that is several, give the separator with WithSeparator"
+	}
+	for _, r := range slices.Backward(t.top) {
+		if slices.ContainsFunc(r.cells, func(cell string) bool { return nameKey(cell) == nameKey(name) }) {
+			advice = fmt.Sprintf("; if line %d is the header, say so with WithHeaderLine", r.line)
+		}
+	}
+	return invalid("%s has no column %q: its columns are %.40q%s", cmp.Or(t.path, "the table"), name, names[:min(len(names), 60)], advice)
 }
 
 // Strings returns a column's cells as the file has them, or "" where one is missing.

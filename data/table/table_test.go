@@ -87,6 +87,15 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"spaces":               edit(", ", ", ", ",", ", ", "\n", " \n"),
 		"a title":              "Members, by city\n\n" + clean,
 		"a padded title":       "Members,,,,,\nExported,2024,,,,\n" + clean,
+		"a wide title":         "Members, by city, age, income, and more, 2024\n" + clean,
+		"grouped names":        "Person,,Money,Club,,Answer\n" + clean,
+		"wide notes":           "Report,a,b,c,d,e\nBy,f,g,h,i,j\nRows,3,,,,\n\n" + clean,
+		"a rule":               header + "----,---,------,:---:,------,-----\n" + rows,
+		"labels read back":     "Unnamed: 0," + header + "0," + strings.Replace(rows, "\n", "\n1,", 2),
+		"joined, in capitals":  edit("no\n", "no\n"+strings.ToUpper(header)),
+		"short years":          edit("2021-03-24", "3/24/21", "1969-12-31", "12/31/69"),
+		"Excel's dates":        edit("2021-03-24", "24-Mar-21", "1969-12-31", "31-Dec-69"),
+		"times":                edit("2021-03-24", "2021-03-24T00:00", "1969-12-31", "1969-12-31 00:00:00 UTC"),
 		"a comment":            "# from the survey\n" + clean + "# the end\n",
 		"capitals":             strings.ToUpper(header) + rows,
 		"trailing commas":      header + strings.ReplaceAll(rows, "\n", ",\n"),
@@ -122,8 +131,12 @@ func TestDoubtsNameTheirPlace(t *testing.T) {
 		"x,label\n1,a\n2,b\n1,5,c\n":             "line 4 has 3 cells",
 		"x,label\n1,\"a\n2,b\n":                  "line 2",
 		"x,label\n5\",\"a\n2,b\n":                "opens a quote",
-		"x,x,label\n1,2,a\n":                     `no column "x", or more than one`,
-		"x,y\n1,2\n":                             `no column "label", or more than one: its columns are ["x" "y"]`,
+		"x,x,label\n1,2,a\n":                     `more than one column "x"`,
+		"x,y\n1,2\n":                             `no column "label": its columns are ["x" "y"]`,
+		"x label\n1 a\n":                         "give the separator with WithSeparator",
+		"Survey,final\nx,label\nred,a\nblue,b\n": "if line 2 is the header, say so with WithHeaderLine",
+		"x,label\ncm,name\n1,a\n2,b\n":           "if line 1 is the header",
+		clean + "\nSource: a survey\n":           "line 6 has 1 cells, and the header has 6: it is a note",
 		rows:                                     "line 1 holds numbers",
 		clean + "Total,85,52924,,,\n":            `line 5, "Total"`,
 		header:                                   "no rows",
@@ -153,6 +166,11 @@ func TestNumbers(t *testing.T) {
 		{"x\tb\n12.5%\t\n1,23,456\t\n", "[0.125 123456]", nil},
 		{"x,b\n2/1/1970 12:00,a\n", "[1.5]", []table.Option{table.WithDateLayout("2/1/2006 15:04")}},
 		{"x,b\n-999,a\n", "[NaN]", []table.Option{table.WithMissing("-999")}},
+		{"  x    b\n  1.5  a\n-20    b \n", "[1.5 -20]", []table.Option{table.WithSeparator(' ')}},
+		{"a,b\n\n7,x\n1,2\n", "[2]", []table.Option{table.WithHeaderLine(3)}},
+		{"a,b\n1,2\n", "[1]", []table.Option{table.WithHeaderLine(1), table.WithHeader("x", "y")}},
+		{"# x,b\n1,2\n", "[1]", nil},
+		{"x,b\nNA,Ann\n1,Bob\n2,Cy\n", "[NaN 1 2]", nil},
 		{"x,2019,2020\n1,2,3\n", "[1]", nil},
 	} {
 		if got := fmt.Sprint(must(parse(c.text, c.opts...).Numbers("X"))); got != c.want {
@@ -206,6 +224,21 @@ func TestNewRowsAreEncodedAsTheFittedOnes(t *testing.T) {
 	wantError(t, e.Restore(nil), `"json"`)
 }
 
+func TestSpellingsOfOneCategory(t *testing.T) {
+	all := parse("home_town,gene,label\nL'Aquila,Aa,yes\nL’Aquila,AA,YES\nSão Paulo,aa,no\nsão\u00a0 paulo,.,No\nSão Paulo,,no.\nL'Aquila,Aa,ｙｅｓ\nL'Aquila,Aa,no\nL'Aquila,Aa,yes\n")
+	e := must(table.Fit(all, "label"))
+	if got, want := fmt.Sprint(e.Categories[0].Values, e.Categories[1].Values, e.Target.Values), "[. AA Aa aa] [L'Aquila São Paulo] [no yes]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	if got := tensor.ToSlice[int](must(e.Targets(all))); !slices.Equal(got, []int{1, 1, 0, 0, 0, 1, 0, 1}) {
+		t.Errorf("the targets are %v", got)
+	}
+	_, codes, err := e.Inputs(parse("Home Town,gene\nSÃO PAULO.,aa\nRome,\n"))
+	if must(0, err); !slices.Equal(tensor.ToSlice[int](codes), []int{3, 1, 4, 2}) {
+		t.Errorf("the codes are %v", codes)
+	}
+}
+
 func TestTargetsAndSplits(t *testing.T) {
 	var text strings.Builder
 	text.WriteString("name,digit,kind,count,rare\n")
@@ -232,14 +265,14 @@ func TestTargetsAndSplits(t *testing.T) {
 }
 
 func TestWrittenTextStaysText(t *testing.T) {
-	cells := []string{"=1+1", "-3.5", "@home", "+44 call", "'=x", "a,\"b\"", "'tis"}
+	cells := []string{"=1+1", "-3.5", "@home", "+44 123", "-inf", "'=x", "a,\"b\"", "'tis"}
 	rows := [][]string{{"text", "n"}}
 	for _, cell := range cells {
 		rows = append(rows, []string{cell, "1"})
 	}
 	var file strings.Builder
 	must(0, table.WriteCSV(&file, rows))
-	if !strings.HasPrefix(file.String(), "text,n\n'=1+1,1\n-3.5,1\n'@home,1\n'+44 call,1\n") {
+	if !strings.HasPrefix(file.String(), "text,n\n'=1+1,1\n-3.5,1\n'@home,1\n'+44 123,1\n'-inf,1\n") {
 		t.Errorf("wrote %q", file.String())
 	}
 	if got := must(parse(file.String()).Strings("text")); !slices.Equal(got, cells) {

@@ -34,13 +34,25 @@ func (r record) filled() (n int) {
 	return n
 }
 
+// repeats reports whether r is the header again, as where files were joined.
+func (r record) repeats(header record) bool {
+	return slices.EqualFunc(r.cells, header.cells, strings.EqualFold)
+}
+
+// isRule reports whether r is a line of dashes, as databases and Markdown put below a header.
+func (r record) isRule() bool {
+	return !slices.ContainsFunc(r.cells, func(cell string) bool {
+		return cell != "" && (!strings.Contains(cell, "---") || strings.Trim(cell, "-:") != "")
+	})
+}
+
 // records yields rows that are valid only until the next. With lazy, a quote may stand
 // inside a cell, as for inches.
 func records(text []byte, separator rune, lazy bool) iter.Seq2[record, error] {
 	return func(yield func(record, error) bool) {
 		r := csv.NewReader(bytes.NewReader(text))
 		r.Comma, r.FieldsPerRecord, r.ReuseRecord, r.LazyQuotes = separator, -1, true, lazy
-		r.TrimLeadingSpace = separator != '\t' && separator != ' '
+		r.TrimLeadingSpace = separator != '\t' // so a run of spaces is one separator
 		for {
 			cells, err := r.Read()
 			if err != nil {
@@ -103,100 +115,12 @@ func (f *file) readText(content []byte, s *settings) error {
 	return err
 }
 
-// sample returns the first rows that have anything, and the number of cells that most have.
-func sample(text []byte, separator rune) (rows []record, width, agreeing int) {
-	counts := map[int]int{}
-	for r, err := range records(text, separator, true) {
-		if err != nil || len(rows) == 200 {
-			break
-		}
-		if n := len(r.cells); r.filled() > 0 {
-			r.cells = slices.Clone(r.cells)
-			rows = append(rows, r)
-			if counts[n]++; counts[n] > agreeing || counts[n] == agreeing && n > width {
-				width, agreeing = n, counts[n]
-			}
-		}
-	}
-	return rows, width, agreeing
-}
-
-// findSeparator returns the one that cuts the most rows alike. A comma comes last, since
-// it may be in every row's numbers.
-func findSeparator(text []byte) rune {
-	best, most := ',', 0
-	for _, separator := range "\t;|," {
-		if _, width, agreeing := sample(text, separator); width > 1 && agreeing > most {
-			best, most = separator, agreeing
-		}
-	}
-	return best
-}
-
-func isNumber(cell string) bool {
-	_, withPoint := parseNumber(cell, ".", ",")
-	_, withComma := parseNumber(cell, ",", ".")
-	return withPoint || withComma
-}
-
-// findHeader returns the first row that is as wide as the table, and mostly filled in.
-func findHeader(text []byte, s *settings) (record, error) {
-	if s.header != nil {
-		return record{cells: s.header}, nil
-	}
-	rows, width, _ := sample(text, s.separator)
-	used := 0 // columns, less the empty ones at the end
-	for _, r := range rows {
-		for i, cell := range r.cells {
-			if cell != "" && len(r.cells) == width {
-				used = max(used, i+1)
-			}
-		}
-	}
-	for i, r := range rows {
-		isIndexed := used == 2 && r.cells[0] == "" // as a data frame writes a single column
-		if len(r.cells) < used-1 || r.filled() <= used/2 && !isIndexed || strings.HasPrefix(r.cells[0], "#") && len(r.cells) != width {
-			continue
-		}
-		// A title can be as wide as a narrow table, but stands apart from the real header.
-		if i+2 < len(rows) && rows[i+1].line > r.last+1 && rows[i+2].line == rows[i+1].last+1 &&
-			!slices.ContainsFunc(rows[i+1].cells, isNumber) && slices.ContainsFunc(rows[i+2].cells, isNumber) && rows[i+1].filled() >= used {
-			continue
-		}
-		if len(r.cells) < used && i+1 < len(rows) && !slices.ContainsFunc(rows[i+1].cells, isNumber) && r.filled() == 1 {
-			continue
-		}
-		if !areNames(r.cells) {
-			return r, fmt.Errorf("line %d holds numbers, so the header is missing: name the columns with WithHeader", r.line)
-		}
-		return r, nil
-	}
-	return record{}, errors.New("no line can be the header: give the separator with WithSeparator")
-}
-
-// areNames reports whether a row can be a header. Names that are numbers count up, as years
-// do, or rise in a long run, as wavelengths do.
-func areNames(cells []string) bool {
-	numbers := slices.DeleteFunc(slices.Clone(cells), func(cell string) bool { return !isNumber(cell) })
-	if len(numbers) == 1 {
-		return len(cells) > 4 || cells[0] == ""
-	}
-	var before float64
-	for i, cell := range numbers {
-		v, ok := parseNumber(cell, ".", ",")
-		if !ok || i > 0 && v != before+1 && (v <= before || len(numbers) <= 8) {
-			return false
-		}
-		before = v
-	}
-	return true
-}
-
 func (f *file) readRows(text []byte, s *settings, lazy bool) error {
-	header, err := findHeader(text, s)
+	header, top, err := findHeader(text, s)
 	if err != nil {
 		return err
 	}
+	f.top = top
 	for _, name := range header.cells {
 		f.addColumn(name)
 	}
@@ -215,7 +139,7 @@ func (f *file) readRows(text []byte, s *settings, lazy bool) error {
 		switch width := len(f.columns); {
 		case err != nil:
 			return err
-		case r.line <= header.line || r.filled() == 0 && width > 1 || slices.Equal(r.cells, header.cells) && width > 1: // as where files were joined
+		case r.line <= header.line, width > 1 && (r.filled() == 0 || r.repeats(header) || r.line == header.last+1 && r.isRule()):
 			continue
 		case lazy && r.last > r.line:
 			return fmt.Errorf("line %d opens a quote that it does not close, in a file that has quotes inside cells", r.line)
@@ -223,7 +147,7 @@ func (f *file) readRows(text []byte, s *settings, lazy bool) error {
 			continue
 		case len(r.cells) < width && slices.ContainsFunc(f.columns[len(r.cells):], func(c *column) bool { return !c.unnamed }),
 			len(r.cells) > width && record{cells: r.cells[width:]}.filled() > 0:
-			return fmt.Errorf("line %d has %d cells, and the header has %d: a row is cut short, or a %q in a cell needs quotes", r.line, len(r.cells), width, s.separator)
+			return fmt.Errorf("line %d has %d cells, and the header has %d: it is a note to remove, a row that is cut short, or one where a %q in a cell needs quotes", r.line, len(r.cells), width, s.separator)
 		case (len(f.lines)+r.line-before)*width > maxCells:
 			return fmt.Errorf("the table is past the limit of %d cells: read it as a data.Stream", maxCells)
 		}

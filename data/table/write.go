@@ -3,6 +3,7 @@ package table
 import (
 	"encoding/csv"
 	"io"
+	"regexp"
 	"strings"
 )
 
@@ -25,9 +26,11 @@ func WriteCSV(w io.Writer, rows [][]string) error {
 	return out.Error()
 }
 
+var plainNumber = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`)
+
 func needsShield(cell string) bool {
 	bare := strings.TrimLeft(cell, "' \t\r\n")
-	return bare != "" && strings.Contains("=+-@", bare[:1]) && !isNumber(cell)
+	return bare != "" && strings.Contains("=+-@", bare[:1]) && !plainNumber.MatchString(cell)
 }
 
 func unshield(cell string) string {

@@ -110,7 +110,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		return b.Minimize(opt, t.CrossEntropy(scores, next))
 	}
 	if _, err := s.Fit(ctx, model, loader, step, train.WithState("optimizer", opt), train.WithValidation("test", s.Loader(testSet)),
-		train.WithClipNorm(1), train.WithRecipe(train.Recipe{train.DataKey: train.Digest(trainSet)}), plot.EachEpoch(s.Out)); err != nil {
+		train.WithClipNorm(1), train.WithRecipe(train.Recipe{train.DataKey: train.Digest(trainSet.X, trainSet.Y)}), plot.EachEpoch(s.Out)); err != nil {
 		return err
 	}
 	written, err := model.write(ctx, s, []byte(*prompt), *length)

@@ -70,7 +70,7 @@ func main() { train.Main(run) }
 
 func run(ctx context.Context, args []string, stdout io.Writer) error {
 	s := train.NewCommand("dcgan", stdout, train.Defaults{Epochs: 10, Batch: 64, Rate: 5e-4, Out: ".", Simple: true})
-	source := s.Flags.String("data", "", mnist.Usage)
+	source := s.Flags.String("data", "", "`folder` of MNIST's four files, or \"download\" (default: a built-in sample of 10,000)")
 	if err := s.Open(args); err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ const (
 
 func main() {
 	device := flag.String("device", "auto", "where Spool's layers run: auto, cpu or cuda")
-	source := flag.String("data", "", mnist.Usage)
+	source := flag.String("data", "", "`folder` of MNIST's four files, or \"download\" (default: a built-in sample of 10,000)")
 	epochs := flag.Int("epochs", 2, "passes over the training set")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)

@@ -25,7 +25,7 @@ func main() { train.Main(run) }
 
 func run(ctx context.Context, args []string, stdout io.Writer) error {
 	s := train.NewCommand("mnist", stdout, train.Defaults{Epochs: 3, Batch: 128, Rate: 2e-3, GPUType: tensor.Float32})
-	source := s.Flags.String("data", "", mnist.Usage)
+	source := s.Flags.String("data", "", "`folder` of MNIST's four files, or \"download\" (default: a built-in sample of 10,000)")
 	if err := s.Open(args); err != nil {
 		return err
 	}
@@ -50,7 +50,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	}
 	tests := s.Loader(testSet, scale)
 	history, err := s.Fit(ctx, model, loader, step, train.WithState("optimizer", opt), train.WithValidation("test", tests),
-		train.WithRecipe(train.Recipe{train.DataKey: train.Digest(trainSet)}), plot.EachEpoch(s.Out))
+		train.WithRecipe(train.Recipe{train.DataKey: train.Digest(trainSet.X, trainSet.Y)}), plot.EachEpoch(s.Out))
 	if err != nil {
 		return err
 	}

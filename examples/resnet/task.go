@@ -63,7 +63,7 @@ func load(dir string, size int, metadata map[string]string) (*task, error) {
 	// Another size pads or crops these images, and keeps their scale.
 	size = cmp.Or(size, max(trainSet.X.Dim(2), trainSet.X.Dim(3)))
 	t := &task{
-		train: trainSet, test: testSet, channels: trainSet.X.Dim(1), size: size, digest: train.Digest(trainSet),
+		train: trainSet, test: testSet, channels: trainSet.X.Dim(1), size: size, digest: train.Digest(trainSet.X, trainSet.Y),
 		augment:   []data.Transform{data.RandomCrop(size, size, shift)},
 		prepare:   []data.Transform{data.CenterCrop(size, size)},
 		normalize: data.Normalize(moments(trainSet.X)),

@@ -58,10 +58,23 @@ func TestOnlyNumbersOrOnlyCategories(t *testing.T) {
 	}
 }
 
+func TestTextThatNeverRepeatsIsPointedOut(t *testing.T) {
+	text := "mass,y\n"
+	for i := range 20 {
+		text += fmt.Sprintf("%d kg,%d\n", 10+i, i%2)
+	}
+	if out := tabular.Run(t, "-data", file(t, text), "-target", "y", "-epochs", "1"); !strings.Contains(out, "note: mass has text such as") {
+		t.Errorf("it printed:\n%s", out)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	doubtful := file(t, "x;y\n1.234;a\n2;b\n3;a\n")
 	tabular.Refuse(t, `-target: one of ["x" "y"]`, "-data", doubtful)
 	tabular.Refuse(t, "say which with -decimal", "-data", doubtful, "-target", "y")
 	tabular.Run(t, "-data", doubtful, "-target", "y", "-decimal", ",", "-epochs", "1")
+	titled := file(t, "Survey\tfinal\nx\ty\n"+strings.Repeat("red\ta\nblue\tb\n", 3))
+	tabular.Refuse(t, "line 2 is the header, say so with -header-line", "-data", titled, "-target", "y")
+	tabular.Run(t, "-data", titled, "-target", "y", "-header-line", "2", "-separator", `\t`, "-epochs", "1")
 	tabular.Refuse(t, "needs -out", "-predict", doubtful)
 }

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spoolml/spool/data"
 	"github.com/spoolml/spool/data/table"
-	"github.com/spoolml/spool/tensor"
 	"github.com/spoolml/spool/train"
 )
 
@@ -23,9 +23,11 @@ var penguins string
 
 // A source is the flags that describe a table.
 type source struct {
-	path, target                               string
-	without, numbers, categories               string
-	header, missing, separator, decimal, dates string
+	path, target                 string
+	without, numbers, categories string
+	header, missing, dates       string
+	separator, decimal           rune
+	headerLine                   int
 }
 
 func newSource(f *flag.FlagSet) *source {
@@ -36,29 +38,35 @@ func newSource(f *flag.FlagSet) *source {
 	f.StringVar(&s.numbers, "numbers", "", "`columns` to take as quantities")
 	f.StringVar(&s.categories, "categories", "", "`columns` to take as categories")
 	f.StringVar(&s.header, "header", "", "`names` for the columns of a file that has none")
+	f.IntVar(&s.headerLine, "header-line", 0, "the `number` of the header's line (default: found from the file)")
 	f.StringVar(&s.missing, "missing", "", "the `words` for a missing value (default: NA, null and the like)")
-	f.StringVar(&s.separator, "separator", "", "the `character` between cells (default: found from the file)")
-	f.StringVar(&s.decimal, "decimal", "", "the `mark` before a fraction (default: found from the file)")
+	f.Func("separator", "the `character` between cells, or \\t (default: found from the file)", character(&s.separator))
+	f.Func("decimal", "the `mark` before a fraction (default: found from the file)", character(&s.decimal))
 	f.StringVar(&s.dates, "dates", "", "the `layout` of dates, such as 2/1/2006 for the day first (default: found from the file)")
 	return s
+}
+
+func character(to *rune) func(string) error {
+	return func(s string) error {
+		r, _, rest, err := strconv.UnquoteChar(s, 0)
+		if err != nil || rest != "" {
+			return errors.New(`want one character, or \t for a tab`)
+		}
+		*to = r
+		return nil
+	}
 }
 
 func list(s string) []string { return strings.FieldsFunc(s, func(r rune) bool { return r == ',' }) }
 
 // inFlags words the library's advice for the command line.
 func inFlags(err error) error {
-	return errors.New(strings.NewReplacer("with Without", "with -without", "AsCategories", "-categories", "WithHeader", "-header", "WithMissing", "-missing",
+	return errors.New(strings.NewReplacer("with Without", "with -without", "AsCategories", "-categories", "WithHeaderLine", "-header-line", "WithHeader", "-header", "WithMissing", "-missing",
 		"WithSeparator", "-separator", "WithDecimalMark", "-decimal", "WithDateLayout", "-dates").Replace(err.Error()))
 }
 
 func (s *source) read(path string) (*table.Table, error) {
-	opts := []table.Option{table.WithDateLayout(s.dates)}
-	if r, size := utf8.DecodeRuneInString(s.separator); size > 0 {
-		opts = append(opts, table.WithSeparator(r))
-	}
-	if r, size := utf8.DecodeRuneInString(s.decimal); size > 0 {
-		opts = append(opts, table.WithDecimalMark(r))
-	}
+	opts := []table.Option{table.WithDateLayout(s.dates), table.WithSeparator(s.separator), table.WithDecimalMark(s.decimal), table.WithHeaderLine(s.headerLine)}
 	if s.header != "" {
 		opts = append(opts, table.WithHeader(list(s.header)...))
 	}
@@ -127,13 +135,24 @@ func (s *source) load(c *train.Command) (_ *task, err error) {
 	if err != nil {
 		return nil, err
 	}
-	t.digest = train.Digest(data.Tensors{X: numbers, Y: tensor.Wrap(append(tensor.ToBytes(categories), tensor.ToBytes(targets)...))})
+	t.digest = train.Digest(numbers, categories, targets)
 	kind := "a number"
 	if e.Target.Values != nil {
 		kind = fmt.Sprint("one of ", len(e.Target.Values), " classes")
 	}
 	c.Printf("data: %d training and %d test rows, with %d columns of numbers and %d of categories; %s is %s\n",
 		trainRows.Len(), testRows.Len(), len(e.Numbers), len(e.Categories), e.Target.Name, kind)
+	for _, column := range e.Categories {
+		if cells, _ := trainRows.Strings(column.Name); mostlyUnique(cells) {
+			c.Printf("note: %s has text such as %.40q, which seldom repeats and so teaches little\n", column.Name, slices.Max(cells))
+		}
+	}
 	t.train, err = data.FromTensors(numbers, targets, categories)
 	return t, err
+}
+
+// mostlyUnique is true of IDs and sentences, and of numbers or dates in a form that is not known.
+func mostlyUnique(cells []string) bool {
+	different := len(slices.Compact(slices.Sorted(slices.Values(cells))))
+	return different > 10 && 2*different > len(cells)
 }
