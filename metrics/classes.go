@@ -75,6 +75,9 @@ func ofClasses(name string, sum func(classified) *tensor.Tensor, value func([]fl
 func (m Metric) Ignoring(label int) Metric {
 	sum := m.Sum
 	m.Sum = func(t *autograd.Tape, scores, labels *tensor.Tensor) *tensor.Tensor {
+		if m.ofNumbers {
+			kernel.Failf("Ignoring is for metrics of classes: give Mean a weight of 0 for what does not count")
+		}
 		if exec.Require("the target", labels != nil); !labels.DType().IsFloat() {
 			labels = t.Cast(labels, tensor.Int64)
 		}

@@ -29,7 +29,7 @@ func totals(t *autograd.Tape, xs ...*tensor.Tensor) *tensor.Tensor {
 // each once. So a batch's mean loss takes its number of samples. A value of weight 0
 // counts for nothing, even if it is NaN.
 func Mean(name string) Metric {
-	return Metric{Name: name, Value: ratio, Sum: func(t *autograd.Tape, values, weights *tensor.Tensor) *tensor.Tensor {
+	return Metric{Name: name, Value: ratio, ofNumbers: true, Sum: func(t *autograd.Tape, values, weights *tensor.Tensor) *tensor.Tensor {
 		if weights == nil {
 			weights = t.Ones(tensor.Float64)
 		}
@@ -48,7 +48,7 @@ func RMSE() Metric {
 }
 
 func meanError(name string, cost func(*autograd.Tape, *tensor.Tensor) *tensor.Tensor, value func([]float64) float64) Metric {
-	return Metric{Name: name, Value: value, Sum: func(t *autograd.Tape, prediction, target *tensor.Tensor) *tensor.Tensor {
+	return Metric{Name: name, Value: value, ofNumbers: true, Sum: func(t *autograd.Tape, prediction, target *tensor.Tensor) *tensor.Tensor {
 		exec.Require("the target", target != nil)
 		a, b := prediction.Shape(), target.Shape()
 		if !slices.Equal(a, b) && !slices.Equal(a, append(b, 1)) && !slices.Equal(append(a, 1), b) {

@@ -135,6 +135,7 @@ func TestMisuseIsNamed(t *testing.T) {
 		"shape [3], want [2]":    {metrics.F1(), tensor.Zeros(tensor.Int64, 3)},
 		"want integer labels":    {metrics.AUC(), tensor.Zeros(tensor.Float32, 2)},
 		"metric mae: the target": {metrics.MAE(), tensor.Zeros(tensor.Float32, 3, 2)},
+		"for metrics of classes": {metrics.MAE().Ignoring(0), scores},
 		"the target is nil":      {metrics.RMSE(), nil},
 		"two metrics share":      {metrics.F1().Named("first"), tensor.Zeros(tensor.Int64, 2)},
 		"k, 0, must be positive": {metrics.TopK(0), tensor.Zeros(tensor.Int64, 2)},

@@ -34,6 +34,8 @@ type Metric struct {
 	// Value returns the metric from the totals. It is nil if they are the result
 	// themselves, as a confusion matrix is.
 	Value func(sums []float64) float64
+
+	ofNumbers bool // so its target holds no labels
 }
 
 // Named returns m under another name, so that a Tally can hold it twice.

@@ -73,7 +73,9 @@ func (b *Batch) Measure(prediction, target *tensor.Tensor, all ...metrics.Metric
 // Log makes a column of the history from the mean of value, such as one part of a
 // loss. Batches count by their samples, or as [Batch.Weigh] says.
 func (b *Batch) Log(name string, value *tensor.Tensor) {
-	b.Measure(value, b.weightOf(value), metrics.Mean(name))
+	exec.Require("the value", value != nil)
+	c := b.tape.Ops()
+	b.Measure(ops.Mean(c, ops.Cast(c, c.Input(value), tensor.Float64)), b.weightOf(value), metrics.Mean(name))
 }
 
 // Weigh says what the batch's losses are means over, such as its number of tokens.

@@ -33,6 +33,13 @@ func (r *run) monitored() string {
 	return cmp.Or(r.monitor, cmp.Or(r.heldOut, trainingName)+"_"+lossName)
 }
 
+func (r *run) checkMonitored() error {
+	if r.keepBest && r.History.Column(r.monitored()) == nil {
+		return invalid("there is no column %q to pick the best epoch by, only %q", r.monitored(), r.History.Names())
+	}
+	return nil
+}
+
 // bestEpoch returns the first of the best in a column, or 0 if it has no number.
 func bestEpoch(column []float64, higher bool) (epoch int) {
 	for i, v := range column {
@@ -53,7 +60,7 @@ func (r *run) noteBest(ctx context.Context) (err error) {
 	name, row := r.monitored(), r.columns()
 	i := slices.IndexFunc(row, func(c metrics.Result) bool { return c.Name == name })
 	if i < 0 {
-		return invalid("there is no column %q to pick the best epoch by, only %q", name, r.History.Names())
+		return nil // which checkMonitored reports
 	}
 	// Epochs before a resumed run's first with this option have left no weights.
 	from := r.Epoch

@@ -39,7 +39,7 @@ import (
 // error; with [WithCheckpoints], Ctrl-C and SIGTERM do the same. If training
 // diverges, it saves nothing more and returns [ErrDiverged].
 //
-// Under mpirun every process calls it, with the same data. It makes the loaders
+// Under mpirun every process calls it, with the same data. It makes the loader
 // yield that process's share, and only the first process prints and saves.
 func Fit(ctx context.Context, dev tensor.Device, model any, loader *data.Loader, epochs int, step StepFunc, opts ...Option) (_ *History, err error) {
 	history := new(History)
@@ -125,12 +125,14 @@ func newRun(ctx context.Context, dev tensor.Device, loader *data.Loader, step St
 		}
 		r.ownGroup = true
 	}
-	for _, l := range []*data.Loader{loader, r.validation} {
-		if l != nil && r.Group.Size() > 1 {
-			data.WithShard(r.Group.Rank(), r.Group.Size())(l)
-		}
-	}
 	return r, nil
+}
+
+// share makes a loader yield this process's part of each batch.
+func (r *run) share(loader *data.Loader) {
+	if r.Group.Size() > 1 {
+		data.WithShard(r.Group.Rank(), r.Group.Size())(loader)
+	}
 }
 
 func (r *run) close() error {
@@ -156,10 +158,11 @@ func (r *run) start(ctx context.Context) (err error) {
 	if err := join(ctx.Err(), nn.To(r.model, r.dev)); err != nil {
 		return err
 	}
+	r.share(r.loader)
 	if err := r.openFolder(); err != nil {
 		return err
 	}
-	if r.place, err = r.loader.State(); err != nil {
+	if r.place, err = nextPlace(r.loader); err != nil {
 		return err
 	}
 	if err := r.replicate(ctx); err != nil {
@@ -228,10 +231,7 @@ func (r *run) endEpoch(ctx context.Context) (err error) {
 	if stop != nil && !errors.Is(stop, ErrStop) {
 		return stop
 	}
-	if err := r.save(ctx); err != nil {
-		return err
-	}
-	return stop
+	return cmp.Or(r.save(ctx), r.checkMonitored(), stop) // a misspelt name does not cost the epoch
 }
 
 // interrupt saves an epoch that cause has cut short, if that was on request.
@@ -252,13 +252,14 @@ func (r *run) interrupt(ctx context.Context, cause error) error {
 	return cause
 }
 
-// evaluate leaves the loader where it was, so that every pass sees the same batches.
-func (r *run) evaluate(ctx context.Context, loader *data.Loader) (_ metrics.Results, err error) {
-	place, err := loader.State()
+// evaluate runs a loader's first epoch, wherever its user has left it, so that every
+// pass sees the same batches.
+func (r *run) evaluate(ctx context.Context, loader *data.Loader) (metrics.Results, error) {
+	loader, err := rewound(loader)
 	if err != nil {
 		return nil, fmt.Errorf("evaluating: %w", err)
 	}
-	defer func() { err = join(err, loader.Restore(place)) }()
+	r.share(loader)
 	var tally metrics.Tally
 	defer tally.Release()
 	for batch, err := range loader.Batches(ctx) {

@@ -73,6 +73,57 @@ func TestBatchesCountByTheirSamples(t *testing.T) {
 	near(t, "the losses", []float64{h.Last("train_loss"), h.Last("val_loss")}, 2, 5)
 }
 
+func TestLogCountsAVectorByItsSamples(t *testing.T) {
+	s := newSlope(0)
+	h, err := s.fit(t, loaderOf(4, 1, 1, 1, 1, 6), 1, func(tp *autograd.Tape, b *Batch) error {
+		b.Log("x", b.X)
+		b.Log("large", tp.Less(tp.Full(tensor.Float64, 2), b.X))
+		return s.step(tp, b)
+	})
+	must(t, err)
+	near(t, "the means", []float64{h.Last("train_x"), h.Last("train_large")}, 2, 0.2)
+}
+
+func TestALookAtOneBatchChangesNothing(t *testing.T) {
+	lessons, exams := loaderOf(1, 1, 2, 6), loaderOf(1, 10, 20, 60)
+	for _, loader := range []*data.Loader{lessons, exams} {
+		for range loader.Batches(t.Context()) {
+			break
+		}
+	}
+	var counts []float64
+	s := newSlope(0)
+	h, err := s.fit(t, lessons, 2, s.step, WithValidation("val", exams), AfterStep(func(_ context.Context, p Progress) error {
+		counts = append(counts, float64(p.Batch))
+		return nil
+	}))
+	must(t, err)
+	near(t, "the losses", slices.Concat(h.columns...), 3, 3, 30, 30)
+	near(t, "the batches", counts, 1, 2, 3, 1, 2, 3)
+}
+
+func TestEvaluateTakesAllOfALoaderThatFitHasLeftMidway(t *testing.T) {
+	s, loader := newSlope(0), loaderOf(1, 1, 2, 6)
+	_, err := s.fit(t, loader, 1, s.step, AfterStep(func(context.Context, Progress) error { return ErrStop }))
+	must(t, err)
+	results, err := Evaluate(t.Context(), testdev.Shared(t), loader, s.step)
+	must(t, err)
+	h, err := s.fit(t, loader, 1, s.step)
+	must(t, err)
+	near(t, "all, and the rest", []float64{results.Value("loss"), h.Last("train_loss")}, 3, 4)
+}
+
+func TestAMisspeltColumnDoesNotCostTheEpoch(t *testing.T) {
+	s, opts := newSlope(1), []Option{WithCheckpoints(t.TempDir()), WithResume()}
+	if _, err := s.fit(t, loaderOf(1, 1), 2, s.step, append(opts, WithBest("train_los"))...); !errors.Is(err, tensor.ErrInvalid) {
+		t.Fatal(err)
+	}
+	s = newSlope(0)
+	_, err := s.fit(t, loaderOf(1, 1), 1, s.step, opts...)
+	must(t, err)
+	near(t, "the weight", s.weight(), -1)
+}
+
 func TestAccumulationKeepsTheLoneLastBatch(t *testing.T) {
 	x := []float64{1, 3, 10, 30, 100}
 	stream := func(context.Context, int) iter.Seq2[data.Sample, error] {
@@ -275,6 +326,8 @@ func TestMisuseIsNamed(t *testing.T) {
 		`named "loader" already`:    {s.step, WithState("loader", s.opt)},
 		"accumulate, 0, is not":     {s.step, WithAccumulation(0)},
 		`no column "f1" to pick`:    {s.step, WithBest("f1")},
+		`cannot be named ""`:        {s.step, WithValidation("", loaderOf(1, 1))},
+		`cannot be named "a/b"`:     {s.step, WithState("a/b", s.opt)},
 		"option 3 is nil":           {s.step, nil},
 		"the step is nil":           {nil, WithLog(nil)},
 		"optimizer is unknown":      {(&slope{s.W, newSlope(0).opt}).step, WithLog(nil)},

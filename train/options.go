@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spoolml/spool/autograd"
@@ -57,11 +58,8 @@ func defaults() settings {
 }
 
 func (s *settings) check() {
-	switch {
-	case s.dir == "" && (s.resume || s.saveEvery > 0):
+	if s.dir == "" && (s.resume || s.saveEvery > 0) {
 		kernel.Failf("resuming and saving need WithCheckpoints")
-	case s.heldOut == trainingName:
-		kernel.Failf("the validation set cannot be named %q", trainingName)
 	}
 }
 
@@ -75,6 +73,10 @@ func positive[T int | float64](what string, n T) {
 // it: each optimizer, and any generator outside the model, optim.Average or optim.Plateau.
 func WithState(name string, part checkpoint.Stateful) Option {
 	return func(s *settings) {
+		exec.Require("the state", part != nil)
+		if name == "" || strings.Contains(name, "/") {
+			kernel.Failf("a state cannot be named %q: use a word with no slash", name)
+		}
 		if s.parts[name] != nil || slices.Contains(ownParts, name) {
 			kernel.Failf("there is a state named %q already", name)
 		}
@@ -83,10 +85,16 @@ func WithState(name string, part checkpoint.Stateful) Option {
 }
 
 // WithValidation runs the step on the loader's batches after each epoch, without
-// learning. The name, such as "val", starts those of its columns in the history.
+// learning. The name, such as "val", starts those of its columns in the history: "val_loss".
 func WithValidation(name string, loader *data.Loader) Option {
 	return func(s *settings) {
 		exec.Require("the validation loader", loader != nil)
+		switch {
+		case name == "" || name == trainingName || strings.Contains(name, "_"):
+			kernel.Failf(`the validation set cannot be named %q: use a word such as "val", with no underscore`, name)
+		case s.validation != nil:
+			kernel.Failf("there is a validation set already, %q: call Evaluate from AfterEpoch for another", s.heldOut)
+		}
 		s.heldOut, s.validation = name, loader
 	}
 }

@@ -51,7 +51,7 @@ func (r *run) steps(ctx context.Context) (finished bool, err error) {
 		}
 	}
 	// A stream may have been saved at its very end.
-	r.place, err = r.loader.State()
+	r.place, err = nextPlace(r.loader)
 	return err == nil, err
 }
 
@@ -127,13 +127,4 @@ func lookAhead(ctx context.Context, loader *data.Loader) iter.Seq2[coming, error
 			yield(held, err)
 		}
 	}
-}
-
-// batchesBefore estimates how many of an epoch's batches lie before a loader's place.
-func batchesBefore(place state, batches int) int {
-	if place["offset"] == nil || place["samples"] == nil {
-		return 0
-	}
-	offset, samples := tensor.Item[int](place["offset"]), max(tensor.Item[int](place["samples"]), 1)
-	return offset * batches / samples
 }

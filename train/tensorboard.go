@@ -15,9 +15,12 @@ import (
 
 // WithTensorBoard writes the history as an event file, for `tensorboard --logdir dir`.
 // A column "val_loss" has the tag "loss/val", and its steps are epochs. Each run adds a
-// file, which takes the place of those in the folder before it.
+// file, which takes the place of those in the folder before it. An empty name writes nothing.
 func WithTensorBoard(dir string) Option {
 	return func(s *settings) {
+		if dir == "" {
+			return
+		}
 		w := &eventWriter{dir: dir}
 		AfterEpoch(func(ctx context.Context, p Progress) error {
 			return p.Group.Once(ctx, func() error { return w.update(p) })
@@ -56,11 +59,8 @@ func (w *eventWriter) update(p Progress) error {
 	for ; w.written < p.History.Len(); w.written++ {
 		var summary message
 		for i, name := range p.History.names {
-			set := trainingName
-			if strings.HasPrefix(name, p.validationName+"_") {
-				set = p.validationName
-			}
-			tag := strings.TrimPrefix(name, set+"_") + "/" + set
+			set, metric, _ := strings.Cut(name, "_")
+			tag := metric + "/" + set
 			summary = summary.bytes(summaryValue, message{}.bytes(valueTag, []byte(tag)).float(valueNumber, p.History.columns[i][w.written]))
 		}
 		records = appendRecord(records, event(w.written+1).bytes(eventSummary, summary))

@@ -8,6 +8,7 @@ import (
 	"image/color"
 	"io"
 	"math"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -25,13 +26,18 @@ import (
 )
 
 // EachEpoch makes train.Fit draw its history after each epoch, as metrics.png in a
-// folder that exists. An empty name draws nothing.
+// folder. An empty name draws nothing.
 func EachEpoch(dir string) train.Option {
 	return train.AfterEpoch(func(ctx context.Context, p train.Progress) error {
 		if dir == "" {
 			return nil
 		}
-		return p.Group.Once(ctx, func() error { return History(filepath.Join(dir, "metrics.png"), p.History) })
+		return p.Group.Once(ctx, func() error {
+			if err := os.MkdirAll(dir, 0o777); err != nil {
+				return err
+			}
+			return History(filepath.Join(dir, "metrics.png"), p.History)
+		})
 	})
 }
 
