@@ -16,6 +16,7 @@ type kernels[T Float] struct {
 	tile, lanewise tileTable[T]
 	gather         [maxVectors]gatherFunc[T] // by vectors in a panel, less one
 	transpose      func(dst, src []T, cols []int, first, stride, quads int)
+	dots, blend    streamFunc[T]
 	transform      [transformKinds]transformFunc[T] // float32 only
 	peak           func(rounds int)                 // twelve vector multiply-adds a round; assembly only
 }
@@ -71,6 +72,8 @@ func plainKernels[T Float]() *kernels[T] {
 		lanewise:  tileTable[T]{{plainLanewise[T]}, {plainLanewise[T]}},
 		gather:    [maxVectors]gatherFunc[T]{plainGather[T]},
 		transpose: plainTranspose[T],
+		dots:      plainDots[T],
+		blend:     plainBlend[T],
 	}
 }
 

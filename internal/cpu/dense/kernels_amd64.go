@@ -34,6 +34,8 @@ func init() {
 			gather2AVX2F32,
 		},
 		transpose: transposeAVX2F32,
+		dots:      dotsAVX2F32,
+		blend:     blendAVX2F32,
 		peak:      peakAVX2F32,
 		transform: [transformKinds]transformFunc[float32]{
 			transformInput:         winogradInputAVX2F32,
@@ -82,6 +84,8 @@ func init() {
 			gather4AVX512F32,
 		},
 		transpose: transposeAVX512F32,
+		dots:      dotsAVX512F32,
+		blend:     blendAVX512F32,
 		peak:      peakAVX512F32,
 		transform: [transformKinds]transformFunc[float32]{
 			transformInput:         winogradInputAVX512F32,
@@ -120,6 +124,8 @@ func init() {
 			gather2AVX2F64,
 		},
 		transpose: transposeAVX2F64,
+		dots:      dotsAVX2F64,
+		blend:     blendAVX2F64,
 	}
 	kernels64[isa.AVX512] = &kernels[float64]{
 		lanes: 8, panel: 32, strip: 4,
@@ -158,6 +164,8 @@ func init() {
 			gather4AVX512F64,
 		},
 		transpose: transposeAVX512F64,
+		dots:      dotsAVX512F64,
+		blend:     blendAVX512F64,
 	}
 }
 
@@ -193,6 +201,12 @@ func gather2AVX2F32(dst []float32, src []float32, rows []int, first int, panels 
 
 //go:noescape
 func transposeAVX2F32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
+
+//go:noescape
+func dotsAVX2F32(out []float32, x []float32, w []float32, stride int, vectors int)
+
+//go:noescape
+func blendAVX2F32(out []float32, x []float32, w []float32, stride int, vectors int)
 
 //go:noescape
 func peakAVX2F32(rounds int)
@@ -282,6 +296,12 @@ func gather4AVX512F32(dst []float32, src []float32, rows []int, first int, panel
 func transposeAVX512F32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
 
 //go:noescape
+func dotsAVX512F32(out []float32, x []float32, w []float32, stride int, vectors int)
+
+//go:noescape
+func blendAVX512F32(out []float32, x []float32, w []float32, stride int, vectors int)
+
+//go:noescape
 func peakAVX512F32(rounds int)
 
 //go:noescape
@@ -337,6 +357,12 @@ func gather2AVX2F64(dst []float64, src []float64, rows []int, first int, panels 
 
 //go:noescape
 func transposeAVX2F64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
+
+//go:noescape
+func dotsAVX2F64(out []float64, x []float64, w []float64, stride int, vectors int)
+
+//go:noescape
+func blendAVX2F64(out []float64, x []float64, w []float64, stride int, vectors int)
 
 //go:noescape
 func tile6x1AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
@@ -400,3 +426,9 @@ func gather4AVX512F64(dst []float64, src []float64, rows []int, first int, panel
 
 //go:noescape
 func transposeAVX512F64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
+
+//go:noescape
+func dotsAVX512F64(out []float64, x []float64, w []float64, stride int, vectors int)
+
+//go:noescape
+func blendAVX512F64(out []float64, x []float64, w []float64, stride int, vectors int)

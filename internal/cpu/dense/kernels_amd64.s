@@ -1870,6 +1870,85 @@ quad:
 	VZEROUPPER
 	RET
 
+// func dotsAVX2F32(out []float32, x []float32, w []float32, stride int, vectors int)
+// Requires: AVX, FMA3
+TEXT ·dotsAVX2F32(SB), NOSPLIT, $0-88
+	MOVQ   w_base+48(FP), AX
+	MOVQ   stride+72(FP), R8
+	LEAQ   (AX)(R8*4), BX
+	LEAQ   (BX)(R8*4), CX
+	LEAQ   (CX)(R8*4), DX
+	MOVQ   out_base+0(FP), SI
+	MOVQ   x_base+24(FP), DI
+	MOVQ   vectors+80(FP), R8
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+vector:
+	VMOVUPS     (DI), Y4
+	ADDQ        $+32, DI
+	VMOVUPS     (AX), Y5
+	ADDQ        $+32, AX
+	VFMADD231PS Y5, Y4, Y0
+	VMOVUPS     (BX), Y6
+	ADDQ        $+32, BX
+	VFMADD231PS Y6, Y4, Y1
+	VMOVUPS     (CX), Y7
+	ADDQ        $+32, CX
+	VFMADD231PS Y7, Y4, Y2
+	VMOVUPS     (DX), Y8
+	ADDQ        $+32, DX
+	VFMADD231PS Y8, Y4, Y3
+	ADDQ        $-1, R8
+	TESTQ       $-1, R8
+	JNE         vector
+	VMOVUPS     Y0, (SI)
+	VMOVUPS     Y1, 32(SI)
+	VMOVUPS     Y2, 64(SI)
+	VMOVUPS     Y3, 96(SI)
+	VZEROUPPER
+	RET
+
+// func blendAVX2F32(out []float32, x []float32, w []float32, stride int, vectors int)
+// Requires: AVX, FMA3
+TEXT ·blendAVX2F32(SB), NOSPLIT, $0-88
+	MOVQ         w_base+48(FP), AX
+	MOVQ         stride+72(FP), R8
+	LEAQ         (AX)(R8*4), BX
+	LEAQ         (BX)(R8*4), CX
+	LEAQ         (CX)(R8*4), DX
+	MOVQ         out_base+0(FP), SI
+	MOVQ         x_base+24(FP), DI
+	MOVQ         vectors+80(FP), R8
+	VBROADCASTSS (DI), Y0
+	VBROADCASTSS 4(DI), Y1
+	VBROADCASTSS 8(DI), Y2
+	VBROADCASTSS 12(DI), Y3
+
+vector:
+	VMOVUPS     (SI), Y4
+	VMOVUPS     (AX), Y5
+	ADDQ        $+32, AX
+	VFMADD231PS Y5, Y0, Y4
+	VMOVUPS     (BX), Y6
+	ADDQ        $+32, BX
+	VFMADD231PS Y6, Y1, Y4
+	VMOVUPS     (CX), Y7
+	ADDQ        $+32, CX
+	VFMADD231PS Y7, Y2, Y4
+	VMOVUPS     (DX), Y8
+	ADDQ        $+32, DX
+	VFMADD231PS Y8, Y3, Y4
+	VMOVUPS     Y4, (SI)
+	ADDQ        $+32, SI
+	ADDQ        $-1, R8
+	TESTQ       $-1, R8
+	JNE         vector
+	VZEROUPPER
+	RET
+
 // func peakAVX2F32(rounds int)
 // Requires: AVX, FMA3
 TEXT ·peakAVX2F32(SB), NOSPLIT, $0-8
@@ -9341,6 +9420,85 @@ quad:
 	VZEROUPPER
 	RET
 
+// func dotsAVX512F32(out []float32, x []float32, w []float32, stride int, vectors int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·dotsAVX512F32(SB), NOSPLIT, $0-88
+	MOVQ   w_base+48(FP), AX
+	MOVQ   stride+72(FP), R8
+	LEAQ   (AX)(R8*4), BX
+	LEAQ   (BX)(R8*4), CX
+	LEAQ   (CX)(R8*4), DX
+	MOVQ   out_base+0(FP), SI
+	MOVQ   x_base+24(FP), DI
+	MOVQ   vectors+80(FP), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+vector:
+	VMOVUPS     (DI), Z4
+	ADDQ        $+64, DI
+	VMOVUPS     (AX), Z5
+	ADDQ        $+64, AX
+	VFMADD231PS Z5, Z4, Z0
+	VMOVUPS     (BX), Z6
+	ADDQ        $+64, BX
+	VFMADD231PS Z6, Z4, Z1
+	VMOVUPS     (CX), Z7
+	ADDQ        $+64, CX
+	VFMADD231PS Z7, Z4, Z2
+	VMOVUPS     (DX), Z8
+	ADDQ        $+64, DX
+	VFMADD231PS Z8, Z4, Z3
+	ADDQ        $-1, R8
+	TESTQ       $-1, R8
+	JNE         vector
+	VMOVUPS     Z0, (SI)
+	VMOVUPS     Z1, 64(SI)
+	VMOVUPS     Z2, 128(SI)
+	VMOVUPS     Z3, 192(SI)
+	VZEROUPPER
+	RET
+
+// func blendAVX512F32(out []float32, x []float32, w []float32, stride int, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·blendAVX512F32(SB), NOSPLIT, $0-88
+	MOVQ         w_base+48(FP), AX
+	MOVQ         stride+72(FP), R8
+	LEAQ         (AX)(R8*4), BX
+	LEAQ         (BX)(R8*4), CX
+	LEAQ         (CX)(R8*4), DX
+	MOVQ         out_base+0(FP), SI
+	MOVQ         x_base+24(FP), DI
+	MOVQ         vectors+80(FP), R8
+	VBROADCASTSS (DI), Z0
+	VBROADCASTSS 4(DI), Z1
+	VBROADCASTSS 8(DI), Z2
+	VBROADCASTSS 12(DI), Z3
+
+vector:
+	VMOVUPS     (SI), Z4
+	VMOVUPS     (AX), Z5
+	ADDQ        $+64, AX
+	VFMADD231PS Z5, Z0, Z4
+	VMOVUPS     (BX), Z6
+	ADDQ        $+64, BX
+	VFMADD231PS Z6, Z1, Z4
+	VMOVUPS     (CX), Z7
+	ADDQ        $+64, CX
+	VFMADD231PS Z7, Z2, Z4
+	VMOVUPS     (DX), Z8
+	ADDQ        $+64, DX
+	VFMADD231PS Z8, Z3, Z4
+	VMOVUPS     Z4, (SI)
+	ADDQ        $+64, SI
+	ADDQ        $-1, R8
+	TESTQ       $-1, R8
+	JNE         vector
+	VZEROUPPER
+	RET
+
 // func peakAVX512F32(rounds int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·peakAVX512F32(SB), NOSPLIT, $0-8
@@ -13765,6 +13923,85 @@ quad:
 	ADDQ        $-1, R13
 	TESTQ       $-1, R13
 	JNE         quad
+	VZEROUPPER
+	RET
+
+// func dotsAVX2F64(out []float64, x []float64, w []float64, stride int, vectors int)
+// Requires: AVX, FMA3
+TEXT ·dotsAVX2F64(SB), NOSPLIT, $0-88
+	MOVQ   w_base+48(FP), AX
+	MOVQ   stride+72(FP), R8
+	LEAQ   (AX)(R8*8), BX
+	LEAQ   (BX)(R8*8), CX
+	LEAQ   (CX)(R8*8), DX
+	MOVQ   out_base+0(FP), SI
+	MOVQ   x_base+24(FP), DI
+	MOVQ   vectors+80(FP), R8
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+
+vector:
+	VMOVUPS     (DI), Y4
+	ADDQ        $+32, DI
+	VMOVUPS     (AX), Y5
+	ADDQ        $+32, AX
+	VFMADD231PD Y5, Y4, Y0
+	VMOVUPS     (BX), Y6
+	ADDQ        $+32, BX
+	VFMADD231PD Y6, Y4, Y1
+	VMOVUPS     (CX), Y7
+	ADDQ        $+32, CX
+	VFMADD231PD Y7, Y4, Y2
+	VMOVUPS     (DX), Y8
+	ADDQ        $+32, DX
+	VFMADD231PD Y8, Y4, Y3
+	ADDQ        $-1, R8
+	TESTQ       $-1, R8
+	JNE         vector
+	VMOVUPS     Y0, (SI)
+	VMOVUPS     Y1, 32(SI)
+	VMOVUPS     Y2, 64(SI)
+	VMOVUPS     Y3, 96(SI)
+	VZEROUPPER
+	RET
+
+// func blendAVX2F64(out []float64, x []float64, w []float64, stride int, vectors int)
+// Requires: AVX, FMA3
+TEXT ·blendAVX2F64(SB), NOSPLIT, $0-88
+	MOVQ         w_base+48(FP), AX
+	MOVQ         stride+72(FP), R8
+	LEAQ         (AX)(R8*8), BX
+	LEAQ         (BX)(R8*8), CX
+	LEAQ         (CX)(R8*8), DX
+	MOVQ         out_base+0(FP), SI
+	MOVQ         x_base+24(FP), DI
+	MOVQ         vectors+80(FP), R8
+	VBROADCASTSD (DI), Y0
+	VBROADCASTSD 8(DI), Y1
+	VBROADCASTSD 16(DI), Y2
+	VBROADCASTSD 24(DI), Y3
+
+vector:
+	VMOVUPS     (SI), Y4
+	VMOVUPS     (AX), Y5
+	ADDQ        $+32, AX
+	VFMADD231PD Y5, Y0, Y4
+	VMOVUPS     (BX), Y6
+	ADDQ        $+32, BX
+	VFMADD231PD Y6, Y1, Y4
+	VMOVUPS     (CX), Y7
+	ADDQ        $+32, CX
+	VFMADD231PD Y7, Y2, Y4
+	VMOVUPS     (DX), Y8
+	ADDQ        $+32, DX
+	VFMADD231PD Y8, Y3, Y4
+	VMOVUPS     Y4, (SI)
+	ADDQ        $+32, SI
+	ADDQ        $-1, R8
+	TESTQ       $-1, R8
+	JNE         vector
 	VZEROUPPER
 	RET
 
@@ -18539,5 +18776,84 @@ quad:
 	ADDQ        $-1, R13
 	TESTQ       $-1, R13
 	JNE         quad
+	VZEROUPPER
+	RET
+
+// func dotsAVX512F64(out []float64, x []float64, w []float64, stride int, vectors int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·dotsAVX512F64(SB), NOSPLIT, $0-88
+	MOVQ   w_base+48(FP), AX
+	MOVQ   stride+72(FP), R8
+	LEAQ   (AX)(R8*8), BX
+	LEAQ   (BX)(R8*8), CX
+	LEAQ   (CX)(R8*8), DX
+	MOVQ   out_base+0(FP), SI
+	MOVQ   x_base+24(FP), DI
+	MOVQ   vectors+80(FP), R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+
+vector:
+	VMOVUPS     (DI), Z4
+	ADDQ        $+64, DI
+	VMOVUPS     (AX), Z5
+	ADDQ        $+64, AX
+	VFMADD231PD Z5, Z4, Z0
+	VMOVUPS     (BX), Z6
+	ADDQ        $+64, BX
+	VFMADD231PD Z6, Z4, Z1
+	VMOVUPS     (CX), Z7
+	ADDQ        $+64, CX
+	VFMADD231PD Z7, Z4, Z2
+	VMOVUPS     (DX), Z8
+	ADDQ        $+64, DX
+	VFMADD231PD Z8, Z4, Z3
+	ADDQ        $-1, R8
+	TESTQ       $-1, R8
+	JNE         vector
+	VMOVUPS     Z0, (SI)
+	VMOVUPS     Z1, 64(SI)
+	VMOVUPS     Z2, 128(SI)
+	VMOVUPS     Z3, 192(SI)
+	VZEROUPPER
+	RET
+
+// func blendAVX512F64(out []float64, x []float64, w []float64, stride int, vectors int)
+// Requires: AVX, AVX512F
+TEXT ·blendAVX512F64(SB), NOSPLIT, $0-88
+	MOVQ         w_base+48(FP), AX
+	MOVQ         stride+72(FP), R8
+	LEAQ         (AX)(R8*8), BX
+	LEAQ         (BX)(R8*8), CX
+	LEAQ         (CX)(R8*8), DX
+	MOVQ         out_base+0(FP), SI
+	MOVQ         x_base+24(FP), DI
+	MOVQ         vectors+80(FP), R8
+	VBROADCASTSD (DI), Z0
+	VBROADCASTSD 8(DI), Z1
+	VBROADCASTSD 16(DI), Z2
+	VBROADCASTSD 24(DI), Z3
+
+vector:
+	VMOVUPS     (SI), Z4
+	VMOVUPS     (AX), Z5
+	ADDQ        $+64, AX
+	VFMADD231PD Z5, Z0, Z4
+	VMOVUPS     (BX), Z6
+	ADDQ        $+64, BX
+	VFMADD231PD Z6, Z1, Z4
+	VMOVUPS     (CX), Z7
+	ADDQ        $+64, CX
+	VFMADD231PD Z7, Z2, Z4
+	VMOVUPS     (DX), Z8
+	ADDQ        $+64, DX
+	VFMADD231PD Z8, Z3, Z4
+	VMOVUPS     Z4, (SI)
+	ADDQ        $+64, SI
+	ADDQ        $-1, R8
+	TESTQ       $-1, R8
+	JNE         vector
 	VZEROUPPER
 	RET

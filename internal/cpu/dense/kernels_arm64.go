@@ -44,6 +44,8 @@ func init() {
 			gather4NEONF32,
 		},
 		transpose: transposeNEONF32,
+		dots:      dotsNEONF32,
+		blend:     blendNEONF32,
 		peak:      peakNEONF32,
 		transform: [transformKinds]transformFunc[float32]{
 			transformInput:         winogradInputNEONF32,
@@ -92,6 +94,8 @@ func init() {
 			gather4NEONF64,
 		},
 		transpose: transposeNEONF64,
+		dots:      dotsNEONF64,
+		blend:     blendNEONF64,
 	}
 }
 
@@ -157,6 +161,12 @@ func gather4NEONF32(dst []float32, src []float32, rows []int, first int, panels 
 
 //go:noescape
 func transposeNEONF32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
+
+//go:noescape
+func dotsNEONF32(out []float32, x []float32, w []float32, stride int, vectors int)
+
+//go:noescape
+func blendNEONF32(out []float32, x []float32, w []float32, stride int, vectors int)
 
 //go:noescape
 func peakNEONF32(rounds int)
@@ -244,3 +254,9 @@ func gather4NEONF64(dst []float64, src []float64, rows []int, first int, panels 
 
 //go:noescape
 func transposeNEONF64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
+
+//go:noescape
+func dotsNEONF64(out []float64, x []float64, w []float64, stride int, vectors int)
+
+//go:noescape
+func blendNEONF64(out []float64, x []float64, w []float64, stride int, vectors int)

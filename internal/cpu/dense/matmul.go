@@ -34,6 +34,9 @@ func (m *MatMul[T]) Run(mem Memory) {
 		a: m.A.matrix("A", m.Batch, m.M, m.K),
 		b: m.B.matrix("B", m.Batch, m.K, m.N),
 	}
+	if m.runRow(mem) {
+		return
+	}
 	if m.B.Batch == 0 { // one tall product
 		p.batch = 1
 		p.c.rows, p.a.rows = straight(m.Batch*m.M, m.N), newAxis(0, dim{m.Batch, m.A.Batch}, dim{m.M, m.A.Row})

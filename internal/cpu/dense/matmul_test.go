@@ -70,6 +70,20 @@ func TestMatMul(t *testing.T) {
 	check(t, cases, 300, checkMatMul[float32], checkMatMul[float64])
 }
 
+func TestMatMulOfOneRow(t *testing.T) {
+	cases := rapid.Custom(func(t *rapid.T) matMulCase {
+		limits := oneOf(t, [2]int{9, 300}, [2]int{300, 9}, [2]int{700, 700})
+		return matMulCase{
+			batch: 1, m: 1, n: size(t, 1, limits[0]), k: size(t, 1, limits[1]), withBias: oneOf(t, true, false),
+			b: operandLayout{transposed: oneOf(t, true, false), gap: oneOf(t, 0, 3)},
+		}
+	})
+	check(t, cases, 60, checkMatMul[float32], checkMatMul[float64])
+	for seed, turned := range []bool{false, true} {
+		run(t, seed, matMulCase{batch: 1, m: 1, n: 771, k: 903, b: operandLayout{transposed: turned}}, checkMatMul[float32])
+	}
+}
+
 func TestMatMulAcrossBlocks(t *testing.T) {
 	turned := operandLayout{transposed: true}
 	for seed, c := range []matMulCase{

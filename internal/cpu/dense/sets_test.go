@@ -56,6 +56,15 @@ func widened[T Float](plain *kernels[T]) *kernels[T] {
 			}
 		}
 	}
+	k.dots = func(out, x, w []T, stride, vectors int) {
+		clear(out[:streams*lanes])
+		for s := range streams {
+			for i, v := range x[:vectors*lanes] {
+				out[s*lanes+i%lanes] += v * w[s*stride+i]
+			}
+		}
+	}
+	k.blend = func(out, x, w []T, stride, vectors int) { plain.blend(out, x, w, stride, vectors*lanes/plainLanes) }
 	for kind, transform := range plain.transform {
 		if transform != nil {
 			k.transform[kind] = func(pixels []*T, spectrum, bias, tmp []T, first, stride, groups, vectors, pixelSkip, spectrumSkip int) {

@@ -102,6 +102,8 @@ func (l *listing) writeKernels(m machine) {
 	}
 	entry("},")
 	writeTranspose(m, declare("transpose: ", "transpose", transposeParams))
+	writeDots(m, declare("dots: ", "dots", streamParams))
+	writeBlend(m, declare("blend: ", "blend", streamParams))
 	if t.size == 4 {
 		writePeak(m, declare("peak: ", "peak", peakParams))
 		entry("transform: [transformKinds]transformFunc[float32]{")
