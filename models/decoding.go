@@ -25,7 +25,7 @@ type decoding struct {
 	cache                 map[int]*[2]*tensor.Tensor // a layer's keys and values, [rows, heads, capacity, features]
 	used, capacity, limit int                        // in slots
 
-	params []*autograd.Param // the matrices, under half precision
+	params []*autograd.Param // the matrices and their biases, under half precision
 	halves []*tensor.Tensor  // their values in that precision
 
 	// A GPU would spend its time launching kernels, so it replays one step for every token.
@@ -157,10 +157,8 @@ func (d *decoding) newCache(t *autograd.Tape, like *tensor.Tensor) *tensor.Tenso
 func (d *decoding) grow(t *autograd.Tape) error {
 	if d.cache == nil {
 		d.cache = map[int]*[2]*tensor.Tensor{}
-		for _, p := range nn.Params(d.model) {
-			if len(d.options) > 0 && p.Value().Rank() == 2 {
-				d.params, d.halves = append(d.params, p), append(d.halves, t.Keep(t.Cast(t.Param(p), d.cfg.Precision)))
-			}
+		if len(d.options) > 0 {
+			d.narrow(t)
 		}
 	}
 	if d.step != nil {
@@ -177,6 +175,19 @@ func (d *decoding) grow(t *autograd.Tape) error {
 		}
 	}
 	return nil
+}
+
+// narrow casts once what each token would otherwise cast again.
+func (d *decoding) narrow(t *autograd.Tape) {
+	biases := map[*autograd.Param]bool{}
+	for _, l := range nn.Find[*nn.Linear](d.model) {
+		biases[l.Bias] = true
+	}
+	for _, p := range nn.Params(d.model) {
+		if p.Value().Rank() == 2 || biases[p] {
+			d.params, d.halves = append(d.params, p), append(d.halves, t.Keep(t.Cast(t.Param(p), d.cfg.Precision)))
+		}
+	}
 }
 
 func (d *decoding) release() {

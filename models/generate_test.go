@@ -75,7 +75,7 @@ func wantLikeliest(t *testing.T, dev tensor.Device, m models.LanguageModel, prom
 }
 
 func TestARowGeneratesAsItDoesAloneAndUncached(t *testing.T) {
-	dev, prompts := testdev.Open(t), [][]int{{3, 1, 4, 1, 5}, {9}, {2, 6, 5}}
+	dev, prompts := testdev.Shared(t), [][]int{{3, 1, 4, 1, 5}, {9}, {2, 6, 5}}
 	for name, m := range languageModels(t, dev) {
 		// Scores are about 4, and bfloat16 has 8 bits. The cache grows after 256 tokens.
 		for precision, slack := range map[tensor.DType]float64{tensor.Float32: 1e-4, tensor.BFloat16: 0.25} {
@@ -127,7 +127,7 @@ func TestGenerationEnds(t *testing.T) {
 }
 
 func TestGenerateRefuses(t *testing.T) {
-	dev := testdev.Open(t)
+	dev := testdev.Shared(t)
 	m := languageModels(t, dev)["gpt2"]
 	refuses := func(want string, prompt []int, cfg models.GenerateConfig) {
 		t.Helper()
@@ -153,7 +153,7 @@ func TestDrawsFollowTheScores(t *testing.T) {
 	const rows = 4000
 	c := models.GPT2Small()
 	c.Vocabulary, c.Width, c.Layers, c.Heads, c.Tied, c.Blank = 4, 8, 1, 1, false, true
-	dev, m := testdev.Open(t), models.NewGPT2(c)
+	dev, m := testdev.Shared(t), models.NewGPT2(c)
 	m.Head.Bias = autograd.NewParam(tensor.FromSlice([]float32{float32(math.Log(2)), float32(math.Log(4)), 0, float32(math.Log(3))}))
 	check(t, nn.To(m, dev))
 	for _, c := range []struct {
@@ -182,7 +182,7 @@ func TestDrawsFollowTheScores(t *testing.T) {
 }
 
 func TestRoPEPairsTheHalves(t *testing.T) {
-	check(t, autograd.Infer(t.Context(), testdev.Open(t), func(tp *autograd.Tape) error {
+	check(t, autograd.Infer(t.Context(), testdev.Shared(t), func(tp *autograd.Tape) error {
 		// 1001 is no bfloat16 number.
 		turn := models.Rotation(tp, tp.Input(tensor.FromSlice([]int64{1, 1001}, 1, 2)), tensor.FromSlice([]float32{1, 0.01}))
 		got := tensor.ToSlice[float64](turn(tp.Input(tensor.FromSlice([]float32{1, 0, 0, 0, 1, 0, 0, 0}, 1, 1, 2, 4))))
@@ -192,25 +192,4 @@ func TestRoPEPairsTheHalves(t *testing.T) {
 		}
 		return nil
 	}, autograd.WithPrecision(tensor.BFloat16)))
-}
-
-// BenchmarkGenerate has GPT-2, with random weights, add 128 tokens to 16. Its twin is testdata/generate.py.
-func BenchmarkGenerate(b *testing.B) {
-	dev, m, cfg := testdev.Open(b), models.NewGPT2(models.GPT2Small()), models.GenerateConfig{MaxTokens: 128, Precision: tensor.Float32}
-	if testdev.GPU() {
-		cfg.Precision = tensor.BFloat16
-	}
-	check(b, nn.To(m, dev))
-	run := func() {
-		for _, err := range models.Generate(b.Context(), dev, m, [][]int{make([]int, 16)}, cfg) {
-			check(b, err)
-		}
-	}
-	run()
-	for b.Loop() {
-		run()
-	}
-	perSecond := float64(b.N*cfg.MaxTokens) / b.Elapsed().Seconds()
-	b.ReportMetric(perSecond, "tokens/s")
-	b.ReportMetric(perSecond*124e6*float64(cfg.Precision.Size())/1e9, "GB/s")
 }
