@@ -12,10 +12,11 @@ import (
 func (t *Tape) ELU(x *tensor.Tensor, alpha float64) *tensor.Tensor {
 	return t.derive("ELU", x, func() *tensor.Tensor {
 		x := t.floating(x)
-		// eˣ − 1 = tanh(x/2)·(eˣ + 1), which loses nothing near 0.
-		low := t.Clamp(x, math.Inf(-1), 0)
-		curve := t.Mul(t.Tanh(t.Scale(low, 0.5)), t.Affine(t.Exp(low), alpha, alpha))
-		return t.Where(t.Greater(x, t.Zeros(x.DType())), x, t.as(curve, low.DType()))
+		curve := t.Expm1(t.Clamp(x, math.Inf(-1), 0))
+		if alpha != 1 {
+			curve = t.Scale(curve, alpha)
+		}
+		return t.Add(t.ReLU(x), t.as(curve, x.DType()))
 	})
 }
 
@@ -96,8 +97,6 @@ func (t *Tape) Round(x *tensor.Tensor) *tensor.Tensor {
 		if !x.DType().IsFloat() {
 			return x
 		}
-		below, half := t.Floor(x), t.Full(x.DType(), 0.5)
-		rest, odd := t.Sub(x, below), t.NotEqual(below, t.Scale(t.Floor(t.Scale(below, 0.5)), 2))
-		return t.Add(below, t.Or(t.Greater(rest, half), t.And(t.Equal(rest, half), odd)))
+		return t.record(call("Round"), ops.Round(t.ops, x), grad(x, flat))
 	})
 }

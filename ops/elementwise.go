@@ -156,6 +156,14 @@ func Floor(c *Context, x *tensor.Tensor) *tensor.Tensor {
 	return c.apply("Floor", floats, fn(kernel.Floor), x)
 }
 
+// Round returns the nearest whole number, and the even one of two.
+func Round(c *Context, x *tensor.Tensor) *tensor.Tensor {
+	if x != nil && !x.DType().IsFloat() {
+		return c.apply("Round", numbers, fn(kernel.Copy), x)
+	}
+	return c.apply("Round", floats, fn(kernel.Round), x)
+}
+
 // Exp returns eˣ.
 func Exp(c *Context, x *tensor.Tensor) *tensor.Tensor {
 	return c.apply("Exp", floats, fn(kernel.Exp), x)

@@ -38,6 +38,7 @@ const (
 	Sign      // * -1, 0 or 1; 0 for NaN
 	Clamp     // * min(max(a, P), Q); P and Q may be infinite, for any dtype
 	Floor     //
+	Round     // to the even one of two
 	Exp       //
 	Log       //
 	Log1p     //
@@ -137,6 +138,7 @@ var Formulas = [NumMapOps]Formula{
 	Sign:      {"Sign", Cheap, "W((a > 0) - (a < 0))", sign[float64], sign[int64], ""},
 	Clamp:     {"Clamp", Cheap, "least(most(a, p), q)", clamp[float64], clamp[int64], ""},
 	Floor:     {"Floor", Cheap, "floor(a)", unary(math.Floor), nil, ""},
+	Round:     {"Round", Cheap, "rint(a)", unary(math.RoundToEven), nil, "Round"},
 	Exp:       {"Exp", Dear, "exponential(a)", unary(math.Exp), nil, "Exp"},
 	Log:       {"Log", Dear, "log(a)", unary(math.Log), nil, "Log"},
 	Log1p:     {"Log1p", Dear, "log1p(a)", unary(math.Log1p), nil, ""},

@@ -38,6 +38,7 @@ func mapCases() map[kernel.MapOp]mapCase {
 		kernel.Sign:      {1, true, func(a, _, _, _, _ number) number { return oneIf(a > 0) - oneIf(a < 0) }},
 		kernel.Clamp:     {1, true, func(a, _, _, p, q number) number { return min(max(a, p), q) }},
 		kernel.Floor:     unary(math.Floor),
+		kernel.Round:     unary(math.RoundToEven),
 		kernel.Exp:       unary(math.Exp),
 		kernel.Log:       unary(math.Log),
 		kernel.Log1p:     unary(math.Log1p),

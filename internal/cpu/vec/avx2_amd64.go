@@ -17,6 +17,7 @@ func init() {
 	k.Map[kernel.Sign] = mapSignAVX2
 	k.Map[kernel.Clamp] = mapClampAVX2
 	k.Map[kernel.Floor] = mapFloorAVX2
+	k.Map[kernel.Round] = mapRoundAVX2
 	k.Map[kernel.Erf] = mapErfAVX2
 	k.Map[kernel.HardSwish] = mapHardSwishAVX2
 	k.Map[kernel.Exp] = mapExpAVX2
@@ -113,6 +114,9 @@ func mapClampAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapFloorAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapRoundAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapErfAVX2(out, a, b, c []float32, p, q float32)

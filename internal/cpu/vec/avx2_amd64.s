@@ -299,6 +299,69 @@ GLOBL x4b000000<>(SB), RODATA|NOPTR, $4
 DATA x80000000<>+0(SB)/4, $0x80000000
 GLOBL x80000000<>(SB), RODATA|NOPTR, $4
 
+// func mapRoundAVX2(out []float32, a []float32, b []float32, c []float32, p float32, q float32)
+// Requires: AVX, MMX+
+TEXT ·mapRoundAVX2(SB), NOSPLIT, $0-104
+	MOVQ         a_base+24(FP), AX
+	MOVQ         out_base+0(FP), CX
+	VBROADCASTSS p+96(FP), Y0
+	VBROADCASTSS q+100(FP), Y0
+	MOVQ         out_len+8(FP), DX
+	MOVQ         $+0, BX
+	LEAQ         -7(DX), SI
+	JMP          test2
+
+loop1:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x4b000000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x4b000000<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS x4b000000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y2
+	VBROADCASTSS x80000000<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VXORPS       Y3, Y2, Y2
+	VBLENDVPS    Y1, Y2, Y0, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test2:
+	CMPQ BX, SI
+	JLT  loop1
+	JMP  test4
+
+loop3:
+	VBROADCASTSS (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x4b000000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x4b000000<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS x4b000000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y2
+	VBROADCASTSS x80000000<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VXORPS       Y3, Y2, Y2
+	VBLENDVPS    Y1, Y2, Y0, Y0
+	VMOVSS       X0, (CX)(BX*4)
+	LEAQ         1(BX), BX
+
+test4:
+	CMPQ BX, DX
+	JLT  loop3
+	VZEROUPPER
+	RET
+
 // func mapErfAVX2(out []float32, a []float32, b []float32, c []float32, p float32, q float32)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·mapErfAVX2(SB), NOSPLIT, $0-104

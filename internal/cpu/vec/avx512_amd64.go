@@ -17,6 +17,7 @@ func init() {
 	k.Map[kernel.Sign] = mapSignAVX512
 	k.Map[kernel.Clamp] = mapClampAVX512
 	k.Map[kernel.Floor] = mapFloorAVX512
+	k.Map[kernel.Round] = mapRoundAVX512
 	k.Map[kernel.Erf] = mapErfAVX512
 	k.Map[kernel.HardSwish] = mapHardSwishAVX512
 	k.Map[kernel.Exp] = mapExpAVX512
@@ -113,6 +114,9 @@ func mapClampAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapFloorAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapRoundAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapErfAVX512(out, a, b, c []float32, p, q float32)

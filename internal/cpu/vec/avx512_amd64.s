@@ -305,6 +305,69 @@ GLOBL x4b000000<>(SB), RODATA|NOPTR, $4
 DATA x80000000<>+0(SB)/4, $0x80000000
 GLOBL x80000000<>(SB), RODATA|NOPTR, $4
 
+// func mapRoundAVX512(out []float32, a []float32, b []float32, c []float32, p float32, q float32)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·mapRoundAVX512(SB), NOSPLIT, $0-104
+	MOVQ         a_base+24(FP), AX
+	MOVQ         out_base+0(FP), CX
+	VBROADCASTSS p+96(FP), Z0
+	VBROADCASTSS q+100(FP), Z0
+	MOVQ         out_len+8(FP), DX
+	MOVQ         $+0, BX
+	LEAQ         -15(DX), SI
+	JMP          test2
+
+loop1:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Z0
+	VBROADCASTSS x7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS x4b000000<>+0(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K1
+	VBROADCASTSS x7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS x4b000000<>+0(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS x4b000000<>+0(SB), Z2
+	VSUBPS       Z2, Z1, Z1
+	VBROADCASTSS x80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VXORPS       Z2, Z1, Z1
+	VMOVAPS      Z1, K1, Z0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Z0, (CX)(BX*4)
+	LEAQ         16(BX), BX
+
+test2:
+	CMPQ BX, SI
+	JLT  loop1
+	JMP  test4
+
+loop3:
+	VBROADCASTSS (AX)(BX*4), Z0
+	VBROADCASTSS x7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS x4b000000<>+0(SB), Z2
+	VCMPPS       $0x11, Z2, Z1, K1
+	VBROADCASTSS x7fffffff<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z1
+	VBROADCASTSS x4b000000<>+0(SB), Z2
+	VADDPS       Z2, Z1, Z1
+	VBROADCASTSS x4b000000<>+0(SB), Z2
+	VSUBPS       Z2, Z1, Z1
+	VBROADCASTSS x80000000<>+0(SB), Z2
+	VANDPS       Z2, Z0, Z2
+	VXORPS       Z2, Z1, Z1
+	VMOVAPS      Z1, K1, Z0
+	VMOVSS       X0, (CX)(BX*4)
+	LEAQ         1(BX), BX
+
+test4:
+	CMPQ BX, DX
+	JLT  loop3
+	VZEROUPPER
+	RET
+
 // func mapErfAVX512(out []float32, a []float32, b []float32, c []float32, p float32, q float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·mapErfAVX512(SB), NOSPLIT, $0-104

@@ -42,15 +42,36 @@ func install(set isa.Set, k *Kernels[float32], lanes int) {
 	for _, op := range partial {
 		k.Map[op] = mended(k, whole.Map[op], exact[op])
 	}
-	general := k.Map[kernel.PowScalar]
-	k.Map[kernel.PowScalar] = func(out, a, _, _ []float32, p, _ float32) {
+	k.Map[kernel.PowScalar] = multipliedOut(k, k.Map[kernel.PowScalar])
+	float32s[set] = k
+}
+
+// multipliedOut is powScalar from k's loops, with general for the other powers.
+func multipliedOut(k *Kernels[float32], general MapFunc[float32]) MapFunc[float32] {
+	fill, mul, div := k.Map[kernel.Fill], k.Map[kernel.Mul], k.Map[kernel.Div]
+	return func(out, a, _, _ []float32, p, _ float32) {
 		if p != 3 && p != -1 && p != -2 {
 			general(out, a, nil, nil, p, 0)
-		} else {
-			powScalar(out, a, nil, nil, p, 0) // which multiplies these out
+			return
+		}
+		room := runs.Get().(*run) // since out may be a
+		defer runs.Put(room)
+		for at := 0; at < len(out); at += len(room) {
+			n := min(len(room), len(out)-at)
+			y, x, other := out[at:][:n], a[at:], room[:n]
+			if p == 3 {
+				mul(other, x, x, nil, 0, 0)
+				mul(y, other, x, nil, 0, 0)
+				continue
+			}
+			if p == -2 {
+				mul(y, x, x, nil, 0, 0)
+				x = y
+			}
+			fill(other, nil, nil, nil, 1, 0)
+			div(y, other, x, nil, 0, 0)
 		}
 	}
-	float32s[set] = k
 }
 
 // partial lists the maps whose assembly gives NaN outside their ordinary range.

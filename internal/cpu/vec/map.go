@@ -22,7 +22,8 @@ func maps[T Number]() (loops [kernel.NumMapOps]MapFunc[T]) {
 		}
 	}
 	loops[kernel.Fill], loops[kernel.Affine], loops[kernel.Add], loops[kernel.Mul] = fill[T], affine[T], add[T], mul[T]
-	loops[kernel.PowScalar] = powScalar[T]
+	loops[kernel.Sub], loops[kernel.PowScalar] = sub[T], powScalar[T]
+	loops[kernel.Equal], loops[kernel.Less] = equal[T], less[T]
 	return loops
 }
 
@@ -60,6 +61,24 @@ func affine[T Number](out, a, _, _ []T, p, q T) {
 func add[T Number](out, a, b, _ []T, _, _ T) {
 	for i := range out {
 		out[i] = a[i] + b[i]
+	}
+}
+
+func sub[T Number](out, a, b, _ []T, _, _ T) {
+	for i := range out {
+		out[i] = a[i] - b[i]
+	}
+}
+
+func equal[T Number](out, a, b, _ []T, _, _ T) {
+	for i := range out {
+		out[i] = kernel.Choose[T](a[i] == b[i], 1, 0)
+	}
+}
+
+func less[T Number](out, a, b, _ []T, _, _ T) {
+	for i := range out {
+		out[i] = kernel.Choose[T](a[i] < b[i], 1, 0)
 	}
 }
 

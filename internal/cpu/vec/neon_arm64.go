@@ -17,6 +17,7 @@ func init() {
 	k.Map[kernel.Sign] = mapSignNEON
 	k.Map[kernel.Clamp] = mapClampNEON
 	k.Map[kernel.Floor] = mapFloorNEON
+	k.Map[kernel.Round] = mapRoundNEON
 	k.Map[kernel.Erf] = mapErfNEON
 	k.Map[kernel.HardSwish] = mapHardSwishNEON
 	k.Map[kernel.Exp] = mapExpNEON
@@ -113,6 +114,9 @@ func mapClampNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapFloorNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapRoundNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapErfNEON(out, a, b, c []float32, p, q float32)

@@ -163,6 +163,7 @@ func TestAccuracy(t *testing.T) {
 			{"Log", kernel.Log, 2 * ulp, 0},
 			{"Log1p", kernel.Log1p, 2 * ulp, 0},
 			{"Floor", kernel.Floor, 0, 0},
+			{"Round", kernel.Round, 0, 0},
 			{"Sin", kernel.Sin, 2 * ulp, 0},
 			{"Cos", kernel.Cos, 2 * ulp, 0},
 			{"Tan", kernel.Tan, 3 * ulp, 0},

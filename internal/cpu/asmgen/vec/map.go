@@ -20,8 +20,11 @@ func mapLoops() []loop {
 			return func(x func(int) vector) vector { return w.min(w.max(x(0), p), q) }
 		}),
 		unary("Floor", func(w *writer, a vector) vector {
-			near := w.flip(w.sub(w.add(w.abs(a), w.c(0x1p23)), w.c(0x1p23)), a)
+			near := w.nearest(a)
 			return w.choose(w.compare(less, w.abs(a), w.c(0x1p23)), w.sub(near, w.truth(less, a, near)), a)
+		}),
+		unary("Round", func(w *writer, a vector) vector {
+			return w.choose(w.compare(less, w.abs(a), w.c(0x1p23)), w.nearest(a), a)
 		}),
 		unary("Erf", (*writer).erf),
 		unary("HardSwish", func(w *writer, a vector) vector {

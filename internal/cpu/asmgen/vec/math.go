@@ -125,3 +125,8 @@ func (w *writer) erf(x vector) vector {
 	far := w.flip(w.fma(tail, w.c(-2), w.c(1)), x)
 	return w.choose(w.compare(less, w.abs(x), w.c(0.9)), w.mul(x, w.polynomial(w.mul(x, x), terms...)), far)
 }
+
+// nearest rounds a to a whole number, if |a| is below 2²³.
+func (w *writer) nearest(a vector) vector {
+	return w.flip(w.sub(w.add(w.abs(a), w.c(0x1p23)), w.c(0x1p23)), a)
+}
