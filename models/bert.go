@@ -1,6 +1,7 @@
 package models
 
 import (
+	"math/bits"
 	"math/rand/v2"
 
 	"github.com/spoolml/spool/autograd"
@@ -23,12 +24,14 @@ type EncoderConfig struct {
 
 func (c EncoderConfig) norm() *nn.LayerNorm { return nn.NewLayerNorm(c.Width, nn.WithEps(c.Eps)) }
 
-// A BERTConfig has the fields of BERT's config.json.
+// A BERTConfig has the fields of BERT's config.json, and what sets its relatives apart.
 type BERTConfig struct {
 	EncoderConfig
-	Vocabulary int `json:"vocab_size"`
-	Positions  int `json:"max_position_embeddings"`
-	Types      int `json:"type_vocab_size"`
+	Vocabulary    int  `json:"vocab_size"`
+	Positions     int  `json:"max_position_embeddings"`
+	Types         int  `json:"type_vocab_size"` // 0 for none, as in DistilBERT
+	FirstPosition int  `json:"-"`               // of a text's first token: 2 in RoBERTa and MPNet
+	Distances     bool `json:"-"`               // as in MPNet, whose heads learn a bias for how far away a key is
 }
 
 // BERTBase returns the configuration of the BERT that has 110 million parameters.
@@ -61,11 +64,13 @@ type TextModel interface {
 	Forward(t *autograd.Tape, x Text) *tensor.Tensor
 }
 
-// BERT gives each token features that depend on the whole text.
+// BERT gives each token features that depend on the whole text. DistilBERT, RoBERTa and
+// MPNet have the same form.
 type BERT struct {
 	Tokens    *nn.Embedding `spool:"embeddings.word_embeddings"`
 	Positions *nn.Embedding `spool:"embeddings.position_embeddings"`
-	Types     *nn.Embedding `spool:"embeddings.token_type_embeddings"`
+	Types     *nn.Embedding `spool:"embeddings.token_type_embeddings"` // or nil
+	Distances *nn.Embedding `spool:"encoder.relative_attention_bias"`  // or nil
 	Norm      *nn.LayerNorm `spool:"embeddings.LayerNorm"`
 	Dropout   *nn.Dropout
 	Blocks    []*BERTBlock `spool:"encoder.layer"`
@@ -87,10 +92,16 @@ type BERTBlock struct {
 
 // NewBERT returns BERT with no head.
 func NewBERT(c BERTConfig) *BERT {
-	requireSizes(c.Width, c.Heads, c.Vocabulary, c.Positions, c.Types, c.Layers, c.Hidden)
+	requireSizes(c.Width, c.Heads, c.Vocabulary, c.Positions-c.FirstPosition, c.FirstPosition+1, c.Types+1, c.Layers, c.Hidden)
 	m := &BERT{
-		Tokens: embedding(c.Vocabulary, c.Width), Positions: embedding(c.Positions, c.Width), Types: embedding(c.Types, c.Width),
+		Tokens: embedding(c.Vocabulary, c.Width), Positions: embedding(c.Positions, c.Width),
 		Norm: c.norm(), Dropout: nn.NewDropout(c.Dropout), config: c,
+	}
+	if c.Types > 0 {
+		m.Types = embedding(c.Types, c.Width)
+	}
+	if c.Distances {
+		m.Distances = embedding(distanceClasses, c.Heads)
 	}
 	for range c.Layers {
 		m.Blocks = append(m.Blocks, &BERTBlock{
@@ -105,22 +116,57 @@ func NewBERT(c BERTConfig) *BERT {
 // Init draws the weights with a deviation of 0.02. Call [nn.Init].
 func (m *BERT) Init(rng *rand.Rand) { initNormal(m, rng) }
 
+// MaxLength returns the most tokens that a text may have.
+func (m *BERT) MaxLength() int { return m.config.Positions - m.config.FirstPosition }
+
 // Forward returns the features, [batch, length, width].
 func (m *BERT) Forward(t *autograd.Tape, text Text) *tensor.Tensor {
 	return t.Scope(func() *tensor.Tensor {
-		positions, types := places(t, text.IDs, m.config.Positions), text.Types
-		if types == nil {
-			types = t.Zeros(tensor.Int64, 1, 1)
-		}
-		var blocked *tensor.Tensor
+		var blocked, bias *tensor.Tensor
+		x := m.embed(t, text)
 		if text.Mask != nil {
 			blocked = t.Unsqueeze(t.Unsqueeze(t.Not(t.Cast(text.Mask, tensor.Bool)), 1), 1)
 		}
-		x := t.Add(t.Add(m.Tokens.Forward(t, text.IDs), m.Types.Forward(t, types)), m.Positions.Forward(t, positions))
-		return through(t, chain(t, x, m.Norm, m.Dropout), len(m.Blocks), func(i int, x *tensor.Tensor) *tensor.Tensor {
+		if m.Distances != nil {
+			bias = t.Permute(m.Distances.Forward(t, t.Input(distances(x.Dim(1)))), 2, 0, 1)
+		}
+		return through(t, x, len(m.Blocks), func(i int, x *tensor.Tensor) *tensor.Tensor {
 			b := m.Blocks[i]
-			x = b.Norm1.Forward(t, t.Add(x, chain(t, b.Attention.Forward(t, x, blocked), b.Out, b.Dropout)))
+			x = b.Norm1.Forward(t, t.Add(x, chain(t, b.Attention.Forward(t, x, blocked, bias), b.Out, b.Dropout)))
 			return b.Norm2.Forward(t, t.Add(x, chain(t, x, b.Up, b.Activation, b.Down, b.Dropout)))
 		})
 	})
+}
+
+func (m *BERT) embed(t *autograd.Tape, text Text) *tensor.Tensor {
+	positions := places(t, text.IDs, m.config.FirstPosition, m.MaxLength())
+	x := m.Tokens.Forward(t, text.IDs)
+	if m.Types != nil {
+		if text.Types == nil || m.config.Types == 1 {
+			text.Types = t.Zeros(tensor.Int64, 1, 1)
+		}
+		x = t.Add(x, m.Types.Forward(t, text.Types))
+	}
+	return chain(t, t.Add(x, m.Positions.Forward(t, positions)), m.Norm, m.Dropout)
+}
+
+const distanceClasses = 32
+
+// distances returns MPNet's class for each query and key. Half of them are for keys on the
+// right. A distance below 8 has a class of its own, and after that each spans a factor of √2.
+func distances(length int) *tensor.Tensor {
+	const side, exact = distanceClasses / 2, 8
+	classes := make([]int64, length*length)
+	for i := range classes {
+		query, key := i/length, i%length
+		class := max(key-query, query-key)
+		if class >= exact {
+			class = min(exact+bits.Len(uint(class*class/(exact*exact)))-1, side-1)
+		}
+		if key > query {
+			class += side
+		}
+		classes[i] = int64(class)
+	}
+	return tensor.FromSlice(classes, length, length)
 }

@@ -12,6 +12,7 @@ import (
 type BERTClassifier struct {
 	BERT       *BERT
 	Pooler     *nn.Linear `spool:"bert.pooler.dense"`
+	Activation nn.Module
 	Dropout    *nn.Dropout
 	Classifier *nn.Linear
 }
@@ -19,12 +20,12 @@ type BERTClassifier struct {
 // NewBERTClassifier puts a new head on b.
 func NewBERTClassifier(b *BERT, classes int) *BERTClassifier {
 	c := b.config
-	return &BERTClassifier{b, nn.NewLinear(c.Width, c.Width), nn.NewDropout(c.Dropout), nn.NewLinear(c.Width, classes)}
+	return &BERTClassifier{b, nn.NewLinear(c.Width, c.Width), nn.NewTanh(), nn.NewDropout(c.Dropout), nn.NewLinear(c.Width, classes)}
 }
 
 // Forward returns the scores, [batch, classes].
 func (m *BERTClassifier) Forward(t *autograd.Tape, x Text) *tensor.Tensor {
-	return chain(t, t.Select(m.BERT.Forward(t, x), 1, 0), m.Pooler, nn.NewTanh(), m.Dropout, m.Classifier)
+	return chain(t, t.Select(m.BERT.Forward(t, x), 1, 0), m.Pooler, m.Activation, m.Dropout, m.Classifier)
 }
 
 // A BERTTagger gives scores to each token, as for finding names.

@@ -16,7 +16,8 @@ type BasicBlock struct {
 	Downsample *nn.Sequential // nil where the input fits the output as it is
 }
 
-func newBasicBlock(in, width, stride int) (_ nn.Module, out int) {
+func (s resNetSettings) basicBlock(in, width, stride int) (_ nn.Module, out int) {
+	require(s.groups == 1 && s.width == 64, "WithGroups needs a ResNet of at least 50 layers")
 	return &BasicBlock{
 		Conv1: conv(in, width, 3, stride), BN1: normReLU(width),
 		Conv2: conv(width, width, 3, 1), BN2: normReLU(width),
@@ -43,11 +44,12 @@ type Bottleneck struct {
 	Downsample *nn.Sequential // nil where the input fits the output as it is
 }
 
-func newBottleneck(in, width, stride int) (_ nn.Module, out int) {
-	out = 4 * width
+func (s resNetSettings) bottleneck(in, width, stride int) (_ nn.Module, out int) {
+	out, width = 4*width, width/64*s.groups*s.width
+	grouped := nn.NewConv2d(width, width, 3, nn.WithStride(stride), nn.WithPadding(1), nn.WithGroups(s.groups), nn.WithoutBias())
 	return &Bottleneck{
 		Conv1: conv(in, width, 1, 1), BN1: normReLU(width),
-		Conv2: conv(width, width, 3, stride), BN2: normReLU(width),
+		Conv2: grouped, BN2: normReLU(width),
 		Conv3: conv(width, out, 1, 1), BN3: normReLU(out),
 		Downsample: downsample(in, out, stride),
 	}, out

@@ -100,5 +100,5 @@ func (m *ConvNeXt) Features(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 	return chain(t, x, append(layers, m.Pool, m.Norm)...)
 }
 
-// ReplaceHead makes FC a new layer for that many classes.
-func (m *ConvNeXt) ReplaceHead(classes int) { m.FC = newHead(m.FC, classes) }
+// ReplaceHead makes FC a new layer for that many classes, and returns it.
+func (m *ConvNeXt) ReplaceHead(classes int) *nn.Linear { return replaceHead(&m.FC, classes) }

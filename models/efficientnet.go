@@ -140,5 +140,7 @@ func (m *EfficientNet) Features(t *autograd.Tape, x *tensor.Tensor) *tensor.Tens
 	return chain(t, x, m.ConvStem, m.BN1, m.Blocks, m.ConvHead, m.BN2, m.Pool)
 }
 
-// ReplaceHead makes Classifier a new layer for that many classes.
-func (m *EfficientNet) ReplaceHead(classes int) { m.Classifier = newHead(m.Classifier, classes) }
+// ReplaceHead makes Classifier a new layer for that many classes, and returns it.
+func (m *EfficientNet) ReplaceHead(classes int) *nn.Linear {
+	return replaceHead(&m.Classifier, classes)
+}

@@ -27,7 +27,7 @@ type Attend func(layer int, q, k, v *tensor.Tensor, cfg autograd.AttentionConfig
 // scoreAll is a LanguageModel's Forward.
 func scoreAll(t *autograd.Tape, m LanguageModel, ids *tensor.Tensor) *tensor.Tensor {
 	return t.Scope(func() *tensor.Tensor {
-		return m.Scores(t, m.States(t, ids, places(t, ids, m.MaxLength()), func(_ int, q, k, v *tensor.Tensor, cfg autograd.AttentionConfig) *tensor.Tensor {
+		return m.Scores(t, m.States(t, ids, places(t, ids, 0, m.MaxLength()), func(_ int, q, k, v *tensor.Tensor, cfg autograd.AttentionConfig) *tensor.Tensor {
 			cfg.Causal = true
 			return t.Attention(q, k, v, cfg)
 		}))

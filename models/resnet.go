@@ -32,7 +32,7 @@ type ResNet struct {
 type ResNetOption func(*resNetSettings)
 
 type resNetSettings struct {
-	channels                 int
+	channels, groups, width  int
 	smallStem, zeroResiduals bool
 }
 
@@ -47,34 +47,41 @@ func WithInputChannels(n int) ResNetOption { return func(s *resNetSettings) { s.
 // starts as its shortcut. It is torchvision's zero_init_residual.
 func WithZeroResiduals() ResNetOption { return func(s *resNetSettings) { s.zeroResiduals = true } }
 
+// WithGroups gives the 3×3 convolutions of ResNet-50, 101 or 152 that many groups, each of
+// width channels in the first stage, in place of one group of 64. ResNeXt-50 has 32 groups
+// of 4, and Wide ResNet-50-2 one of 128.
+func WithGroups(groups, width int) ResNetOption {
+	return func(s *resNetSettings) { s.groups, s.width = groups, width }
+}
+
 // NewResNet18 returns ResNet-18, which has 512 features.
 func NewResNet18(classes int, opts ...ResNetOption) *ResNet {
-	return newResNet(newBasicBlock, [4]int{2, 2, 2, 2}, classes, opts)
+	return newResNet(resNetSettings.basicBlock, [4]int{2, 2, 2, 2}, classes, opts)
 }
 
 // NewResNet34 returns ResNet-34, which has 512 features.
 func NewResNet34(classes int, opts ...ResNetOption) *ResNet {
-	return newResNet(newBasicBlock, [4]int{3, 4, 6, 3}, classes, opts)
+	return newResNet(resNetSettings.basicBlock, [4]int{3, 4, 6, 3}, classes, opts)
 }
 
 // NewResNet50 returns ResNet-50, which has 2048 features. As in torchvision, a
 // block's stride is on its 3×3 convolution.
 func NewResNet50(classes int, opts ...ResNetOption) *ResNet {
-	return newResNet(newBottleneck, [4]int{3, 4, 6, 3}, classes, opts)
+	return newResNet(resNetSettings.bottleneck, [4]int{3, 4, 6, 3}, classes, opts)
 }
 
 // NewResNet101 returns ResNet-101, which has 2048 features.
 func NewResNet101(classes int, opts ...ResNetOption) *ResNet {
-	return newResNet(newBottleneck, [4]int{3, 4, 23, 3}, classes, opts)
+	return newResNet(resNetSettings.bottleneck, [4]int{3, 4, 23, 3}, classes, opts)
 }
 
 // NewResNet152 returns ResNet-152, which has 2048 features.
 func NewResNet152(classes int, opts ...ResNetOption) *ResNet {
-	return newResNet(newBottleneck, [4]int{3, 8, 36, 3}, classes, opts)
+	return newResNet(resNetSettings.bottleneck, [4]int{3, 8, 36, 3}, classes, opts)
 }
 
-func newResNet(newBlock func(in, width, stride int) (block nn.Module, out int), depths [4]int, classes int, opts []ResNetOption) *ResNet {
-	s := resNetSettings{channels: 3}
+func newResNet(newBlock func(s resNetSettings, in, width, stride int) (block nn.Module, out int), depths [4]int, classes int, opts []ResNetOption) *ResNet {
+	s := resNetSettings{channels: 3, groups: 1, width: 64}
 	for _, opt := range kernel.Options(opts) {
 		opt(&s)
 	}
@@ -92,7 +99,7 @@ func newResNet(newBlock func(in, width, stride int) (block nn.Module, out int), 
 			if i > 0 && j == 0 {
 				stride = 2
 			}
-			blocks[j], channels = newBlock(channels, 64<<i, stride)
+			blocks[j], channels = newBlock(s, channels, 64<<i, stride)
 		}
 		*stage = nn.NewSequential(blocks...)
 	}
@@ -125,8 +132,8 @@ func (r *ResNet) Features(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 	return chain(t, x, r.Conv1, r.BN1, r.MaxPool, r.Layer1, r.Layer2, r.Layer3, r.Layer4, r.AvgPool)
 }
 
-// ReplaceHead makes FC a new layer for that many classes.
-func (r *ResNet) ReplaceHead(classes int) { r.FC = newHead(r.FC, classes) }
+// ReplaceHead makes FC a new layer for that many classes, and returns it.
+func (r *ResNet) ReplaceHead(classes int) *nn.Linear { return replaceHead(&r.FC, classes) }
 
 // chain applies layers in turn, and frees each one's result after the next.
 func chain(t *autograd.Tape, x *tensor.Tensor, layers ...nn.Module) *tensor.Tensor {

@@ -1,11 +1,11 @@
 package models
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 
 	"github.com/spoolml/spool/autograd"
-	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
 )
@@ -53,15 +53,16 @@ func initNormal(model any, rng *rand.Rand) {
 	}
 }
 
-// newHead returns a layer with the inputs of head, on the host.
-func newHead(head *nn.Linear, classes int) *nn.Linear {
-	return nn.NewLinear(head.Weight.Value().Dim(1), classes)
+// replaceHead makes a layer a new one with the same inputs, on the host.
+func replaceHead(head **nn.Linear, classes int) *nn.Linear {
+	*head = nn.NewLinear((*head).Weight.Value().Dim(1), classes)
+	return *head
 }
 
-// require panics with a [*tensor.Error] unless a configuration is ok.
+// require panics with a [*tensor.Error] unless a configuration or an input is ok.
 func require(ok bool, format string, args ...any) {
 	if !ok {
-		kernel.Failf(format, args...)
+		panic(&tensor.Error{Err: fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), tensor.ErrInvalid)})
 	}
 }
 
@@ -110,11 +111,12 @@ func newSelfAttention(width, heads int, bias bool, dropout float64) *SelfAttenti
 	return &SelfAttention{linear(width, width, bias), linear(width, width, bias), linear(width, width, bias), nn.NewDropout(dropout), heads}
 }
 
-// Forward maps [batch, length, width] to the same. Blocked is that of [autograd.AttentionConfig].
-func (a *SelfAttention) Forward(t *autograd.Tape, x, blocked *tensor.Tensor) *tensor.Tensor {
+// Forward maps [batch, length, width] to the same. Blocked and bias, which may be nil, are
+// those of [autograd.AttentionConfig].
+func (a *SelfAttention) Forward(t *autograd.Tape, x, blocked, bias *tensor.Tensor) *tensor.Tensor {
 	project := func(l *nn.Linear) *tensor.Tensor { return splitHeads(t, l.Forward(t, x), a.Heads) }
 	cfg := dropping(t, a.Dropout)
-	cfg.Blocked = blocked
+	cfg.Blocked, cfg.Bias = blocked, bias
 	return joinHeads(t, t.Attention(project(a.Query), project(a.Key), project(a.Value), cfg))
 }
 
@@ -127,9 +129,9 @@ func through(t *autograd.Tape, x *tensor.Tensor, n int, layer func(i int, x *ten
 	return chain(t, x, layers...)
 }
 
-// places returns 0, 1, 2, … for ids [batch, length], as [1, length].
-func places(t *autograd.Tape, ids *tensor.Tensor, limit int) *tensor.Tensor {
+// places returns first, first + 1, … for ids [batch, length], as [1, length].
+func places(t *autograd.Tape, ids *tensor.Tensor, first, limit int) *tensor.Tensor {
 	require(ids != nil && ids.Rank() == 2, "the tokens must have the shape [batch, length]")
 	require(ids.Dim(1) <= limit, "there are %d tokens, and the model takes at most %d", ids.Dim(1), limit)
-	return t.Unsqueeze(t.Arange(tensor.Int64, 0, float64(ids.Dim(1)), 1), 0)
+	return t.Unsqueeze(t.Arange(tensor.Int64, float64(first), float64(first+ids.Dim(1)), 1), 0)
 }

@@ -13,8 +13,8 @@ type ImageClassifier interface {
 	nn.Module
 	// Features returns what the last layer would be given, [batch, features].
 	Features(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor
-	// ReplaceHead makes the last layer a new one, on the host, which is not frozen.
-	ReplaceHead(classes int)
+	// ReplaceHead makes the last layer a new one, on the host, which is not frozen, and returns it.
+	ReplaceHead(classes int) *nn.Linear
 }
 
 // A ViTConfig has the fields of ViT's config.json.
@@ -42,7 +42,7 @@ type ViT struct {
 	Dropout    *nn.Dropout
 	Blocks     []*ViTBlock   `spool:"vit.encoder.layer"`
 	Norm       *nn.LayerNorm `spool:"vit.layernorm"`
-	Classifier *nn.Linear
+	Classifier *nn.Linear    // nil in a model that was published without one
 
 	size int
 }
@@ -89,6 +89,7 @@ func (m *ViT) Init(rng *rand.Rand) {
 
 // Forward returns the scores.
 func (m *ViT) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
+	require(m.Classifier != nil, "this ViT has no classifier: call ReplaceHead, or Features")
 	return chain(t, x, nn.Func(m.Features), m.Classifier)
 }
 
@@ -101,12 +102,15 @@ func (m *ViT) Features(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 		x = m.Dropout.Forward(t, t.Add(x, t.Param(m.Positions)))
 		x = through(t, x, len(m.Blocks), func(i int, x *tensor.Tensor) *tensor.Tensor {
 			b := m.Blocks[i]
-			x = t.Add(x, chain(t, b.Attention.Forward(t, b.Norm1.Forward(t, x), nil), b.Out, b.Dropout))
+			x = t.Add(x, chain(t, b.Attention.Forward(t, b.Norm1.Forward(t, x), nil, nil), b.Out, b.Dropout))
 			return t.Add(x, chain(t, x, b.Norm2, b.Up, b.Activation, b.Down, b.Dropout))
 		})
 		return m.Norm.Forward(t, t.Select(x, 1, 0))
 	})
 }
 
-// ReplaceHead makes Classifier a new layer for that many classes.
-func (m *ViT) ReplaceHead(classes int) { m.Classifier = newHead(m.Classifier, classes) }
+// ReplaceHead makes Classifier a new layer for that many classes, and returns it.
+func (m *ViT) ReplaceHead(classes int) *nn.Linear {
+	m.Classifier = nn.NewLinear(m.ClassToken.Value().Dim(2), classes)
+	return m.Classifier
+}

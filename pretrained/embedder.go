@@ -19,11 +19,13 @@ type Embedder struct {
 	Net *models.SentenceEncoder `spool:",inline"`
 	Encoder
 
-	files companions
+	files  companions
+	family family
 }
 
-// LoadEmbedder loads a model whose type is bert, with the pooling that its modules.json asks
-// for. Without that file, a text's vector is the mean of its tokens' features.
+// LoadEmbedder loads the body of any model that [LoadTextModel] takes, with the pooling that
+// its modules.json asks for. Without that file, a text's vector is the mean of its
+// tokens' features.
 func LoadEmbedder(ctx context.Context, nameOrFolder string, opts ...hub.Option) (*Embedder, error) {
 	return load(ctx, nameOrFolder, opts, func(s *source) (*Embedder, error) {
 		var modules []struct{ Path, Type string }
@@ -58,9 +60,9 @@ func LoadEmbedder(ctx context.Context, nameOrFolder string, opts ...hub.Option) 
 			return nil, refuse(map[string]bool{"do_lower_case": true})
 		}
 		if net.BERT = m.body; config.MaxTokens > 0 {
-			m.MaxTokens = min(config.MaxTokens, m.body.Positions.Weight.Value().Dim(0))
+			m.MaxTokens = min(config.MaxTokens, m.body.MaxLength())
 		}
-		return &Embedder{net, m.Encoder, s.read}, take(f, "bert.").Load(net)
+		return &Embedder{net, m.Encoder, s.read, m.family}, take(f, "bert.").Load(net)
 	})
 }
 
@@ -121,5 +123,5 @@ func (e *Embedder) Embed(ctx context.Context, dev tensor.Device, texts ...string
 
 // Save writes the model, its tokenizer and the pooling that it was loaded with into a folder.
 func (e *Embedder) Save(dir string) error {
-	return e.files.save(dir, e.Net, map[string]any{"architectures": []string{"BertModel"}})
+	return e.files.save(dir, e.Net, map[string]any{"architectures": []string{e.family.class + "Model"}}, e.family.names.publish)
 }

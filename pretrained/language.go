@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/hub"
 	"github.com/spoolml/spool/models"
 	"github.com/spoolml/spool/tensor"
@@ -33,7 +33,7 @@ func LoadLanguageModel(ctx context.Context, nameOrFolder string, opts ...hub.Opt
 			"gpt2": s.gpt2, "llama": s.llama, "mistral": s.llama, "qwen2": s.llama, "qwen3": s.llama,
 		}[s.config.Type]
 		if build == nil {
-			return nil, unknownArchitecture(s.config.Type, "a language model", "gpt2, llama, mistral, qwen2 or qwen3")
+			return nil, unknownArchitecture(s.architecture(), "a language model", "gpt2, llama, mistral, qwen2 or qwen3")
 		}
 		var ends struct {
 			Start tokenList `json:"bos_token_id"`
@@ -61,12 +61,9 @@ func (l *tokenList) UnmarshalJSON(text []byte) error {
 	return json.Unmarshal([]byte("["+strings.Trim(string(text), "[]")+"]"), (*[]int)(l))
 }
 
-// constants are buffers that older versions of transformers saved, and that follow from the configuration.
-var constants = regexp.MustCompile(`\.attn\.(masked_)?bias$|\.rotary_emb\.inv_freq$|embeddings\.position_ids$`)
-
 // decoder builds a language model from a file that may lack the prefix of its body. The scores are
 // tied to the embedding if the configuration says so, unless the file has other weights for them.
-func (s *source) decoder(body, embedding string, tied *bool, build func() models.LanguageModel) (models.LanguageModel, error) {
+func (s *source) decoder(body, embedding string, tied *bool, build func(*checkpoint.File) (models.LanguageModel, error)) (models.LanguageModel, error) {
 	const head = "lm_head.weight"
 	f, err := s.weights(func(name string) string {
 		switch {
@@ -84,7 +81,10 @@ func (s *source) decoder(body, embedding string, tied *bool, build func() models
 		f.Tensors[body+embedding] = f.Tensors[head]
 	}
 	*tied = *tied && dropCopy(f, head, body+embedding)
-	net := build()
+	net, err := build(f)
+	if err != nil {
+		return nil, err
+	}
 	return net, f.Load(net)
 }
 
@@ -101,7 +101,12 @@ func (s *source) gpt2() (models.LanguageModel, error) {
 	if err := refuse(map[string]bool{"scale_attn_weights": !other.Scaled, "scale_attn_by_inverse_layer_idx": other.ByLayer}); err != nil {
 		return nil, err
 	}
-	return s.decoder("transformer.", "wte.weight", &c.Tied, func() models.LanguageModel { return models.NewGPT2(c) })
+	return s.decoder("transformer.", "wte.weight", &c.Tied, func(f *checkpoint.File) (models.LanguageModel, error) {
+		if err := fits(f, c.Width, c.Layers, c.Hidden, c.Vocabulary, c.Positions); err != nil {
+			return nil, err
+		}
+		return models.NewGPT2(c), nil
+	})
 }
 
 func (s *source) llama() (models.LanguageModel, error) {
@@ -140,7 +145,12 @@ func (s *source) llama() (models.LanguageModel, error) {
 	if other.Window != nil && (kind == "mistral" || other.UseWindow) {
 		c.Positions = min(c.Positions, *other.Window) // up to which a sliding window hides nothing
 	}
-	return s.decoder("model.", "embed_tokens.weight", &c.Tied, func() models.LanguageModel { return models.NewLlama(c) })
+	return s.decoder("model.", "embed_tokens.weight", &c.Tied, func(f *checkpoint.File) (models.LanguageModel, error) {
+		if err := fits(f, c.Width, c.Layers, c.Hidden, c.Vocabulary, c.Heads*c.HeadSize); err != nil {
+			return nil, err
+		}
+		return models.NewLlama(c), nil
+	})
 }
 
 // Continue yields the text that follows a prompt, a piece at a time and in whole characters.
@@ -173,7 +183,9 @@ func (m *LanguageModel) Continue(ctx context.Context, dev tensor.Device, prompt 
 }
 
 // Save writes the model and its tokenizer into a folder.
-func (m *LanguageModel) Save(dir string) error { return m.files.save(dir, m.Net, nil) }
+func (m *LanguageModel) Save(dir string) error {
+	return m.files.save(dir, m.Net, nil, dialect{}.publish)
+}
 
 // tokenizer also returns the most tokens that it is meant to give, which may be beyond any model's.
 func (s *source) tokenizer() (_ *tokenizer.Tokenizer, limit int, err error) {

@@ -17,6 +17,7 @@ type Preprocessing struct {
 	Squash    bool // the longer side gets it too
 	Bicubic   bool // in place of bilinear
 	Size      int  // the side of the square that is cut out
+	RoundDown bool // half of an odd margin, as transformers does, in place of to an even number
 	Mean, Std []float64
 }
 
@@ -60,6 +61,9 @@ func (p Preprocessing) taps(from, to int) []tap {
 		curve, reach = cubic, 2
 	}
 	scale, margin := float64(from)/float64(to), math.RoundToEven(float64(to-p.Size)/2)
+	if p.RoundDown {
+		margin = float64((to - p.Size) / 2)
+	}
 	stretch, taps := max(scale, 1), make([]tap, p.Size)
 	for i := range taps {
 		centre := (margin + float64(i) + 0.5) * scale

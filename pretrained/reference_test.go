@@ -166,13 +166,14 @@ func compare(t *testing.T, name string, want map[string]*tensor.Tensor) (model s
 		forward = func(tp *autograd.Tape) *tensor.Tensor {
 			return m.Net.Forward(tp, tp.Input(want["generated"].Slice(1, 0, 12, 1)))
 		}
-	case want["out"].Rank() == 2 && want["out"].Dim(1) >= 16:
+	case want["vectors"] != nil:
 		m, err := pretrained.LoadEmbedder(ctx, name)
 		onDevice(m, err)
-		vectors, err := m.Embed(ctx, dev, texts[:3]...)
+		some := append(slices.Clone(texts[:3]), strings.Join(texts, " "))
+		vectors, err := m.Embed(ctx, dev, some...)
 		check(t, err)
 		near(t, "vectors", tensor.ToSlice[float64](tensor.FromSlice(slices.Concat(vectors...))), want["out"], 1e-4)
-		tok, forward = m.Tokenizer, func(tp *autograd.Tape) *tensor.Tensor { return m.Net.Forward(tp, m.Encode(texts[:3]...).On(tp)) }
+		tok, forward = m.Tokenizer, func(tp *autograd.Tape) *tensor.Tensor { return m.Net.Forward(tp, m.Encode(some...).On(tp)) }
 	default:
 		m, err := pretrained.LoadTextModel(ctx, name)
 		onDevice(m, err)
@@ -209,7 +210,8 @@ func integers(x *tensor.Tensor) (ids []int) {
 }
 
 var tinyModels = strings.Fields(`gpt2 llama mistral qwen2 qwen3 bert bert_classifier bert_tagger bert_answerer bert_masked
-	vit resnet18 mobilenetv2_050 efficientnet_b0 convnext_tiny`)
+	distilbert_classifier distilbert_masked roberta_classifier roberta_tagger roberta_masked mpnet
+	vit resnet convnext vit_tiny_patch16_224 resnet18 mobilenetv2_050 efficientnet_b0 convnext_tiny`)
 
 func TestTinyModelsAreTheOriginals(t *testing.T) {
 	for _, name := range tinyModels {
@@ -232,13 +234,14 @@ func TestPublishedModels(t *testing.T) {
 	if names[0] == "1" {
 		names = strings.Fields(`timm/resnet18.a1_in1k timm/resnet50.a1_in1k timm/mobilenetv2_100.ra_in1k timm/efficientnet_b0.ra_in1k
 			timm/convnext_tiny.fb_in1k google/vit-base-patch16-224 sentence-transformers/all-MiniLM-L6-v2
-			cross-encoder/ms-marco-MiniLM-L6-v2 distilbert/distilgpt2 openai-community/gpt2 HuggingFaceTB/SmolLM2-135M-Instruct`)
+			microsoft/resnet-50 cross-encoder/ms-marco-MiniLM-L6-v2 distilbert/distilbert-base-uncased-finetuned-sst-2-english
+			distilbert/distilgpt2 openai-community/gpt2 HuggingFaceTB/SmolLM2-135M-Instruct`)
 	}
 	names = slices.DeleteFunc(names, func(name string) bool {
 		repo, err := hub.Open(name)
 		check(t, err)
 		for _, file := range strings.Fields(`config.json generation_config.json preprocessor_config.json tokenizer.json
-			tokenizer_config.json special_tokens_map.json vocab.txt`) {
+			tokenizer_config.json special_tokens_map.json vocab.txt modules.json sentence_bert_config.json`) {
 			_, _ = repo.File(t.Context(), file) // no model has them all
 		}
 		if _, err = repo.Weights(t.Context()); err != nil {
@@ -247,7 +250,7 @@ func TestPublishedModels(t *testing.T) {
 		return err != nil
 	})
 	sources := slices.Clone(names)
-	for _, name := range []string{"gpt2", "llama", "bert_classifier", "vit", "convnext_tiny"} {
+	for _, name := range []string{"gpt2", "llama", "bert_classifier", "distilbert_classifier", "roberta_classifier", "mpnet", "vit", "convnext", "vit_tiny_patch16_224"} {
 		saved := t.TempDir()
 		check(t, compare(t, tinyFolder(t, name), readTensors(t, "testdata/tiny/"+name+".safetensors")).Save(saved))
 		names, sources = append(names, "saved "+name), append(sources, saved)

@@ -2,32 +2,26 @@
 // folders, together with their tokenizers, preprocessing and labels.
 //
 // A loaded model is an ordinary one, in float32 and on the host: give it to nn.To, nn.Freeze
-// or an optimizer. Its parameters have the published names, and its Save method writes a folder
-// that loads again, here or in Python. Every weight comes from the file, and a setting that
-// would change the results is obeyed or refused.
+// or an optimizer. Its Save method writes a folder that loads again, here or in Python. Every
+// weight comes from the file. An unknown architecture, or a setting that would change the results
+// and cannot be obeyed, is an error that matches [errors.ErrUnsupported].
 package pretrained
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
+	"slices"
 
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/hub"
-	"github.com/spoolml/spool/internal/atomicfile"
 	"github.com/spoolml/spool/internal/errctx"
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/nn"
-	"github.com/spoolml/spool/tensor"
 )
 
 // A source is a model's files, while it is being loaded.
@@ -41,6 +35,7 @@ type source struct {
 	config struct {
 		Type          string `json:"model_type"`
 		Architectures []string
+		Timm          string         `json:"architecture"`
 		Labels        map[int]string `json:"id2label"`
 		PrunedHeads   map[string]any `json:"pruned_heads"`
 		Quantization  any            `json:"quantization_config"`
@@ -74,8 +69,8 @@ func load[M any](ctx context.Context, name string, opts []hub.Option, build func
 
 // refuse names a setting that is asked for, if there is one.
 func refuse(settings map[string]bool) error {
-	for name, asked := range settings {
-		if asked {
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		if settings[name] {
 			return unsupported("its setting of " + name + " is not supported")
 		}
 	}
@@ -86,6 +81,9 @@ type unsupported string
 
 func (u unsupported) Error() string { return string(u) }
 func (unsupported) Unwrap() error   { return errors.ErrUnsupported }
+
+// architecture names the model's, for an error.
+func (s *source) architecture() string { return cmp.Or(s.config.Type, s.config.Timm) }
 
 func unknownArchitecture(name, kind, known string) error {
 	return unsupported(fmt.Sprintf("the architecture %q is unknown: %s can be %s", name, kind, known))
@@ -143,84 +141,31 @@ func (s *source) weights(rename func(string) string) (*checkpoint.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	renamed := map[string]*tensor.Tensor{}
-	for name, x := range f.Tensors {
-		if name = rename(name); name != "" {
-			renamed[name] = x
-		}
-	}
-	f.Tensors = renamed
+	renameAll(f, rename)
 	return f, nil
 }
 
-// fill gives model all its weights.
-func (s *source) fill(model any) error {
-	f, err := s.weights(strings.Clone)
-	if err != nil {
-		return err
+// fits refuses a transformer that would have far more weights than its file, before they take
+// all memory. It has that many layers, and matrices of its width by each of the other sizes.
+func fits(f *checkpoint.File, width, layers, hidden int, others ...int) error {
+	have, want := 0.0, float64(layers)*(float64(width)+float64(hidden))
+	for _, x := range f.Tensors {
+		have += float64(x.Len())
 	}
-	return f.Load(model)
-}
-
-// dropCopy removes a tensor if it only repeats another, and reports whether it is absent now.
-func dropCopy(f *checkpoint.File, name, original string) bool {
-	if x, y := f.Tensors[name], f.Tensors[original]; x != nil && y != nil && bytes.Equal(tensor.ToBytes(x), tensor.ToBytes(y)) {
-		delete(f.Tensors, name)
+	for _, size := range others {
+		want += float64(size)
 	}
-	return f.Tensors[name] == nil
-}
-
-// companions are the small files that go with a model's weights.
-type companions map[string][]byte
-
-// save writes a model's folder, with changes to the fields of config.json, in which nil removes one.
-func (c companions) save(dir string, model any, changes map[string]any) (err error) {
-	defer errctx.Add(&err, "saving a model in "+dir)
-	for range nn.Find[*nn.LoRA](model) {
-		return errors.New("call nn.MergeLoRA first, or keep it unmerged with checkpoint.Save")
-	}
-	var config map[string]any
-	decoder := json.NewDecoder(bytes.NewReader(c["config.json"]))
-	decoder.UseNumber() // Python tells 1.0 from 1
-	if err := decoder.Decode(&config); err != nil {
-		return errors.New("it was not loaded by this package: use checkpoint.Save")
-	}
-	maps.Copy(config, changes)
-	for key, value := range config {
-		if _, changed := changes[key]; changed && value == nil || key == "dtype" || key == "torch_dtype" {
-			delete(config, key)
-		}
-	}
-	files := maps.Clone(c)
-	if files["config.json"], err = json.MarshalIndent(config, "", "  "); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return err
-	}
-	if err := checkpoint.Save(filepath.Join(dir, "model.safetensors"), model); err != nil {
-		return err
-	}
-	for name, text := range files {
-		path := filepath.Join(dir, name)
-		if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-			return err
-		}
-		if err := atomicfile.Write(path, func(w io.Writer) error {
-			_, err := w.Write(text)
-			return err
-		}); err != nil {
-			return err
-		}
+	if want *= float64(width); want > 2*have {
+		return fmt.Errorf("its config.json describes over %.0f weights, and its file has %.0f", want, have)
 	}
 	return nil
 }
 
-// labelFields returns config.json's fields for the names of the classes.
-func labelFields(labels []string) map[string]any {
-	names, numbers := map[string]string{}, map[string]int{}
-	for i, label := range labels {
-		names[strconv.Itoa(i)], numbers[label] = label, i
+// fill gives model all its weights.
+func (s *source) fill(model any, names dialect) error {
+	f, err := s.weights(names.ours())
+	if err != nil {
+		return err
 	}
-	return map[string]any{"id2label": names, "label2id": numbers, "_num_labels": nil, "num_labels": nil}
+	return f.Load(model)
 }

@@ -3,7 +3,7 @@ package pretrained
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"strings"
 
@@ -11,135 +11,85 @@ import (
 	"github.com/spoolml/spool/hub"
 	"github.com/spoolml/spool/models"
 	"github.com/spoolml/spool/nn"
-	"github.com/spoolml/spool/tensor"
-	"github.com/spoolml/spool/tokenizer"
 )
 
-// An Encoder makes batches for a model of BERT's kind.
-type Encoder struct {
-	Tokenizer *tokenizer.Tokenizer
-	MaxTokens int // a longer text loses its end
-}
-
-// Encode returns a batch on the host, padded to its longest text.
-func (e Encoder) Encode(texts ...string) models.Text {
-	rows := make([][]int, len(texts))
-	for i, text := range texts {
-		rows[i] = e.Tokenizer.EncodeWithin(e.MaxTokens, text)
-	}
-	return padded(rows, make([][]int, len(rows)))
-}
-
-// EncodePairs is Encode for pairs, such as a question and a passage.
-func (e Encoder) EncodePairs(pairs ...[2]string) models.Text {
-	rows, types := make([][]int, len(pairs)), make([][]int, len(pairs))
-	for i, pair := range pairs {
-		rows[i], types[i] = e.Tokenizer.EncodePair(e.MaxTokens, pair[0], pair[1])
-	}
-	return padded(rows, types)
-}
-
-// padded fills with token 0. The mask hides it, so any would do.
-func padded(rows, types [][]int) models.Text {
-	length, ones := 1, make([][]int, len(rows))
-	for i, row := range rows {
-		length, ones[i] = max(length, len(row)), slices.Repeat([]int{1}, len(row))
-	}
-	stack := func(rows [][]int) *tensor.Tensor {
-		all := make([]int64, len(rows)*length)
-		for i, row := range rows {
-			for j, v := range row {
-				all[i*length+j] = int64(v)
-			}
-		}
-		return tensor.FromSlice(all, len(rows), length)
-	}
-	return models.Text{IDs: stack(rows), Types: stack(types), Mask: stack(ones)}
-}
-
-// A TextModel is BERT with the head that it was published with.
+// A TextModel is BERT or a relative, with the head that it was published with. Its parameters
+// have BERT's names in any case.
 type TextModel struct {
 	// Net is a *models.BERTClassifier, BERTTagger, BERTAnswerer or BERTMaskedLM, or the *models.BERT alone.
 	Net models.TextModel `spool:",inline"`
 	Encoder
 	Labels []string // of a classifier's or a tagger's scores
 
-	body   *models.BERT `spool:"-"`
-	pooler *nn.Linear   `spool:"-"` // which a file may have, though only a classifier uses it
-	files  companions
+	body    *models.BERT `spool:"-"`
+	pooler  *nn.Linear   `spool:"-"` // which a file may have, though only a classifier uses it
+	dropout *float64     // of a classifier, unless it is the body's
+	family  family
+	files   companions
 }
 
-// LoadTextModel loads a model whose type is bert.
+// LoadTextModel loads a model whose type is bert, distilbert, roberta, xlm-roberta, camembert or mpnet.
 func LoadTextModel(ctx context.Context, nameOrFolder string, opts ...hub.Option) (*TextModel, error) {
 	return load(ctx, nameOrFolder, opts, func(s *source) (*TextModel, error) {
 		m, f, err := s.bert()
 		if err != nil {
 			return nil, err
 		}
-		var settings struct {
-			Dropout *float64 `json:"classifier_dropout"`
+		architecture := cmp.Or(append(s.config.Architectures, "Model")...)
+		head := architecture[max(strings.Index(architecture, "For"), 0):]
+		if head == "ForMaskedLM" && f.Tensors["cls.predictions.transform.dense.weight"] == nil || strings.HasSuffix(head, "Model") {
+			// Embedders keep the configuration of a masked model, and drop its head.
+			return m, take(f, "bert.").Load(m.body)
 		}
-		if err := s.decode("config.json", &settings); err != nil {
-			return nil, err
-		}
-		switch head := cmp.Or(append(s.config.Architectures, "BertModel")...); head {
-		case "BertModel":
-			return m, f.Load(m.body, checkpoint.WithRenamedPrefix("bert.", ""))
-		case "BertForSequenceClassification":
+		switch head {
+		case "ForSequenceClassification":
 			if m.pooler == nil {
-				return nil, fmt.Errorf("its file lacks %sweight", poolerPrefix)
+				return nil, errors.New("its file lacks the first layer of the classifier")
 			}
 			m.ReplaceHead(s.labels())
 			f.Tensors[poolerPrefix+"weight"], f.Tensors[poolerPrefix+"bias"] = m.pooler.Weight.Value(), m.pooler.Bias.Value()
-			head := m.Net.(*models.BERTClassifier)
-			head.Dropout.P = *cmp.Or(settings.Dropout, &head.Dropout.P)
-		case "BertForTokenClassification":
-			head := models.NewBERTTagger(m.body, len(s.labels()))
-			m.Net, m.Labels, head.Dropout.P = head, s.labels(), *cmp.Or(settings.Dropout, &head.Dropout.P)
-		case "BertForQuestionAnswering":
+		case "ForTokenClassification":
+			tagger := models.NewBERTTagger(m.body, len(s.labels()))
+			if m.Net, m.Labels = tagger, s.labels(); m.dropout != nil && s.config.Type != "distilbert" {
+				tagger.Dropout.P = *m.dropout
+			}
+		case "ForQuestionAnswering":
 			m.Net = models.NewBERTAnswerer(m.body)
-		case "BertForMaskedLM", "BertForPreTraining":
-			m.Net = models.NewBERTMaskedLM(m.body)
+		case "ForMaskedLM", "ForPreTraining":
+			masked := models.NewBERTMaskedLM(m.body)
+			if m.Net = masked; s.config.Type != "bert" && s.config.Type != "distilbert" {
+				masked.Activation = nn.NewGELU() // whatever the body has
+			}
 			dropCopy(f, "cls.predictions.decoder.weight", "bert.embeddings.word_embeddings.weight")
 			dropCopy(f, "cls.predictions.decoder.bias", "cls.predictions.bias")
 		default:
-			return nil, unknownArchitecture(head, "BERT", "BertModel, or BertFor SequenceClassification, TokenClassification, QuestionAnswering or MaskedLM")
+			return nil, unknownArchitecture(architecture, "a text model's head", "none, or for SequenceClassification, TokenClassification, QuestionAnswering or MaskedLM")
 		}
 		return m, f.Load(m.Net)
 	})
 }
 
-const poolerPrefix = "bert.pooler.dense."
-
-// bertName undoes the habits of older files, and gives the body its prefix.
-func bertName(name string) string {
-	if constants.MatchString(name) || strings.HasPrefix(name, "cls.seq_relationship.") {
-		return ""
-	}
-	if first, _, _ := strings.Cut(name, "."); first == "embeddings" || first == "encoder" || first == "pooler" {
-		name = "bert." + name
-	}
-	return strings.NewReplacer("LayerNorm.gamma", "LayerNorm.weight", "LayerNorm.beta", "LayerNorm.bias").Replace(name)
-}
-
 // bert returns a model that has a blank body and no head, and the weights for all but the pooler.
 func (s *source) bert() (*TextModel, *checkpoint.File, error) {
-	if s.config.Type != "bert" {
-		return nil, nil, unknownArchitecture(s.config.Type, "a text model", "bert")
+	family, ok := families[s.config.Type]
+	if !ok {
+		return nil, nil, unknownArchitecture(s.architecture(), "a text model", textArchitectures)
 	}
 	c := models.BERTBase()
 	c.Blank = true
 	other := struct {
-		Positions string `json:"position_embedding_type"`
-		Decoder   bool   `json:"is_decoder"`
-		Tied      bool   `json:"tie_word_embeddings"`
+		Positions     string   `json:"position_embedding_type"`
+		Decoder       bool     `json:"is_decoder"`
+		Tied          bool     `json:"tie_word_embeddings"`
+		Dropout       *float64 `json:"classifier_dropout"`
+		DistilDropout *float64 `json:"seq_classif_dropout"`
 	}{Positions: "absolute", Tied: true}
-	if err := s.decode("config.json", &c, &other); err != nil {
+	if err := cmp.Or(family.configure(s, &c), s.decode("config.json", &other)); err != nil {
 		return nil, nil, err
 	}
 	if err := refuse(map[string]bool{
 		"position_embedding_type": other.Positions != "absolute", "is_decoder": other.Decoder,
-		"tie_word_embeddings": !other.Tied && slices.Contains(s.config.Architectures, "BertForMaskedLM"),
+		"tie_word_embeddings": !other.Tied && slices.Contains(s.config.Architectures, family.class+"ForMaskedLM"),
 	}); err != nil {
 		return nil, nil, err
 	}
@@ -147,12 +97,18 @@ func (s *source) bert() (*TextModel, *checkpoint.File, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	f, err := s.weights(bertName)
+	f, err := s.weights(family.ours())
 	if err != nil {
 		return nil, nil, err
 	}
+	if err := fits(f, c.Width, c.Layers, c.Hidden, c.Vocabulary, c.Positions, c.Types); err != nil {
+		return nil, nil, err
+	}
 	body := models.NewBERT(c)
-	m := &TextModel{Net: body, Encoder: Encoder{tok, min(limit, c.Positions)}, body: body, files: s.read}
+	m := &TextModel{
+		Net: body, Encoder: Encoder{tok, min(limit, body.MaxLength())},
+		body: body, dropout: cmp.Or(other.Dropout, other.DistilDropout), family: family, files: s.read,
+	}
 	if pooler := take(f, poolerPrefix); len(pooler.Tensors) > 0 {
 		m.pooler = nn.NewLinear(c.Width, c.Width)
 		err = pooler.Load(m.pooler)
@@ -160,41 +116,31 @@ func (s *source) bert() (*TextModel, *checkpoint.File, error) {
 	return m, f, err
 }
 
-// take moves the tensors under a prefix into a file of their own.
-func take(f *checkpoint.File, prefix string) *checkpoint.File {
-	part := &checkpoint.File{Tensors: map[string]*tensor.Tensor{}}
-	for name, x := range f.Tensors {
-		if rest, ok := strings.CutPrefix(name, prefix); ok {
-			part.Tensors[rest] = x
-			delete(f.Tensors, name)
-		}
-	}
-	return part
-}
-
-// ReplaceHead makes Net a classifier of whole texts, whose last layer is new and on the host.
-func (m *TextModel) ReplaceHead(labels []string) {
+// ReplaceHead makes Net a classifier of whole texts, and returns its last layer, which is new
+// and on the host. So is the layer before it, unless the file had a pooler or a classifier.
+func (m *TextModel) ReplaceHead(labels []string) *nn.Linear {
 	head := models.NewBERTClassifier(m.body, len(labels))
-	head.Pooler = cmp.Or(m.pooler, head.Pooler)
+	head.Pooler, head.Dropout.P = cmp.Or(m.pooler, head.Pooler), *cmp.Or(m.dropout, &head.Dropout.P)
+	if m.family.class == "DistilBert" {
+		head.Activation = nn.NewReLU()
+	}
 	m.Net, m.Labels, m.pooler = head, slices.Clone(labels), head.Pooler
+	return head.Classifier
 }
 
 // Save writes the model, its tokenizer and its labels into a folder.
 func (m *TextModel) Save(dir string) error {
-	fields, name := labelFields(m.Labels), "BertModel"
+	fields, head, names := map[string]any{}, "Model", m.family.names
 	switch m.Net.(type) {
 	case *models.BERTClassifier:
-		name = "BertForSequenceClassification"
+		head, fields, names = "ForSequenceClassification", labelFields(m.Labels), m.family.withClassifier()
 	case *models.BERTTagger:
-		name = "BertForTokenClassification"
+		head, fields = "ForTokenClassification", labelFields(m.Labels)
 	case *models.BERTAnswerer:
-		name, fields = "BertForQuestionAnswering", labelFields([]string{"start", "end"})
+		head, fields = "ForQuestionAnswering", labelFields([]string{"start", "end"})
 	case *models.BERTMaskedLM:
-		name = "BertForMaskedLM"
+		head = "ForMaskedLM"
 	}
-	if m.Labels == nil && name != "BertForQuestionAnswering" {
-		clear(fields)
-	}
-	fields["architectures"] = []string{name}
-	return m.files.save(dir, m.Net, fields)
+	fields["architectures"] = []string{m.family.class + head}
+	return m.files.save(dir, m.Net, fields, names.publish)
 }

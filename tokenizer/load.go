@@ -14,8 +14,8 @@ import (
 )
 
 // Load reads the tokenizer among a model's files, such as os.DirFS(folder): its
-// tokenizer.json or, failing that, BERT's vocab.txt or GPT-2's vocab.json and merges.txt.
-// Padding and truncation that the file asks for are left to the caller.
+// tokenizer.json or, failing that, BERT's vocab.txt, or the vocab.json and merges.txt of
+// GPT-2 or RoBERTa. Padding and truncation that the file asks for are left to the caller.
 func Load(files fs.FS) (_ *Tokenizer, err error) {
 	defer errctx.Add(&err, "reading a tokenizer")
 	var d description
@@ -174,6 +174,8 @@ func readLines(files fs.FS, name string) ([]string, error) {
 	return lineEnd.Split(strings.TrimRight(strings.TrimPrefix(string(text), "\uFEFF"), "\r\n"), -1), err
 }
 
+var olderClasses = regexp.MustCompile(`^((Bert|DistilBert|GPT2|Roberta)Tokenizer(Fast)?)?$`)
+
 // readOlder describes the tokenizers that were published before there was tokenizer.json.
 func (d *description) readOlder(files fs.FS) error {
 	var config struct {
@@ -189,7 +191,7 @@ func (d *description) readOlder(files fs.FS) error {
 			return err
 		}
 	}
-	if class := strings.TrimSuffix(config.Class, "Fast"); class != "" && class != "BertTokenizer" && class != "GPT2Tokenizer" {
+	if !olderClasses.MatchString(config.Class) {
 		return fmt.Errorf("a %s needs a tokenizer.json, which transformers' save_pretrained writes", config.Class)
 	}
 	for token, id := range added {
@@ -199,7 +201,7 @@ func (d *description) readOlder(files fs.FS) error {
 	special := func(token string) [2]any {
 		id, ok := d.Model.ids[token]
 		if ok {
-			d.AddedTokens = append(d.AddedTokens, addedToken{ID: id, Content: token, Special: true})
+			d.AddedTokens = append(d.AddedTokens, addedToken{ID: id, Content: token, Special: true, LStrip: token == "<mask>"})
 		}
 		return [2]any{token, float64(id)}
 	}
@@ -234,5 +236,11 @@ func (d *description) readOlder(files fs.FS) error {
 	d.PreTokenizer = &stage{Type: "ByteLevel", AddPrefixSpace: &config.AddPrefixSpace}
 	d.Decoder = d.PreTokenizer
 	special("<|endoftext|>")
+	if _, roberta := d.Model.ids["<mask>"]; roberta && !strings.HasPrefix(config.Class, "GPT2") {
+		d.PostProcessor = &stage{Type: "RobertaProcessing", Cls: special("<s>"), Sep: special("</s>")}
+		for _, token := range []string{"<unk>", "<pad>", "<mask>"} {
+			special(token)
+		}
+	}
 	return err
 }

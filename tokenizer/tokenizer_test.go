@@ -91,6 +91,7 @@ func TestOlderFiles(t *testing.T) {
 		{map[string]string{
 			"vocab.json": `{"a": 0, "b": 1, "Ġ": 2, "ĠĠ": 3, "Ġb": 4, "ĠĠĠ": 5}`, "merges.txt": "#version: 0.2\nĠ Ġ\nĠĠ Ġ\nĠ b\n",
 		}, "a   b", "a ĠĠ Ġb"},
+		{map[string]string{"vocab.json": `{"<s>": 0, "</s>": 1, "<mask>": 2, "a": 3}`, "merges.txt": ""}, "a <mask>", "<s> a <mask> </s>"},
 	} {
 		if got := spelled(must(tokenizer.Load(folder(c.files))), c.text); got != c.want {
 			t.Errorf("%q gives %q, want %q", c.text, got, c.want)
