@@ -45,7 +45,7 @@ func (t *Tape) CDist(a, b *tensor.Tensor, p float64) *tensor.Tensor {
 		if !(p >= 0) {
 			kernel.Failf("p is %g, want at least 0", p)
 		}
-		dtype := common(t.widened(a).DType(), t.widened(b).DType())
+		dtype := kernel.Wider(t.widened(a).DType(), t.widened(b).DType())
 		a, b := t.as(t.precise(a), kernel.Wide(dtype)), t.as(t.precise(b), kernel.Wide(dtype))
 		if a.Dim(-1) == 0 {
 			p = 1 // no maximum is taken of nothing

@@ -5,51 +5,27 @@ import (
 
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
 
 // Concat joins tensors along an axis. Their other sizes must agree. The result
 // has the widest of their types, and the layout of the largest.
 func (t *Tape) Concat(axis int, xs ...*tensor.Tensor) *tensor.Tensor {
-	o := t.exec.Begin("Concat", xs...)
-	if len(xs) == 0 {
-		kernel.Failf("no tensor is given")
-	}
-	axis = exec.Axis(xs[0], axis)
-	shape, dtype, largest := xs[0].Shape(), xs[0].DType(), xs[0]
-	others := exec.Axes(1 << axis)
-	bounds := make([]int, 1, len(xs)+1)
-	for i, x := range xs {
-		if x.Rank() != len(shape) || !slices.Equal(others.Dropped(kernel.Shape(x)), others.Dropped(shape)) {
-			kernel.Failf("tensor %d has shape %v, which differs from the first's, %v, on more than axis %d", i, x.Shape(), shape, axis)
+	y := ops.Concat(t.ops, axis, xs...)
+	axis = exec.Axis(y, axis)
+	if n := t.node(call("Concat", axis), y, xs...); n != nil {
+		bounds := make([]int, len(xs)+1)
+		for i, x := range xs {
+			bounds[i+1] = bounds[i] + x.Dim(axis)
 		}
-		if x.Len() > largest.Len() {
-			largest = x
-		}
-		dtype, bounds = common(dtype, x.DType()), append(bounds, bounds[i]+x.Dim(axis))
-	}
-	shape[axis] = bounds[len(xs)]
-	piece := func(x *tensor.Tensor, i int) *tensor.Tensor { return x.Slice(axis, bounds[i], bounds[i+1], 1) }
-	y := o.New(dtype, kernel.Order(largest), shape...)
-	for i, x := range xs {
-		o.Copy(piece(y, i), x)
-	}
-	if n := t.node(call("Concat", axis), o.End(y), xs...); n != nil {
 		n.pull = func(s *step) {
 			for i := range s.inputs {
-				s.send(i, t.view(s.dy, func(dy *tensor.Tensor) *tensor.Tensor { return piece(dy, i) }))
+				s.send(i, t.view(s.dy, func(dy *tensor.Tensor) *tensor.Tensor { return dy.Slice(axis, bounds[i], bounds[i+1], 1) }))
 			}
 		}
 	}
 	return y
-}
-
-// common returns the narrowest type that holds both a and b.
-func common(a, b tensor.DType) tensor.DType {
-	if a != b && a.Size() == 2 && b.Size() == 2 {
-		return tensor.Float32
-	}
-	return max(a, b)
 }
 
 // Stack joins tensors of one shape along a new axis.

@@ -3,7 +3,9 @@ package autograd
 import (
 	"slices"
 
+	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -11,40 +13,23 @@ import (
 // and after, from the last axis backwards: for an image, left, right, top,
 // bottom. A negative width crops.
 func (t *Tape) Pad(x *tensor.Tensor, value float64, widths ...int) *tensor.Tensor {
-	o := t.exec.Begin("Pad", x)
-	before, after := padding(x, widths)
-	shape := x.Shape()
-	for axis, size := range kernel.Shape(x) {
-		if head, tail := max(-before[axis], 0), max(-after[axis], 0); head+tail > size {
-			kernel.Failf("cannot crop %d and %d from axis %d, of size %d", head, tail, axis, size)
-		} else if head+tail > 0 {
-			x = t.Slice(x, axis, head, size-tail, 1)
+	y := ops.Pad(t.ops, x, value, widths...)
+	before, after := exec.Padding(x, widths)
+	crops, undone := len(widths) > 0 && slices.Min(widths) < 0, make([]int, len(widths))
+	for i, width := range widths {
+		undone[i] = -width
+	}
+	return t.record(call("Pad", before, after, value), y, grad(x, func(t *Tape, dy *tensor.Tensor) *tensor.Tensor {
+		if crops {
+			return t.Pad(dy, 0, undone...)
 		}
-		shape[axis] += before[axis] + after[axis]
-		before[axis], after[axis] = max(before[axis], 0), max(after[axis], 0)
-	}
-	inside := func(y *tensor.Tensor) *tensor.Tensor {
-		for axis, size := range shape {
-			y = y.Slice(axis, before[axis], size-after[axis], 1)
-		}
-		return y
-	}
-	y := o.Fill(o.New(x.DType(), kernel.Order(x), shape...), value)
-	o.Copy(inside(y), x)
-	return o.End(t.record(call("Pad", before, after, value), y,
-		grad(x, func(t *Tape, dy *tensor.Tensor) *tensor.Tensor { return t.view(dy, inside) })))
-}
-
-// padding sorts PyTorch's list of widths by axis.
-func padding(x *tensor.Tensor, widths []int) (before, after []int) {
-	if len(widths)%2 != 0 || len(widths) > 2*x.Rank() {
-		kernel.Failf("the widths %v are not a pair for each of up to %d axes", widths, x.Rank())
-	}
-	before, after = make([]int, x.Rank()), make([]int, x.Rank())
-	for i, pair := range slices.Collect(slices.Chunk(widths, 2)) {
-		before[x.Rank()-1-i], after[x.Rank()-1-i] = pair[0], pair[1]
-	}
-	return before, after
+		return t.view(dy, func(dy *tensor.Tensor) *tensor.Tensor {
+			for axis, size := range dy.Shape() {
+				dy = dy.Slice(axis, before[axis], size-after[axis], 1)
+			}
+			return dy
+		})
+	}))
 }
 
 // A Border says how [Tape.PadBorder] continues a tensor past its ends.
@@ -64,7 +49,7 @@ func (t *Tape) PadBorder(x *tensor.Tensor, border Border, widths ...int) *tensor
 			kernel.Failf("border %d is not Reflect, Replicate or Circular", border)
 		}
 		given := x
-		before, after := padding(x, widths)
+		before, after := exec.Padding(x, widths)
 		for axis, size := range x.Shape() {
 			if before[axis] == 0 && after[axis] == 0 {
 				continue

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -103,30 +104,8 @@ func (t *Tape) Prod(x *tensor.Tensor, axis int) *tensor.Tensor {
 // CumSum returns the running sums along an axis. Integers and bools sum to int64.
 func (t *Tape) CumSum(x *tensor.Tensor, axis int) *tensor.Tensor {
 	x = t.widened(x)
-	forwards := func(v, _ *tensor.Tensor) *tensor.Tensor { return t.scan("CumSum", v, axis, false) }
+	forwards := func(v, _ *tensor.Tensor) *tensor.Tensor { return ops.CumSum(t.ops, v, axis) }
 	return t.linear(call("CumSum", axis), forwards(x, nil), x, nil, forwards,
-		func(dy, _ *tensor.Tensor) *tensor.Tensor { return t.scan("CumSumBackward", dy, axis, true) })
+		func(dy, _ *tensor.Tensor) *tensor.Tensor { return ops.CumSumBackward(t.ops, dy, axis) })
 }
 
-// scan sums from the start of an axis, or from its end, in log₂ n passes, each
-// of which doubles the run of elements that a place has seen.
-func (t *Tape) scan(name string, x *tensor.Tensor, axis int, backwards bool) *tensor.Tensor {
-	o := t.exec.Begin(name, x)
-	n, dtype, work := x.Dim(axis), max(x.DType(), tensor.Int64), tensor.Int64
-	if dtype.IsFloat() {
-		work = kernel.Wide(dtype)
-	}
-	span := func(x *tensor.Tensor, start, stop int) *tensor.Tensor {
-		if backwards {
-			start, stop = n-stop, n-start
-		}
-		return x.Slice(axis, start, stop, 1)
-	}
-	sums, next := o.Copy(o.Like(x, work), x), o.Like(x, work)
-	for run := 1; run < n; run *= 2 {
-		o.Copy(span(next, 0, run), span(sums, 0, run))
-		o.Map(kernel.Map{Op: kernel.Add, Out: span(next, run, n), A: span(sums, run, n), B: span(sums, 0, n-run)})
-		sums, next = next, sums
-	}
-	return o.End(o.Cast(sums, dtype))
-}

@@ -20,7 +20,7 @@ const (
 // apply promotes and broadcasts m's operands and runs it.
 func (c *Context) apply(name string, d domain, m kernel.Map, operands ...*tensor.Tensor) *tensor.Tensor {
 	o := c.begin(name, operands...)
-	dtype := promote(operands...)
+	dtype := kernel.Promote(operands...)
 	switch {
 	case d == floats && !dtype.IsFloat():
 		dtype = tensor.Float32
@@ -39,30 +39,6 @@ func (c *Context) apply(name string, d domain, m kernel.Map, operands ...*tensor
 		dtype = tensor.Bool
 	}
 	return o.End(o.Apply(m, dtype))
-}
-
-// promote returns PyTorch's common type: the widest, except that a tensor of
-// rank 0 counts only where its kind (bool, integer, float) is higher.
-func promote(xs ...*tensor.Tensor) tensor.DType {
-	var arrays, scalars tensor.DType
-	for _, x := range xs {
-		if x.Rank() == 0 {
-			scalars = wider(scalars, x.DType())
-		} else {
-			arrays = wider(arrays, x.DType())
-		}
-	}
-	if arrays <= tensor.Bool || scalars.IsFloat() && !arrays.IsFloat() {
-		return wider(arrays, scalars)
-	}
-	return arrays
-}
-
-func wider(a, b tensor.DType) tensor.DType {
-	if min(a, b) == tensor.Float16 && max(a, b) == tensor.BFloat16 {
-		return tensor.Float32
-	}
-	return max(a, b)
 }
 
 func fn(op kernel.MapOp) kernel.Map { return kernel.Map{Op: op} }
@@ -253,6 +229,6 @@ func LessEqual(c *Context, a, b *tensor.Tensor) *tensor.Tensor {
 func Where(c *Context, cond, a, b *tensor.Tensor) *tensor.Tensor {
 	o := c.begin("Where", cond, a, b)
 	exec.Expect("the condition", cond, tensor.Bool, kernel.Shape(cond)...)
-	dtype := promote(a, b)
+	dtype := kernel.Promote(a, b)
 	return o.End(o.Apply(kernel.Map{Op: kernel.Where, A: o.Cast(a, dtype), B: o.Cast(b, dtype), C: cond}, dtype))
 }

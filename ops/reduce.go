@@ -62,15 +62,39 @@ func LogSoftmax(c *Context, x *tensor.Tensor, axis int) *tensor.Tensor {
 
 func softmax(o exec.Op, x *tensor.Tensor, axis int, log bool) *tensor.Tensor {
 	exec.Float("x", x)
+	return o.End(along(o, x, x.DType(), axis, func(y, x *tensor.Tensor) { o.Backend().Softmax(y, x, log) }))
+}
+
+// CumSum returns the running sums along an axis. Integers and bools sum to int64.
+func CumSum(c *Context, x *tensor.Tensor, axis int) *tensor.Tensor {
+	return cumSum(c.begin("CumSum", x), x, axis, false)
+}
+
+// CumSumBackward returns the gradient of CumSum's input: the running sums from the axis's end.
+func CumSumBackward(c *Context, dy *tensor.Tensor, axis int) *tensor.Tensor {
+	return cumSum(c.begin("CumSumBackward", dy), dy, axis, true)
+}
+
+func cumSum(o exec.Op, x *tensor.Tensor, axis int, backwards bool) *tensor.Tensor {
+	dtype, work := max(x.DType(), tensor.Int64), tensor.Int64
+	if dtype.IsFloat() {
+		work = kernel.Wide(dtype)
+	}
+	return o.End(o.Cast(along(o, x, work, axis, func(y, x *tensor.Tensor) { o.Backend().CumSum(y, x, backwards) }), dtype))
+}
+
+// along returns the result, laid out like x, of a kernel that sees both as contiguous
+// [outer, n, inner] tensors of the given type, where n is the axis.
+func along(o exec.Op, x *tensor.Tensor, dtype tensor.DType, axis int, run func(y, x *tensor.Tensor)) *tensor.Tensor {
 	axis = exec.Axis(x, axis)
-	x = o.Arrange(x, x.DType(), kernel.Order(x))
-	y := o.Like(x, x.DType())
+	x = o.Arrange(x, dtype, kernel.Order(x))
+	y := o.Like(x, dtype)
 	if x.Len() > 0 {
 		outer, n, inner := around(x, axis)
 		shape, strides := []int{outer, n, inner}, []int{n * inner, inner, 1}
-		o.Backend().Softmax(y.Strided(0, shape, strides), x.Strided(0, shape, strides), log)
+		run(y.Strided(0, shape, strides), x.Strided(0, shape, strides))
 	}
-	return o.End(y)
+	return y
 }
 
 // around splits the memory of a dense tensor with elements at one axis.

@@ -13,6 +13,8 @@ import (
 
 func TestMixedPrecisionFollowsFloat32(t *testing.T) {
 	r := coreStart(t, testdev.Shared(t), 0)
+	// With rectifiers and maxima, one rounding could send a gradient another way.
+	r.model.Layers[2], r.model.Layers[3], r.model.Layers[6] = nn.NewTanh(), nn.NewAvgPool2d(2), nn.NewTanh()
 	x, y := coreBatch(1, 8)
 	gradients := func(precision tensor.DType) (all []float64) {
 		coreTrain(t, r.dev, func(tp *autograd.Tape) {
@@ -31,8 +33,8 @@ func TestMixedPrecisionFollowsFloat32(t *testing.T) {
 		return all
 	}
 	want := gradients(tensor.Float32)
-	coreClose(t, "float16", gradients(tensor.Float16), want, 0.05)
-	coreClose(t, "bfloat16", gradients(tensor.BFloat16), want, 0.2)
+	coreClose(t, "float16", gradients(tensor.Float16), want, 0.002)
+	coreClose(t, "bfloat16", gradients(tensor.BFloat16), want, 0.016)
 	coreClose(t, "inference", coreInfer(t, r.dev, r.model, x, autograd.WithPrecision(tensor.Float16)), coreInfer(t, r.dev, r.model, x), 5e-3)
 	coreRefused(t, r.step(x, y, autograd.WithPrecision(tensor.Float16)), tensor.ErrInvalid, "WithLossScaler")
 	coreRefused(t, r.step(x, y, autograd.WithPrecision(tensor.Int64)), tensor.ErrInvalid, "int64")

@@ -223,3 +223,15 @@ func Expect(name string, x *tensor.Tensor, dtype tensor.DType, shape ...int) {
 		kernel.Failf("%s is %v, want %v", name, x.DType(), dtype)
 	}
 }
+
+// Padding sorts PyTorch's list of widths by axis.
+func Padding(x *tensor.Tensor, widths []int) (before, after []int) {
+	if len(widths)%2 != 0 || len(widths) > 2*x.Rank() {
+		kernel.Failf("the widths %v are not a pair for each of up to %d axes", widths, x.Rank())
+	}
+	before, after = make([]int, x.Rank()), make([]int, x.Rank())
+	for i, pair := range slices.Collect(slices.Chunk(widths, 2)) {
+		before[x.Rank()-1-i], after[x.Rank()-1-i] = pair[0], pair[1]
+	}
+	return before, after
+}

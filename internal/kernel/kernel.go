@@ -46,6 +46,9 @@ type Backend interface {
 	CastAll(*CastAll)
 	// Softmax works along axis 1 of contiguous float [outer, n, inner] tensors.
 	Softmax(y, x *tensor.Tensor, log bool)
+	// CumSum sets y to the running sums along axis 1, from its end if backwards. The two are
+	// contiguous [outer, n, inner], and float32, float64 or int64.
+	CumSum(y, x *tensor.Tensor, backwards bool)
 	// Gather sets out[i…] = src[i… with index[i…] on axis]. The int64 index has
 	// out's shape, and src too but along axis. All have any strides; any dtype.
 	Gather(out, src, index *tensor.Tensor, axis int)

@@ -46,6 +46,16 @@ func (r *Recorder) Softmax(y, x *tensor.Tensor, log bool) {
 	record(r, "Softmax", k, plain(func(b backend, k *softmax) { b.Softmax(k.Y, k.X, k.Log) }), writes(&k.Y))
 }
 
+type cumSum struct {
+	Y, X      *tensor.Tensor
+	Backwards bool
+}
+
+func (r *Recorder) CumSum(y, x *tensor.Tensor, backwards bool) {
+	k := &cumSum{y, x, backwards}
+	record(r, "CumSum", k, plain(func(b backend, k *cumSum) { b.CumSum(k.Y, k.X, k.Backwards) }), writes(&k.Y))
+}
+
 type indexing struct {
 	Dst, Src, Index *tensor.Tensor
 	Axis            int

@@ -28,23 +28,8 @@ func same(s *site) string { return s.in(0) }
 
 func compare(op string) mapping {
 	return func(s *site) string {
-		s.work = max(promoted(s.Inputs[0], s.Inputs[1]), tensor.Int64)
+		s.work = max(kernel.Promote(s.Inputs[0], s.Inputs[1]), tensor.Int64)
 		return s.op(op, s.all()...)
-	}
-}
-
-// promoted is the type that a and b are compared in.
-func promoted(a, b *tensor.Tensor) tensor.DType {
-	if a.Rank() == 0 {
-		a, b = b, a
-	}
-	switch x, y := a.DType(), b.DType(); {
-	case a.Rank() > 0 && b.Rank() == 0 && x.IsFloat():
-		return x
-	case x != y && x.Size() == 2 && y.Size() == 2:
-		return tensor.Float32
-	default:
-		return max(x, y)
 	}
 }
 

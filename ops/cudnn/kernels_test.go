@@ -33,6 +33,21 @@ func TestSoftmax(t *testing.T) {
 	}
 }
 
+func TestCumSum(t *testing.T) {
+	dev := openGPU(t)
+	for _, dtype := range []tensor.DType{tensor.Float32, tensor.Float64, tensor.Int64} {
+		for _, shape := range [][]int{{3, 1, 2}, {3, 2, 1}, {2, 4, 5}, {2, 5, 300}, {4, 1000, 1}} {
+			agree(t, dev, fmt.Sprint(dtype, shape), func(b *bench) results {
+				x := b.of(dtype, layout.RowMajor, shape, func(i int) float64 { return float64(i%7 - 2) })
+				r := results{"forwards": b.like(x), "backwards": b.like(x)}
+				b.CumSum(r["forwards"], x, false)
+				b.CumSum(r["backwards"], x, true)
+				return r
+			})
+		}
+	}
+}
+
 func (b *bench) crossEntropy(dtype tensor.DType, rows, classes int, reduction kernel.Reduction) *kernel.CrossEntropy {
 	wide := kernel.Wide(dtype)
 	ce := &kernel.CrossEntropy{
