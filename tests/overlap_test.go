@@ -79,8 +79,35 @@ func TestProductsDuringAWriteLeaveNothingStale(t *testing.T) {
 	}
 }
 
+func TestInferenceHoldsTheWeightsOnce(t *testing.T) {
+	if testdev.GPU() {
+		t.Skip("only a CPU packs weights")
+	}
+	for name, c := range map[string]struct {
+		model nn.Module
+		x     *tensor.Tensor
+	}{
+		"one row":   {nn.NewLinear(1024, 1024), coreRandom(1, 1, 1024)},
+		"rows":      {nn.NewLinear(1024, 1024), coreRandom(1, 24, 1024)},
+		"pointwise": {nn.NewConv2d(1024, 1024, 1), coreRandom(1, 1, 1024, 3, 3)},
+		"winograd":  {nn.NewConv2d(336, 336, 3), coreRandom(1, 1, 336, 10, 10)},
+		"recurrent": {nn.NewLSTM(8, 512), coreRandom(1, 1, 3, 8)},
+	} {
+		dev := testdev.Open(t)
+		coreMust(t, nn.To(c.model, dev))
+		coreInfer(t, dev, c.model, c.x)
+		once := dev.Memory().Reserved
+		for range 2 {
+			coreInfer(t, dev, c.model, c.x)
+		}
+		if grown := dev.Memory().Reserved - once; grown > 1<<20 {
+			t.Errorf("%s: later passes kept %d more bytes, for weights of 4 MiB", name, grown)
+		}
+	}
+}
+
 func TestTrimGivesBackTheCacheAndPackedWeights(t *testing.T) {
-	dev, model, x := testdev.Open(t), nn.NewLinear(1024, 1024), coreRandom(1, 2, 1024)
+	dev, model, x := testdev.Open(t), nn.NewConvTranspose1d(1024, 1024, 1), coreRandom(1, 2, 1024, 8)
 	coreMust(t, nn.To(model, dev))
 	want := coreInfer(t, dev, model, x)
 	once := dev.Memory()

@@ -69,8 +69,11 @@ type Fusion struct {
 	Repeats bool
 	// Batches says that a launch costs more than a small kernel, so that CastAll pays.
 	Batches bool
-	// Rectifies says that a ReLU costs Conv and MatMul nothing, and Gains that Conv takes a Gain.
-	Rectifies, Gains bool
+	// Rectifies says that a ReLU costs Conv and MatMul nothing.
+	Rectifies bool
+	// Finishes says that Conv takes a Gain and an Addend, and that in float32 and float64
+	// a Bias or an Addend gives the bits of a separate Map.
+	Finishes bool
 	// Curves says that BatchNorm takes a Curve, and has no use for a Mask without a Residual.
 	Curves bool
 }

@@ -6,16 +6,16 @@ import "github.com/spoolml/spool/tensor"
 // last axis are unused. Padding applies to both ends.
 type Window struct{ Stride, Padding, Dilation [3]int }
 
-// Conv is Y = Act(X ⋆ W + Bias), a cross-correlation as in PyTorch.
+// Conv is Y = Act(Gain·(X ⋆ W) + Bias + Addend), a cross-correlation as in PyTorch.
 //
 // X is [N, C, spatial…], W is [O, C/Groups, kernel…] and Y is [N, O, spatial…],
 // all dense channels-last and of one float type, as is the contiguous Bias [O].
-// The gradients use neither Bias nor Act.
+// The gradients use none of Gain, Bias, Addend and Act.
 type Conv struct {
 	Y, X, W, Bias *tensor.Tensor
-	// Gain, [O] and of the Wide type, multiplies each output's weights. Only a back end
-	// whose Fusion has Gains is given one.
-	Gain *tensor.Tensor
+	// Gain is [O], of the Wide type. Addend is like Y, and elsewhere in memory. Only a back
+	// end whose Fusion has Finishes is given either.
+	Gain, Addend *tensor.Tensor
 	Window
 	Groups int
 	Act    Rectifier

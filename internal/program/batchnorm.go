@@ -42,7 +42,7 @@ type folding struct {
 	builder // of the call
 	k       *kernel.BatchNorm
 	norm    *instruction
-	// The call's fields. gain is nil unless its kernel scales the weights itself.
+	// The call's fields. gain is nil unless its kernel scales the sums itself.
 	result, weight, bias, gain **tensor.Tensor
 	act                        *kernel.Rectifier
 	channelAxis                int // of the weight
@@ -70,7 +70,7 @@ func (p *program) folding(u []usage, j int, k *kernel.BatchNorm) (_ *folding, at
 	}
 	switch c := f.of.call.args.(type) {
 	case *kernel.Conv:
-		if f.result, f.weight, f.bias, f.act = &c.Y, &c.W, &c.Bias, &c.Act; p.fusion.Gains {
+		if f.result, f.weight, f.bias, f.act = &c.Y, &c.W, &c.Bias, &c.Act; p.fusion.Finishes {
 			f.gain = &c.Gain
 		}
 	case *kernel.MatMul:

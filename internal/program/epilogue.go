@@ -21,9 +21,7 @@ func takeEpilogues(p *program) {
 			for e.product(i, k) {
 			}
 		case *kernel.Conv:
-			if in.field(&k.Y).writes() && p.fusion.Rectifies {
-				e.rectify(i, &k.Y, &k.Act)
-			}
+			e.convolution(i, k)
 		case *kernel.RowNorm:
 			e.narrow(i, &k.Y)
 		case *kernel.RowNormGrad:
@@ -48,11 +46,27 @@ func (e *epilogues) product(i int, k *kernel.MatMul) (taken bool) {
 		return false
 	case e.fusion.Rectifies && in.field(&k.Out).dtype == in.field(&k.A).dtype && e.rectify(i, &k.Out, &k.Act):
 		return true
-	case e.fusion.Exact: // the others round less often, or add in another order
+	case e.fusion.Exact && !e.finishes(in.field(&k.A)): // the others round less often, or add in another order
 		return false
 	}
 	return bare && (e.widen(i, &k.Out) || e.bias(i, k)) || in.field(&k.Addend) == nil && e.add(i, &k.Out, &k.Addend)
 }
+
+func (e *epilogues) convolution(i int, k *kernel.Conv) {
+	y := e.instructions[i].field(&k.Y)
+	if !y.writes() {
+		return
+	}
+	if e.finishes(y) && !k.Act.On() {
+		e.add(i, &k.Y, &k.Addend)
+	}
+	if e.fusion.Rectifies {
+		e.rectify(i, &k.Y, &k.Act)
+	}
+}
+
+// finishes reports whether a product of o's type adds a bias or an addend exactly as a map would.
+func (e *epilogues) finishes(o *operand) bool { return e.fusion.Finishes && o.dtype.Size() > 2 }
 
 // next returns the map that alone reads the result in a field of call i, element by
 // element, with its place and its other operands. It returns nil if there is none.

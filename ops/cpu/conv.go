@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"math"
-	"sync"
 
 	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/cpu/parallel"
@@ -11,51 +10,24 @@ import (
 )
 
 func (b *backend) Conv(c *kernel.Conv) (engine string) {
-	b.viaFloat32(c.Y, []*tensor.Tensor{c.X, c.W, c.Bias}, func(y *tensor.Tensor, in []*tensor.Tensor) {
-		w, keep := in[1], b.keeper(c.W)
-		if c.Gain != nil {
-			w = b.like(w, w.DType())
-			defer w.Release()
-			keep = b.gaining(keep, w, in[1], c.Gain)
-		}
-		engine = newConvolution(c, y, in[0], w, in[2], keep).Forward(b.lend)
+	b.viaFloat32(c.Y, []*tensor.Tensor{c.X, c.W, c.Bias, c.Addend}, func(y *tensor.Tensor, in []*tensor.Tensor) {
+		forward := *c
+		forward.Bias, forward.Addend = in[2], in[3]
+		engine = newConvolution(&forward, y, in[0], in[1], nil).Forward(b.lend)
 	})
 	return engine
 }
 
-// gaining returns the keeper for scaled, which is w times a gain for each output. It
-// computes that only when there is no packed form for this very gain.
-func (b *backend) gaining(keep dense.Keeper, scaled, w, gain *tensor.Tensor) dense.Keeper {
-	type key struct {
-		form any
-		gain string
-	}
-	scale := sync.OnceFunc(func() {
-		outputs := []int{-1, 1, 1, 1, 1}[:w.Rank()]
-		b.Map(&kernel.Map{Op: kernel.Mul, Out: scaled, A: w, B: gain.Reshape(outputs...).Expand(kernel.Shape(w)...)})
-	})
-	return func(form any, pack func() (any, int)) any {
-		packed := keep(key{form, string(kernel.Data[byte](gain))}, func() (any, int) {
-			scale()
-			return pack()
-		})
-		if packed == nil {
-			scale()
-		}
-		return packed
-	}
-}
-
 func (b *backend) ConvInputGrad(c *kernel.Conv) (engine string) {
 	b.viaFloat32(c.X, []*tensor.Tensor{c.Y, c.W}, func(dx *tensor.Tensor, in []*tensor.Tensor) {
-		engine = newConvolution(c, in[0], dx, in[1], nil, b.keeper(c.W)).InputGrad(b.lend)
+		engine = newConvolution(c, in[0], dx, in[1], b.keeper(c.W)).InputGrad(b.lend)
 	})
 	return engine
 }
 
 func (b *backend) ConvWeightGrad(c *kernel.Conv) (engine string) {
 	b.viaFloat32(c.W, []*tensor.Tensor{c.Y, c.X}, func(dw *tensor.Tensor, in []*tensor.Tensor) {
-		engine = newConvolution(c, in[0], in[1], dw, nil, nil).WeightGrad(b.lend)
+		engine = newConvolution(c, in[0], in[1], dw, nil).WeightGrad(b.lend)
 	})
 	return engine
 }
@@ -68,20 +40,20 @@ type convolution interface {
 }
 
 // newConvolution returns c, on tensors that stand in for its own.
-func newConvolution(c *kernel.Conv, y, x, w, bias *tensor.Tensor, keep dense.Keeper) convolution {
+func newConvolution(c *kernel.Conv, y, x, w *tensor.Tensor, keep dense.Keeper) convolution {
 	if y.DType() == tensor.Float64 {
-		return convolutionOf[float64](c, y, x, w, bias, keep)
+		return convolutionOf[float64](c, y, x, w, keep)
 	}
-	return convolutionOf[float32](c, y, x, w, bias, keep)
+	return convolutionOf[float32](c, y, x, w, keep)
 }
 
-func convolutionOf[T dense.Float](c *kernel.Conv, y, x, w, bias *tensor.Tensor, keep dense.Keeper) convolution {
+func convolutionOf[T dense.Float](c *kernel.Conv, y, x, w *tensor.Tensor, keep dense.Keeper) convolution {
 	d := &dense.Conv[T]{
 		Batch: x.Dim(0), In: x.Dim(1), Out: y.Dim(1), Groups: c.Groups,
 		Axes: [3]dense.Axis{dense.Unit, dense.Unit, dense.Unit},
-		X:    kernel.Data[T](x), W: kernel.Data[T](w), Y: kernel.Data[T](y), Bias: kernel.Data[T](bias),
-		ReLU: c.Act == kernel.Rectifier{Max: math.Inf(1)}, Keep: keep,
+		X:    kernel.Data[T](x), W: kernel.Data[T](w), Y: kernel.Data[T](y), Keep: keep,
 	}
+	d.Gain, d.Bias, d.Addend, d.ReLU = kernel.Data[T](c.Gain), kernel.Data[T](c.Bias), kernel.Data[T](c.Addend), c.Act == kernel.Rectifier{Max: math.Inf(1)}
 	spatial := x.Rank() - 2
 	for i := range spatial {
 		d.Axes[len(d.Axes)-spatial+i] = dense.Axis{

@@ -77,3 +77,33 @@ func TestCrossEntropyGradOverItsScores(t *testing.T) {
 		l.expect("dx", ce.X, valuesOf(dx), 0)
 	})
 }
+
+func TestProductsAddAsMapDoes(t *testing.T) {
+	trials(t, func(l *lab) {
+		l.wild = false
+		dtype, m, k, n := oneOf(l, tensor.Float32, tensor.Float64), oneOf(l, 1, 3, 9, 100), oneOf(l, 5, 70, 900), 1+l.IntN(70)
+		relu := kernel.Rectifier{Max: math.Inf(1)}
+		finish := func(y, bias, addend *tensor.Tensor) []float64 {
+			l.b.Map(&kernel.Map{Op: kernel.Add, Out: y, A: y, B: bias.Expand(y.Shape()...)})
+			l.b.Map(&kernel.Map{Op: kernel.Add, Out: y, A: y, B: addend})
+			l.b.Map(&kernel.Map{Op: kernel.Rectify, Out: y, A: y, Q: relu.Max})
+			return valuesOf(y)
+		}
+		x, w, bias, addend := l.contiguous(dtype, 1, m, k), l.contiguous(dtype, n, 1, k), l.contiguous(dtype, n), l.contiguous(dtype, 1, m, n)
+		plain, fused := l.contiguous(dtype, 1, m, n), l.contiguous(dtype, 1, m, n)
+
+		b := oneOf(l, w.Permute(1, 2, 0), l.contiguous(dtype, 1, k, n))
+		l.b.MatMul(&kernel.MatMul{Out: plain, A: x, B: b})
+		l.b.MatMul(&kernel.MatMul{Out: fused, A: x, B: b, Bias: bias, Addend: addend, Act: relu})
+		l.expect("the product", fused, finish(plain, bias, addend), 0)
+
+		conv := kernel.Conv{
+			Y: plain.Transpose(1, 2), X: x.Transpose(1, 2), W: w.Transpose(1, 2),
+			Window: kernel.Window{Stride: [3]int{1}, Dilation: [3]int{1}}, Groups: 1,
+		}
+		l.b.Conv(&conv)
+		conv.Y, conv.Bias, conv.Addend, conv.Act = fused.Transpose(1, 2), bias, addend.Transpose(1, 2), relu
+		l.b.Conv(&conv)
+		l.expect("the convolution", fused, finish(plain, bias, addend), 0)
+	})
+}

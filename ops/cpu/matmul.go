@@ -10,24 +10,29 @@ import (
 )
 
 func (b *backend) MatMul(m *kernel.MatMul) string {
-	product, keep := m.Out, b.keeper(m.B)
-	if m.Addend != nil && kernel.Region(m.Addend).Host == kernel.Region(m.Out).Host {
-		product = b.like(m.Out, m.Out.DType())
+	// The product takes the addend and a ReLU itself, unless its result must be rounded
+	// first or would overwrite the addend.
+	product, addend, whole := m.Out, m.Addend, m.Out.DType().Size() > 2
+	if addend != nil && kernel.Region(addend).Host == kernel.Region(m.Out).Host {
+		product, whole = b.like(m.Out, m.Out.DType()), false
 		defer product.Release()
 	}
-	relu := m.Addend == nil && m.Act == kernel.Rectifier{Max: math.Inf(1)} && m.Out.DType().Size() > 2
+	if !whole {
+		addend = nil
+	}
+	relu := whole && m.Act == kernel.Rectifier{Max: math.Inf(1)}
 	x := b.widen(m.A)
 	defer x.Release()
 	y := b.widen(m.B)
 	defer y.Release()
 	b.viaFloat32(product, []*tensor.Tensor{m.Bias}, func(out *tensor.Tensor, in []*tensor.Tensor) {
 		if out.DType() == tensor.Float64 {
-			matMulOf[float64](out, x, y, in[0], relu, keep).Run(b.lend)
+			matMulOf[float64](out, x, y, in[0], addend, relu, b.keeper(m.B)).Run(b.lend)
 		} else {
-			matMulOf[float32](out, x, y, in[0], relu, keep).Run(b.lend)
+			matMulOf[float32](out, x, y, in[0], addend, relu, b.keeper(m.B)).Run(b.lend)
 		}
 	})
-	if m.Addend != nil {
+	if m.Addend != addend {
 		b.Map(&kernel.Map{Op: kernel.Add, Out: m.Out, A: product, B: m.Addend})
 	}
 	if m.Act.On() && !relu {
@@ -36,14 +41,15 @@ func (b *backend) MatMul(m *kernel.MatMul) string {
 	return "packed"
 }
 
-func matMulOf[T dense.Float](out, x, y, bias *tensor.Tensor, relu bool, keep dense.Keeper) *dense.MatMul[T] {
+func matMulOf[T dense.Float](out, x, y, bias, addend *tensor.Tensor, relu bool, keep dense.Keeper) *dense.MatMul[T] {
 	operand := func(t *tensor.Tensor) dense.Operand[T] {
 		s := kernel.Strides(t)
 		return dense.Operand[T]{Data: kernel.Data[T](t), Batch: s[0], Row: s[1], Col: s[2]}
 	}
 	return &dense.MatMul[T]{
 		Batch: out.Dim(0), M: out.Dim(1), N: out.Dim(2), K: x.Dim(2),
-		C: kernel.Data[T](out), A: operand(x), B: operand(y), Bias: kernel.Data[T](bias), ReLU: relu, Keep: keep,
+		C: kernel.Data[T](out), A: operand(x), B: operand(y), Keep: keep,
+		Epilogue: dense.Epilogue[T]{Bias: kernel.Data[T](bias), Addend: kernel.Data[T](addend), ReLU: relu},
 	}
 }
 

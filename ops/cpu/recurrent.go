@@ -10,9 +10,10 @@ import (
 )
 
 // A recurrence takes length + 1 rounds in either sense. Each round but the first
-// multiplies the messages of the last by the weights, which are packed once: going
-// forward a message is h, and going back the gradient of W·h. The first round
-// forward only sends the starting state, and the last one back only takes its gradient.
+// multiplies the messages of the last by the weights: going forward a message is h,
+// and going back the gradient of W·h. The first round forward only sends the starting
+// state, and the last one back only takes its gradient. The weights are packed once,
+// but a few sequences going forward read them in place.
 
 func (b *backend) Recurrent(r *kernel.Recurrent) string {
 	computing(r.X.DType(), recur[float32], recur[float64], nil)(b, r)
@@ -28,7 +29,7 @@ func (b *backend) RecurrentGrad(g *kernel.RecurrentGrad) string {
 type shard[T dense.Float] struct {
 	direction, first, rows, unit, units int
 
-	weights  *dense.Panels[T]
+	weights  *dense.Panels[T] // nil if they are read in place
 	products []T
 	spare    [3][]T // each with room for a row's gates
 }
@@ -44,6 +45,7 @@ type recurrence[T dense.Float] struct {
 	shards                            []shard[T]
 	messages                          []T // [2, directions, batch, stride]
 	stride                            int
+	unpacked                          []T // the weights, if they are read in place
 }
 
 // divide cuts the work by sequences, which need not wait for one another, if each core
@@ -69,14 +71,22 @@ func (r *recurrence[T]) prepare(l *loan, w *tensor.Tensor, backward bool) {
 	r.narrow = w.DType()
 	r.stride = dense.Padded(r.in*r.hidden) | 16 // an odd number of cache lines
 	r.messages = borrow[T](l, 2*r.directions*r.batch*r.stride)
-	weights := r.pack(l, w, backward)
+	var weights []dense.Panels[T]
+	if !backward && r.batch <= dense.FewRows {
+		r.unpacked = widened[T](l, w)
+	} else {
+		weights = r.pack(l, w, backward)
+	}
 	width, rows := 16*ceilDiv(ceilDiv(r.hidden, 16), r.unitParts), ceilDiv(r.batch, r.rowParts)
 	room := rooms[T](l, r.directions*r.rowParts*r.unitParts, rows*dense.Padded(r.out*width), 4*width, 4*width, 4*width)
 	for i, room := range room {
 		share, part := i/r.rowParts, i%r.rowParts
 		first, end := parallel.Span(r.batch, r.rowParts, part)
 		unit, units := r.unitsOf(share)
-		r.shards = append(r.shards, shard[T]{share / r.unitParts, first, end - first, unit, units, &weights[share], room[0], [3][]T(room[1:])})
+		r.shards = append(r.shards, shard[T]{share / r.unitParts, first, end - first, unit, units, nil, room[0], [3][]T(room[1:])})
+		if weights != nil {
+			r.shards[i].weights = &weights[share]
+		}
 	}
 }
 
@@ -138,7 +148,11 @@ func (r *recurrence[T]) run(f func(v *visit[T])) {
 		p := &r.shards[task]
 		v, width := &visit[T]{shard: p, round: round}, dense.Padded(r.out*p.units)
 		messages := func(round int) []T { return r.messages[((round%2*r.directions+p.direction)*r.batch+p.first)*r.stride:] }
-		if round > 0 {
+		switch {
+		case round == 0:
+		case p.weights == nil:
+			r.multiplyInPlace(p, messages(round-1), width, round%2 == 0)
+		default:
 			p.weights.Multiply(p.products, width, dense.Left[T]{Data: messages(round - 1), Rows: p.rows, Stride: r.stride, Cols: cols}, r.out*p.units)
 		}
 		for i := range p.rows {
@@ -160,6 +174,24 @@ func (r *recurrence[T]) run(f func(v *visit[T])) {
 			round(i, task)
 		}
 	})
+}
+
+// multiplyInPlace writes a shard's products, width apart. Taking the weights from alternate
+// ends starts each round on those that the last one left in the cache.
+func (r *recurrence[T]) multiplyInPlace(p *shard[T], messages []T, width int, reversed bool) {
+	const pieces = 4 // of each gate
+	d := dense.Dots[T]{X: make([][]T, p.rows), Stride: width, Column: r.hidden}
+	for i := range d.X {
+		d.X[i] = messages[i*r.stride:][:r.hidden]
+	}
+	for piece := range r.out * pieces {
+		if reversed {
+			piece = r.out*pieces - 1 - piece
+		}
+		gate := piece / pieces
+		d.C, d.W = p.products[gate*p.units:], r.unpacked[((p.direction*r.out+gate)*r.hidden+p.unit)*r.hidden:]
+		d.Run(parallel.Span(p.units, pieces, piece%pieces))
+	}
 }
 
 // narrowMessages gives a visit's messages the precision of the weights, as a product's operands have.

@@ -3,9 +3,10 @@ package dense
 // A block holds the arguments of a tile kernel; see [plainTile]. Its width is
 // whole vectors, and its rows have been through [fillTile].
 type block[T Float] struct {
-	c, a, b, bias       []T
+	c, a, b []T
+	ending[T]
 	cRows, aRows, aCols []int
-	width, mode         int
+	width               int
 }
 
 // maxRepeats is the most rows that fillTile adds.
@@ -25,9 +26,7 @@ func fillTile(rows []int) []int {
 func (b *block[T]) from(col int, lanewise bool) block[T] {
 	rest := *b
 	rest.c, rest.b, rest.width = b.c[col:], b.b[col*len(b.aCols):], b.width-col
-	if b.bias != nil {
-		rest.bias = b.bias[col:]
-	}
+	rest.ending = b.ending.from(col)
 	if lanewise {
 		rest.a = b.a[col:]
 	}
@@ -54,9 +53,9 @@ func (b *block[T]) run(table *tileTable[T], vectors, width int) {
 		ahead = b.aRows[6] - b.aRows[0]
 	}
 	if tall > 0 {
-		table[0][vectors-1](b.c, b.a, b.b, b.bias, b.cRows[:tall], b.aRows[:tall], b.aCols, width, ahead, b.mode)
+		table[0][vectors-1](b.c, b.a, b.b, b.gain, b.bias, b.addend, b.cRows[:tall], b.aRows[:tall], b.aCols, width, ahead, b.mode)
 	}
 	if tall < rows {
-		table[1][vectors-1](b.c, b.a, b.b, b.bias, b.cRows[tall:], b.aRows[tall:], b.aCols, width, ahead, b.mode)
+		table[1][vectors-1](b.c, b.a, b.b, b.gain, b.bias, b.addend, b.cRows[tall:], b.aRows[tall:], b.aCols, width, ahead, b.mode)
 	}
 }

@@ -11,18 +11,17 @@ var Unit = Axis{Input: 1, Kernel: 1, Stride: 1, Dilation: 1}
 // Output returns the axis's size in the result.
 func (a Axis) Output() int { return (a.Input+2*a.Padding-a.Dilation*(a.Kernel-1)-1)/a.Stride + 1 }
 
-// Conv is the cross-correlation Y = X ⋆ W + Bias, perhaps rectified. No size is
+// Conv is the cross-correlation Y = X ⋆ W, and its epilogue. No size is
 // zero. Its methods return the name of the algorithm that ran.
 type Conv[T Float] struct {
 	Batch, In, Out, Groups int
 	Axes                   [3]Axis // with any [Unit] axes first
 
-	X    []T // [Batch, input…, In]
-	W    []T // [Out, kernel…, In/Groups]
-	Y    []T // [Batch, output…, Out]
-	Bias []T // [Out], or nil
-	ReLU bool
-	Keep Keeper // of W
+	X           []T    // [Batch, input…, In]
+	W           []T    // [Out, kernel…, In/Groups]
+	Y           []T    // [Batch, output…, Out]
+	Epilogue[T]        // for Forward
+	Keep        Keeper // of W, for InputGrad
 }
 
 // Forward writes Y.
@@ -32,14 +31,15 @@ func (c *Conv[T]) Forward(mem Memory) string {
 	defer scratch.free()
 	in, out, taps := c.In/c.Groups, c.Out/c.Groups, c.taps()
 	w := matrix[T]{c.W, straight(taps*in, 1), straight(out, taps*in), out * taps * in}
+	end := c.ending(c.Out, c.output().pixels()*c.Out)
 	if c.suitsWinograd(k) {
-		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding}.convolve(&scratch, &w, c.Keep, c.Bias, c.ReLU)
+		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding}.convolve(&scratch, &w, nil, end)
 		return "winograd"
 	}
 	p := c.product(k)
 	p.a, p.b = c.patches(&scratch, k), w
 	p.c = matrix[T]{data: c.Y, rows: straight(c.output().pixels(), c.Out), step: out}
-	p.keep, p.bias, p.biasStep, p.relu = c.Keep, c.Bias, out, c.ReLU
+	p.end, p.grouped = end, true
 	if p.depthwise {
 		p.b.cols = straight(c.Out, taps)
 	}
@@ -59,7 +59,7 @@ func (c *Conv[T]) InputGrad(mem Memory) string {
 	in, out, taps := c.In/c.Groups, c.Out/c.Groups, c.taps()
 	if c.suitsWinograd(k) {
 		flipped := matrix[T]{data: c.W, rows: newAxis((taps-1)*in, dim{taps, -in}, dim{out, taps * in}), cols: straight(in, 1)}
-		winograd[T]{k, c.input(), c.output(), 2 - c.Axes[1].Padding, 2 - c.Axes[2].Padding}.convolve(&scratch, &flipped, c.Keep, nil, false)
+		winograd[T]{k, c.input(), c.output(), 2 - c.Axes[1].Padding, 2 - c.Axes[2].Padding}.convolve(&scratch, &flipped, c.Keep, ending[T]{})
 		return "winograd"
 	}
 
@@ -165,9 +165,6 @@ func (c *Conv[T]) start() *kernels[T] {
 	need("X", c.X, c.input().pixels()*c.In)
 	need("Y", c.Y, c.output().pixels()*c.Out)
 	need("W", c.W, c.Out*c.taps()*c.In/c.Groups)
-	if c.Bias != nil {
-		need("the bias", c.Bias, c.Out)
-	}
 	return activeKernels[T]()
 }
 

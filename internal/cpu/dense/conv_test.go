@@ -11,7 +11,8 @@ import (
 type convCase struct {
 	batch, in, out, groups int
 	axes                   [3]Axis
-	withBias, relu, isKept bool
+	ending                 int
+	isKept                 bool
 	algorithm              string // in float32, if it matters
 }
 
@@ -21,12 +22,10 @@ func square(batch, in, out, side, kernel, stride int) convCase {
 }
 
 func randomConv[T Float](t *trial, s convCase) *Conv[T] {
-	c := &Conv[T]{Batch: s.batch, In: s.in, Out: s.out, Groups: s.groups, Axes: s.axes, ReLU: s.relu}
+	c := &Conv[T]{Batch: s.batch, In: s.in, Out: s.out, Groups: s.groups, Axes: s.axes}
 	c.X, c.Y = random[T](t, c.input().pixels()*c.In), random[T](t, c.output().pixels()*c.Out)
 	c.W = random[T](t, c.Out*c.taps()*c.In/c.Groups)
-	if s.withBias {
-		c.Bias = random[T](t, c.Out)
-	}
+	c.Epilogue = randomEpilogue[T](t, s.ending, c.Out, len(c.Y))
 	if s.isKept {
 		c.Keep = keepAll(new(int))
 	}
@@ -56,14 +55,7 @@ func byDefinition[T Float](c *Conv[T]) (y, dx, dw []float64) {
 			}
 		}
 	}
-	for i := range y {
-		if c.Bias != nil {
-			y[i] += float64(c.Bias[i%c.Out])
-		}
-		if c.ReLU {
-			y[i] = max(y[i], 0)
-		}
-	}
+	c.applyTo(y, c.Out)
 	return y, dx, dw
 }
 
@@ -90,7 +82,7 @@ func checkConv[T Float](t *trial, s convCase) {
 }
 
 func drawEpilogue(t *rapid.T, c convCase) convCase {
-	c.withBias, c.relu, c.isKept = oneOf(t, true, false), oneOf(t, true, false), oneOf(t, true, false)
+	c.ending, c.isKept = drawEnding(t), oneOf(t, true, false)
 	return c
 }
 
@@ -129,7 +121,7 @@ func TestWinograd(t *testing.T) {
 // layers are large enough to be cut into blocks and tasks.
 func layers() []convCase {
 	named := func(algorithm string, c convCase) convCase {
-		c.algorithm, c.withBias, c.relu = algorithm, true, true
+		c.algorithm, c.ending = algorithm, withBias|withReLU
 		return c
 	}
 	depthwise := square(2, 136, 136, 30, 3, 1)

@@ -128,3 +128,34 @@ func size(t *rapid.T, lo, hi int) int {
 }
 
 func oneOf[E any](t *rapid.T, choices ...E) E { return choices[size(t, 0, len(choices)-1)] }
+
+// drawEnding draws the bits of a mode that an Epilogue can have.
+func drawEnding(t *rapid.T) int { return 2 * size(t, 0, withReLU-1) }
+
+func randomEpilogue[T Float](t *trial, mode, columns, elements int) Epilogue[T] {
+	given := func(bit, n int) []T {
+		if mode&bit == 0 {
+			return nil
+		}
+		return random[T](t, n)
+	}
+	return Epilogue[T]{given(withGain, columns), given(withBias, columns), given(withAddend, elements), mode&withReLU != 0}
+}
+
+// applyTo is the definition of an epilogue.
+func (e Epilogue[T]) applyTo(sums []float64, columns int) {
+	for i := range sums {
+		if e.Gain != nil {
+			sums[i] *= float64(e.Gain[i%columns])
+		}
+		if e.Bias != nil {
+			sums[i] += float64(e.Bias[i%columns])
+		}
+		if e.Addend != nil {
+			sums[i] += float64(e.Addend[i])
+		}
+		if e.ReLU {
+			sums[i] = max(sums[i], 0)
+		}
+	}
+}

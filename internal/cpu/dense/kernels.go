@@ -16,6 +16,7 @@ type kernels[T Float] struct {
 	tile, lanewise tileTable[T]
 	gather         [maxVectors]gatherFunc[T] // by vectors in a panel, less one
 	transpose      func(dst, src []T, cols []int, first, stride, quads int)
+	turnBack       func(c, sums, gain, bias, addend []T, cRows []int, stride, width, mode int)
 	dots, blend    streamFunc[T]
 	transform      [transformKinds]transformFunc[T] // float32 only
 	peak           func(rounds int)                 // twelve vector multiply-adds a round; assembly only
@@ -26,7 +27,7 @@ const maxVectors = 4
 type (
 	// A tileTable has the kernels for 6 rows and for 4, by vectors in a row, less one.
 	tileTable[T Float]     [2][maxVectors]tileFunc[T]
-	tileFunc[T Float]      func(c, a, b, bias []T, cRows, aRows, aCols []int, width, ahead, mode int)
+	tileFunc[T Float]      func(c, a, b, gain, bias, addend []T, cRows, aRows, aCols []int, width, ahead, mode int)
 	gatherFunc[T Float]    func(dst, src []T, rows []int, first, panels int)
 	transformFunc[T Float] func(pixels []*T, spectrum, bias, tmp []T, first, stride, groups, vectors, pixelSkip, spectrumSkip int)
 )
@@ -34,8 +35,10 @@ type (
 // The bits of a tile kernel's mode.
 const (
 	overwrite = 1 << iota
-	noBias
-	noReLU
+	withGain
+	withBias
+	withAddend
+	withReLU
 )
 
 // The Winograd transforms.
@@ -72,6 +75,7 @@ func plainKernels[T Float]() *kernels[T] {
 		lanewise:  tileTable[T]{{plainLanewise[T]}, {plainLanewise[T]}},
 		gather:    [maxVectors]gatherFunc[T]{plainGather[T]},
 		transpose: plainTranspose[T],
+		turnBack:  plainTurnBack[T],
 		dots:      plainDots[T],
 		blend:     plainBlend[T],
 	}
@@ -83,20 +87,21 @@ func plainKernels32() *kernels[float32] {
 		transformInput:         plainTransform{matrix: inputMatrix}.run,
 		transformFilter:        plainTransform{matrix: filterMatrix}.run,
 		transformGrad:          plainTransform{matrix: gradMatrix}.run,
-		transformOutput:        plainTransform{matrix: gradMatrix, inverse: true, mode: overwrite | noReLU}.run,
-		transformOutputReLU:    plainTransform{matrix: gradMatrix, inverse: true, mode: overwrite}.run,
-		transformFilterGrad:    plainTransform{matrix: filterMatrix, inverse: true, mode: overwrite | noBias | noReLU}.run,
-		transformFilterGradAdd: plainTransform{matrix: filterMatrix, inverse: true, mode: noBias | noReLU}.run,
+		transformOutput:        plainTransform{matrix: gradMatrix, inverse: true, mode: overwrite | withBias}.run,
+		transformOutputReLU:    plainTransform{matrix: gradMatrix, inverse: true, mode: overwrite | withBias | withReLU}.run,
+		transformFilterGrad:    plainTransform{matrix: filterMatrix, inverse: true, mode: overwrite}.run,
+		transformFilterGradAdd: plainTransform{matrix: filterMatrix, inverse: true}.run,
 	}
 	return k
 }
 
 // plainTile adds Σₖ a[aRows[i]+aCols[k]]·b[k, j] to c[cRows[i]+j] for every row
-// i and every j below width, and finishes it as mode says. b is packed: panel
+// i and every j below width, and finishes it as an [ending] does. b is packed: panel
 // after panel, each len(aCols) rows of the tile's width. The rows are a whole
 // number of tiles; to fill the last tile, its last row may be repeated. The
 // assembly prefetches from a, ahead elements further on.
-func plainTile[T Float](c, a, b, bias []T, cRows, aRows, aCols []int, width, _, mode int) {
+func plainTile[T Float](c, a, b, gain, bias, addend []T, cRows, aRows, aCols []int, width, _, mode int) {
+	end := ending[T]{gain, bias, addend, mode}
 	for i := 0; i < len(aRows) && (i == 0 || cRows[i] != cRows[i-1]); i += 2 {
 		upper, lower := aRows[i], aRows[i+1]
 		for j := 0; j < width; j += plainLanes {
@@ -109,9 +114,9 @@ func plainTile[T Float](c, a, b, bias []T, cRows, aRows, aCols []int, width, _, 
 				u2, l2 = u2+x*row[2], l2+y*row[2]
 				u3, l3 = u3+x*row[3], l3+y*row[3]
 			}
-			finish(c[cRows[i]+j:], []T{u0, u1, u2, u3}, bias, j, mode)
+			end.finish(c, []T{u0, u1, u2, u3}, cRows[i], j)
 			if cRows[i+1] != cRows[i] {
-				finish(c[cRows[i+1]+j:], []T{l0, l1, l2, l3}, bias, j, mode)
+				end.finish(c, []T{l0, l1, l2, l3}, cRows[i+1], j)
 			}
 		}
 	}
@@ -119,7 +124,8 @@ func plainTile[T Float](c, a, b, bias []T, cRows, aRows, aCols []int, width, _, 
 
 // plainLanewise is plainTile with a[aRows[i]+aCols[k]+j] as the left factor: a
 // separate product for each column, as in a depthwise convolution.
-func plainLanewise[T Float](c, a, b, bias []T, cRows, aRows, aCols []int, width, _, mode int) {
+func plainLanewise[T Float](c, a, b, gain, bias, addend []T, cRows, aRows, aCols []int, width, _, mode int) {
+	end := ending[T]{gain, bias, addend, mode}
 	for i := 0; i < len(aRows) && (i == 0 || cRows[i] != cRows[i-1]); i++ {
 		for j := 0; j < width; j += plainLanes {
 			panel := b[j*len(aCols):]
@@ -128,25 +134,19 @@ func plainLanewise[T Float](c, a, b, bias []T, cRows, aRows, aCols []int, width,
 				x, row := (*[plainLanes]T)(a[aRows[i]+col+j:]), (*[plainLanes]T)(panel[k*plainLanes:])
 				s0, s1, s2, s3 = s0+x[0]*row[0], s1+x[1]*row[1], s2+x[2]*row[2], s3+x[3]*row[3]
 			}
-			finish(c[cRows[i]+j:], []T{s0, s1, s2, s3}, bias, j, mode)
+			end.finish(c, []T{s0, s1, s2, s3}, cRows[i], j)
 		}
 	}
 }
 
-// finish stores sums in c. Unless mode says otherwise it adds c and the bias
-// from first on, and rectifies.
-func finish[T Float](c, sums, bias []T, first, mode int) {
-	for j, sum := range sums {
-		if mode&overwrite == 0 {
-			sum += c[j]
+// plainTurnBack finishes sums[j·stride+i] into c[cRows[i]+j], as an [ending] that overwrites
+// does, for every j below width. The assembly takes 16 bytes' worth of rows, and whole strips.
+func plainTurnBack[T Float](c, sums, gain, bias, addend []T, cRows []int, stride, width, mode int) {
+	end := ending[T]{gain, bias, addend, mode | overwrite}
+	for i, row := range cRows {
+		for j := range width {
+			end.finish(c, sums[j*stride+i:][:1], row, j)
 		}
-		if mode&noBias == 0 {
-			sum += bias[first+j]
-		}
-		if mode&noReLU == 0 {
-			sum = max(sum, 0)
-		}
-		c[j] = sum
 	}
 }
 
@@ -195,8 +195,9 @@ func (t plainTransform) run(pixels []*float32, spectrum, bias, _ []float32, firs
 				}
 				t.apply(&half, &square, 6, 6, side, 1, 6)
 				t.apply(&square, &half, side, 6, side, side, 1)
+				end := ending[float32]{bias: bias, mode: t.mode}.from(channel)
 				for i := range side * side {
-					finish(pixel(i)[:], square[i][:], bias, channel, t.mode)
+					end.finish(pixel(i)[:], square[i][:], 0, 0)
 				}
 				continue
 			}

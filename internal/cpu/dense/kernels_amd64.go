@@ -34,6 +34,7 @@ func init() {
 			gather2AVX2F32,
 		},
 		transpose: transposeAVX2F32,
+		turnBack:  turnBackAVX2F32,
 		dots:      dotsAVX2F32,
 		blend:     blendAVX2F32,
 		peak:      peakAVX2F32,
@@ -84,6 +85,7 @@ func init() {
 			gather4AVX512F32,
 		},
 		transpose: transposeAVX512F32,
+		turnBack:  turnBackAVX512F32,
 		dots:      dotsAVX512F32,
 		blend:     blendAVX512F32,
 		peak:      peakAVX512F32,
@@ -124,6 +126,7 @@ func init() {
 			gather2AVX2F64,
 		},
 		transpose: transposeAVX2F64,
+		turnBack:  turnBackAVX2F64,
 		dots:      dotsAVX2F64,
 		blend:     blendAVX2F64,
 	}
@@ -164,34 +167,35 @@ func init() {
 			gather4AVX512F64,
 		},
 		transpose: transposeAVX512F64,
+		turnBack:  turnBackAVX512F64,
 		dots:      dotsAVX512F64,
 		blend:     blendAVX512F64,
 	}
 }
 
 //go:noescape
-func tile6x1AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x1AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x2AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x2AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x1AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x1AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x2AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x2AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x1AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x1AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x2AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x2AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x1AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x1AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x2AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x2AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
 func gather1AVX2F32(dst []float32, src []float32, rows []int, first int, panels int)
@@ -201,6 +205,9 @@ func gather2AVX2F32(dst []float32, src []float32, rows []int, first int, panels 
 
 //go:noescape
 func transposeAVX2F32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
+
+//go:noescape
+func turnBackAVX2F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, mode int)
 
 //go:noescape
 func dotsAVX2F32(out []float32, x []float32, w []float32, stride int, vectors int)
@@ -233,52 +240,52 @@ func winogradFilterGradAVX2F32(pixels []*float32, spectrum []float32, bias []flo
 func winogradFilterGradAddAVX2F32(pixels []*float32, spectrum []float32, bias []float32, tmp []float32, first int, stride int, groups int, vectors int, pixelSkip int, spectrumSkip int)
 
 //go:noescape
-func tile6x1AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x1AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x2AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x2AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x3AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x3AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x4AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x4AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x1AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x1AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x2AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x2AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x3AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x3AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x4AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x4AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x1AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x1AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x2AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x2AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x3AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x3AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x4AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x4AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x1AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x1AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x2AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x2AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x3AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x3AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x4AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x4AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
 func gather1AVX512F32(dst []float32, src []float32, rows []int, first int, panels int)
@@ -294,6 +301,9 @@ func gather4AVX512F32(dst []float32, src []float32, rows []int, first int, panel
 
 //go:noescape
 func transposeAVX512F32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
+
+//go:noescape
+func turnBackAVX512F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, mode int)
 
 //go:noescape
 func dotsAVX512F32(out []float32, x []float32, w []float32, stride int, vectors int)
@@ -326,28 +336,28 @@ func winogradFilterGradAVX512F32(pixels []*float32, spectrum []float32, bias []f
 func winogradFilterGradAddAVX512F32(pixels []*float32, spectrum []float32, bias []float32, tmp []float32, first int, stride int, groups int, vectors int, pixelSkip int, spectrumSkip int)
 
 //go:noescape
-func tile6x1AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x1AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x2AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x2AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x1AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x1AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x2AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x2AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x1AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x1AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x2AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x2AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x1AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x1AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x2AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x2AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
 func gather1AVX2F64(dst []float64, src []float64, rows []int, first int, panels int)
@@ -359,58 +369,61 @@ func gather2AVX2F64(dst []float64, src []float64, rows []int, first int, panels 
 func transposeAVX2F64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
 
 //go:noescape
+func turnBackAVX2F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, mode int)
+
+//go:noescape
 func dotsAVX2F64(out []float64, x []float64, w []float64, stride int, vectors int)
 
 //go:noescape
 func blendAVX2F64(out []float64, x []float64, w []float64, stride int, vectors int)
 
 //go:noescape
-func tile6x1AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x1AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x2AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x2AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x3AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x3AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x4AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x4AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x1AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x1AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x2AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x2AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x3AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x3AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x4AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x4AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x1AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x1AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x2AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x2AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x3AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x3AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x4AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x4AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x1AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x1AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x2AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x2AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x3AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x3AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x4AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x4AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
 func gather1AVX512F64(dst []float64, src []float64, rows []int, first int, panels int)
@@ -426,6 +439,9 @@ func gather4AVX512F64(dst []float64, src []float64, rows []int, first int, panel
 
 //go:noescape
 func transposeAVX512F64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
+
+//go:noescape
+func turnBackAVX512F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, mode int)
 
 //go:noescape
 func dotsAVX512F64(out []float64, x []float64, w []float64, stride int, vectors int)

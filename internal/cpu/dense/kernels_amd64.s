@@ -4,9 +4,9 @@
 
 #include "textflag.h"
 
-// func tile6x1AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x1AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile6x1AVX2F32(SB), NOSPLIT, $0-192
+TEXT ·tile6x1AVX2F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -14,9 +14,15 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -30,20 +36,18 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	VXORPS     Y0, Y0, Y0
 	PREFETCHT0 (AX)
-	VXORPS     Y1, Y1, Y1
 	PREFETCHT0 (BX)
-	VXORPS     Y2, Y2, Y2
 	PREFETCHT0 (CX)
-	VXORPS     Y3, Y3, Y3
 	PREFETCHT0 (DX)
-	VXORPS     Y4, Y4, Y4
 	PREFETCHT0 (SI)
-	VXORPS     Y5, Y5, Y5
 	PREFETCHT0 (DI)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -57,14 +61,37 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       8(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 8(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -171,9 +198,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -187,9 +217,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y7
 	VADDPS  Y7, Y0, Y0
 	VMOVUPS (BX), Y7
@@ -203,26 +230,69 @@ summed:
 	VMOVUPS (DI), Y7
 	VADDPS  Y7, Y5, Y5
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Y7
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Y6
+	VMULPS  Y6, Y0, Y0
+	VMULPS  Y6, Y1, Y1
+	VMULPS  Y6, Y2, Y2
+	VMULPS  Y6, Y3, Y3
+	VMULPS  Y6, Y4, Y4
+	VMULPS  Y6, Y5, Y5
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Y6
+	VADDPS  Y6, Y0, Y0
+	VADDPS  Y6, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y6, Y3, Y3
+	VADDPS  Y6, Y4, Y4
+	VADDPS  Y6, Y5, Y5
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Y7
 	VADDPS  Y7, Y0, Y0
-	VMOVUPS (R15)(R9*4), Y7
+	VMOVUPS (BX), Y7
 	VADDPS  Y7, Y1, Y1
-	VMOVUPS (R15)(R9*4), Y7
+	VMOVUPS (CX), Y7
 	VADDPS  Y7, Y2, Y2
-	VMOVUPS (R15)(R9*4), Y7
+	VMOVUPS (DX), Y7
 	VADDPS  Y7, Y3, Y3
-	VMOVUPS (R15)(R9*4), Y7
+	VMOVUPS (SI), Y7
 	VADDPS  Y7, Y4, Y4
-	VMOVUPS (R15)(R9*4), Y7
+	VMOVUPS (DI), Y7
 	VADDPS  Y7, Y5, Y5
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y7, Y7, Y7
 	VMAXPS Y0, Y7, Y0
 	VMAXPS Y1, Y7, Y1
@@ -231,7 +301,23 @@ rectifying:
 	VMAXPS Y4, Y7, Y4
 	VMAXPS Y5, Y7, Y5
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y2, (CX)
@@ -239,11 +325,11 @@ storing:
 	VMOVUPS Y4, (SI)
 	VMOVUPS Y5, (DI)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -252,9 +338,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile6x2AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x2AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile6x2AVX2F32(SB), NOSPLIT, $0-192
+TEXT ·tile6x2AVX2F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -262,42 +348,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
-	MOVQ       c_base+0(FP), R14
-	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
-	ADDQ       R8, R15
-	MOVQ       (R15), AX
-	LEAQ       (R14)(AX*4), AX
-	MOVQ       8(R15), BX
-	LEAQ       (R14)(BX*4), BX
-	MOVQ       16(R15), CX
-	LEAQ       (R14)(CX*4), CX
-	MOVQ       24(R15), DX
-	LEAQ       (R14)(DX*4), DX
-	MOVQ       32(R15), SI
-	LEAQ       (R14)(SI*4), SI
-	MOVQ       40(R15), DI
-	LEAQ       (R14)(DI*4), DI
 	VXORPS     Y0, Y0, Y0
-	PREFETCHT0 (AX)
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
-	PREFETCHT0 (BX)
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
-	PREFETCHT0 (CX)
 	VXORPS     Y5, Y5, Y5
 	VXORPS     Y6, Y6, Y6
-	PREFETCHT0 (DX)
 	VXORPS     Y7, Y7, Y7
 	VXORPS     Y8, Y8, Y8
-	PREFETCHT0 (SI)
 	VXORPS     Y9, Y9, Y9
 	VXORPS     Y10, Y10, Y10
-	PREFETCHT0 (DI)
 	VXORPS     Y11, Y11, Y11
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       c_base+0(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -311,14 +376,62 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       16(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
+	ADDQ       R8, R15
+	MOVQ       (R15), AX
+	LEAQ       (R14)(AX*4), AX
+	MOVQ       8(R15), BX
+	LEAQ       (R14)(BX*4), BX
+	MOVQ       16(R15), CX
+	LEAQ       (R14)(CX*4), CX
+	MOVQ       24(R15), DX
+	LEAQ       (R14)(DX*4), DX
+	MOVQ       32(R15), SI
+	LEAQ       (R14)(SI*4), SI
+	MOVQ       40(R15), DI
+	LEAQ       (R14)(DI*4), DI
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 16(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -462,9 +575,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -478,9 +594,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y14
 	VADDPS  Y14, Y0, Y0
 	VMOVUPS 32(AX), Y14
@@ -506,38 +619,95 @@ summed:
 	VMOVUPS 32(DI), Y14
 	VADDPS  Y14, Y11, Y11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Y14
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Y12
+	VMOVUPS 32(R15)(R9*4), Y13
+	VMULPS  Y12, Y0, Y0
+	VMULPS  Y13, Y1, Y1
+	VMULPS  Y12, Y2, Y2
+	VMULPS  Y13, Y3, Y3
+	VMULPS  Y12, Y4, Y4
+	VMULPS  Y13, Y5, Y5
+	VMULPS  Y12, Y6, Y6
+	VMULPS  Y13, Y7, Y7
+	VMULPS  Y12, Y8, Y8
+	VMULPS  Y13, Y9, Y9
+	VMULPS  Y12, Y10, Y10
+	VMULPS  Y13, Y11, Y11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Y12
+	VMOVUPS 32(R15)(R9*4), Y13
+	VADDPS  Y12, Y0, Y0
+	VADDPS  Y13, Y1, Y1
+	VADDPS  Y12, Y2, Y2
+	VADDPS  Y13, Y3, Y3
+	VADDPS  Y12, Y4, Y4
+	VADDPS  Y13, Y5, Y5
+	VADDPS  Y12, Y6, Y6
+	VADDPS  Y13, Y7, Y7
+	VADDPS  Y12, Y8, Y8
+	VADDPS  Y13, Y9, Y9
+	VADDPS  Y12, Y10, Y10
+	VADDPS  Y13, Y11, Y11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Y14
 	VADDPS  Y14, Y0, Y0
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(AX), Y14
 	VADDPS  Y14, Y1, Y1
-	VMOVUPS (R15)(R9*4), Y14
+	VMOVUPS (BX), Y14
 	VADDPS  Y14, Y2, Y2
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(BX), Y14
 	VADDPS  Y14, Y3, Y3
-	VMOVUPS (R15)(R9*4), Y14
+	VMOVUPS (CX), Y14
 	VADDPS  Y14, Y4, Y4
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(CX), Y14
 	VADDPS  Y14, Y5, Y5
-	VMOVUPS (R15)(R9*4), Y14
+	VMOVUPS (DX), Y14
 	VADDPS  Y14, Y6, Y6
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(DX), Y14
 	VADDPS  Y14, Y7, Y7
-	VMOVUPS (R15)(R9*4), Y14
+	VMOVUPS (SI), Y14
 	VADDPS  Y14, Y8, Y8
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(SI), Y14
 	VADDPS  Y14, Y9, Y9
-	VMOVUPS (R15)(R9*4), Y14
+	VMOVUPS (DI), Y14
 	VADDPS  Y14, Y10, Y10
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(DI), Y14
 	VADDPS  Y14, Y11, Y11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y14, Y14, Y14
 	VMAXPS Y0, Y14, Y0
 	VMAXPS Y1, Y14, Y1
@@ -552,7 +722,23 @@ rectifying:
 	VMAXPS Y10, Y14, Y10
 	VMAXPS Y11, Y14, Y11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, (BX)
@@ -566,11 +752,11 @@ storing:
 	VMOVUPS Y10, (DI)
 	VMOVUPS Y11, 32(DI)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -579,9 +765,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x1AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x1AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile4x1AVX2F32(SB), NOSPLIT, $0-192
+TEXT ·tile4x1AVX2F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -589,9 +775,13 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -601,16 +791,16 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	VXORPS     Y0, Y0, Y0
 	PREFETCHT0 (AX)
-	VXORPS     Y1, Y1, Y1
 	PREFETCHT0 (BX)
-	VXORPS     Y2, Y2, Y2
 	PREFETCHT0 (CX)
-	VXORPS     Y3, Y3, Y3
 	PREFETCHT0 (DX)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -620,14 +810,31 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       8(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 8(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -712,9 +919,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -724,9 +934,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y5
 	VADDPS  Y5, Y0, Y0
 	VMOVUPS (BX), Y5
@@ -736,39 +943,86 @@ summed:
 	VMOVUPS (DX), Y5
 	VADDPS  Y5, Y3, Y3
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Y5
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Y4
+	VMULPS  Y4, Y0, Y0
+	VMULPS  Y4, Y1, Y1
+	VMULPS  Y4, Y2, Y2
+	VMULPS  Y4, Y3, Y3
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Y4
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y4, Y1, Y1
+	VADDPS  Y4, Y2, Y2
+	VADDPS  Y4, Y3, Y3
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Y5
 	VADDPS  Y5, Y0, Y0
-	VMOVUPS (R15)(R9*4), Y5
+	VMOVUPS (BX), Y5
 	VADDPS  Y5, Y1, Y1
-	VMOVUPS (R15)(R9*4), Y5
+	VMOVUPS (CX), Y5
 	VADDPS  Y5, Y2, Y2
-	VMOVUPS (R15)(R9*4), Y5
+	VMOVUPS (DX), Y5
 	VADDPS  Y5, Y3, Y3
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y5, Y5, Y5
 	VMAXPS Y0, Y5, Y0
 	VMAXPS Y1, Y5, Y1
 	VMAXPS Y2, Y5, Y2
 	VMAXPS Y3, Y5, Y3
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, (DX)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -777,9 +1031,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x2AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x2AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile4x2AVX2F32(SB), NOSPLIT, $0-192
+TEXT ·tile4x2AVX2F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -787,32 +1041,17 @@ rows:
 	MOVQ $+0, R9
 
 panel:
-	MOVQ       c_base+0(FP), R14
-	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
-	ADDQ       R8, R15
-	MOVQ       (R15), AX
-	LEAQ       (R14)(AX*4), AX
-	MOVQ       8(R15), BX
-	LEAQ       (R14)(BX*4), BX
-	MOVQ       16(R15), CX
-	LEAQ       (R14)(CX*4), CX
-	MOVQ       24(R15), DX
-	LEAQ       (R14)(DX*4), DX
 	VXORPS     Y0, Y0, Y0
-	PREFETCHT0 (AX)
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
-	PREFETCHT0 (BX)
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
-	PREFETCHT0 (CX)
 	VXORPS     Y5, Y5, Y5
 	VXORPS     Y6, Y6, Y6
-	PREFETCHT0 (DX)
 	VXORPS     Y7, Y7, Y7
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       c_base+0(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -822,14 +1061,50 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       16(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
+	ADDQ       R8, R15
+	MOVQ       (R15), AX
+	LEAQ       (R14)(AX*4), AX
+	MOVQ       8(R15), BX
+	LEAQ       (R14)(BX*4), BX
+	MOVQ       16(R15), CX
+	LEAQ       (R14)(CX*4), CX
+	MOVQ       24(R15), DX
+	LEAQ       (R14)(DX*4), DX
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 16(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -941,9 +1216,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -953,9 +1231,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y10
 	VADDPS  Y10, Y0, Y0
 	VMOVUPS 32(AX), Y10
@@ -973,30 +1248,75 @@ summed:
 	VMOVUPS 32(DX), Y10
 	VADDPS  Y10, Y7, Y7
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Y10
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Y8
+	VMOVUPS 32(R15)(R9*4), Y9
+	VMULPS  Y8, Y0, Y0
+	VMULPS  Y9, Y1, Y1
+	VMULPS  Y8, Y2, Y2
+	VMULPS  Y9, Y3, Y3
+	VMULPS  Y8, Y4, Y4
+	VMULPS  Y9, Y5, Y5
+	VMULPS  Y8, Y6, Y6
+	VMULPS  Y9, Y7, Y7
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Y8
+	VMOVUPS 32(R15)(R9*4), Y9
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y9, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y9, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y9, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	VADDPS  Y9, Y7, Y7
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Y10
 	VADDPS  Y10, Y0, Y0
-	VMOVUPS 32(R15)(R9*4), Y10
+	VMOVUPS 32(AX), Y10
 	VADDPS  Y10, Y1, Y1
-	VMOVUPS (R15)(R9*4), Y10
+	VMOVUPS (BX), Y10
 	VADDPS  Y10, Y2, Y2
-	VMOVUPS 32(R15)(R9*4), Y10
+	VMOVUPS 32(BX), Y10
 	VADDPS  Y10, Y3, Y3
-	VMOVUPS (R15)(R9*4), Y10
+	VMOVUPS (CX), Y10
 	VADDPS  Y10, Y4, Y4
-	VMOVUPS 32(R15)(R9*4), Y10
+	VMOVUPS 32(CX), Y10
 	VADDPS  Y10, Y5, Y5
-	VMOVUPS (R15)(R9*4), Y10
+	VMOVUPS (DX), Y10
 	VADDPS  Y10, Y6, Y6
-	VMOVUPS 32(R15)(R9*4), Y10
+	VMOVUPS 32(DX), Y10
 	VADDPS  Y10, Y7, Y7
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y10, Y10, Y10
 	VMAXPS Y0, Y10, Y0
 	VMAXPS Y1, Y10, Y1
@@ -1007,7 +1327,19 @@ rectifying:
 	VMAXPS Y6, Y10, Y6
 	VMAXPS Y7, Y10, Y7
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, (BX)
@@ -1017,11 +1349,11 @@ storing:
 	VMOVUPS Y6, (DX)
 	VMOVUPS Y7, 32(DX)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -1030,9 +1362,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x1AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x1AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·lanewise6x1AVX2F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x1AVX2F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -1040,9 +1372,15 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -1056,21 +1394,18 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	VXORPS     Y0, Y0, Y0
 	PREFETCHT0 (AX)
-	VXORPS     Y1, Y1, Y1
 	PREFETCHT0 (BX)
-	VXORPS     Y2, Y2, Y2
 	PREFETCHT0 (CX)
-	VXORPS     Y3, Y3, Y3
 	PREFETCHT0 (DX)
-	VXORPS     Y4, Y4, Y4
 	PREFETCHT0 (SI)
-	VXORPS     Y5, Y5, Y5
 	PREFETCHT0 (DI)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -1084,8 +1419,32 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -1110,9 +1469,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -1126,9 +1488,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y7
 	VADDPS  Y7, Y0, Y0
 	VMOVUPS (BX), Y7
@@ -1142,26 +1501,69 @@ summed:
 	VMOVUPS (DI), Y7
 	VADDPS  Y7, Y5, Y5
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Y7
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Y6
+	VMULPS  Y6, Y0, Y0
+	VMULPS  Y6, Y1, Y1
+	VMULPS  Y6, Y2, Y2
+	VMULPS  Y6, Y3, Y3
+	VMULPS  Y6, Y4, Y4
+	VMULPS  Y6, Y5, Y5
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Y6
+	VADDPS  Y6, Y0, Y0
+	VADDPS  Y6, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y6, Y3, Y3
+	VADDPS  Y6, Y4, Y4
+	VADDPS  Y6, Y5, Y5
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Y7
 	VADDPS  Y7, Y0, Y0
-	VMOVUPS (R15)(R9*4), Y7
+	VMOVUPS (BX), Y7
 	VADDPS  Y7, Y1, Y1
-	VMOVUPS (R15)(R9*4), Y7
+	VMOVUPS (CX), Y7
 	VADDPS  Y7, Y2, Y2
-	VMOVUPS (R15)(R9*4), Y7
+	VMOVUPS (DX), Y7
 	VADDPS  Y7, Y3, Y3
-	VMOVUPS (R15)(R9*4), Y7
+	VMOVUPS (SI), Y7
 	VADDPS  Y7, Y4, Y4
-	VMOVUPS (R15)(R9*4), Y7
+	VMOVUPS (DI), Y7
 	VADDPS  Y7, Y5, Y5
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y7, Y7, Y7
 	VMAXPS Y0, Y7, Y0
 	VMAXPS Y1, Y7, Y1
@@ -1170,7 +1572,23 @@ rectifying:
 	VMAXPS Y4, Y7, Y4
 	VMAXPS Y5, Y7, Y5
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y2, (CX)
@@ -1178,11 +1596,11 @@ storing:
 	VMOVUPS Y4, (SI)
 	VMOVUPS Y5, (DI)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -1191,9 +1609,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x2AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x2AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·lanewise6x2AVX2F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x2AVX2F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -1201,43 +1619,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
-	MOVQ       c_base+0(FP), R14
-	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
-	ADDQ       R8, R15
-	MOVQ       (R15), AX
-	LEAQ       (R14)(AX*4), AX
-	MOVQ       8(R15), BX
-	LEAQ       (R14)(BX*4), BX
-	MOVQ       16(R15), CX
-	LEAQ       (R14)(CX*4), CX
-	MOVQ       24(R15), DX
-	LEAQ       (R14)(DX*4), DX
-	MOVQ       32(R15), SI
-	LEAQ       (R14)(SI*4), SI
-	MOVQ       40(R15), DI
-	LEAQ       (R14)(DI*4), DI
 	VXORPS     Y0, Y0, Y0
-	PREFETCHT0 (AX)
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
-	PREFETCHT0 (BX)
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
-	PREFETCHT0 (CX)
 	VXORPS     Y5, Y5, Y5
 	VXORPS     Y6, Y6, Y6
-	PREFETCHT0 (DX)
 	VXORPS     Y7, Y7, Y7
 	VXORPS     Y8, Y8, Y8
-	PREFETCHT0 (SI)
 	VXORPS     Y9, Y9, Y9
 	VXORPS     Y10, Y10, Y10
-	PREFETCHT0 (DI)
 	VXORPS     Y11, Y11, Y11
-	MOVQ       a_base+24(FP), R14
+	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -1251,8 +1647,57 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
+	ADDQ       R8, R15
+	MOVQ       (R15), AX
+	LEAQ       (R14)(AX*4), AX
+	MOVQ       8(R15), BX
+	LEAQ       (R14)(BX*4), BX
+	MOVQ       16(R15), CX
+	LEAQ       (R14)(CX*4), CX
+	MOVQ       24(R15), DX
+	LEAQ       (R14)(DX*4), DX
+	MOVQ       32(R15), SI
+	LEAQ       (R14)(SI*4), SI
+	MOVQ       40(R15), DI
+	LEAQ       (R14)(DI*4), DI
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -1290,9 +1735,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -1306,9 +1754,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y14
 	VADDPS  Y14, Y0, Y0
 	VMOVUPS 32(AX), Y14
@@ -1334,38 +1779,95 @@ summed:
 	VMOVUPS 32(DI), Y14
 	VADDPS  Y14, Y11, Y11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Y14
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Y12
+	VMOVUPS 32(R15)(R9*4), Y13
+	VMULPS  Y12, Y0, Y0
+	VMULPS  Y13, Y1, Y1
+	VMULPS  Y12, Y2, Y2
+	VMULPS  Y13, Y3, Y3
+	VMULPS  Y12, Y4, Y4
+	VMULPS  Y13, Y5, Y5
+	VMULPS  Y12, Y6, Y6
+	VMULPS  Y13, Y7, Y7
+	VMULPS  Y12, Y8, Y8
+	VMULPS  Y13, Y9, Y9
+	VMULPS  Y12, Y10, Y10
+	VMULPS  Y13, Y11, Y11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Y12
+	VMOVUPS 32(R15)(R9*4), Y13
+	VADDPS  Y12, Y0, Y0
+	VADDPS  Y13, Y1, Y1
+	VADDPS  Y12, Y2, Y2
+	VADDPS  Y13, Y3, Y3
+	VADDPS  Y12, Y4, Y4
+	VADDPS  Y13, Y5, Y5
+	VADDPS  Y12, Y6, Y6
+	VADDPS  Y13, Y7, Y7
+	VADDPS  Y12, Y8, Y8
+	VADDPS  Y13, Y9, Y9
+	VADDPS  Y12, Y10, Y10
+	VADDPS  Y13, Y11, Y11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Y14
 	VADDPS  Y14, Y0, Y0
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(AX), Y14
 	VADDPS  Y14, Y1, Y1
-	VMOVUPS (R15)(R9*4), Y14
+	VMOVUPS (BX), Y14
 	VADDPS  Y14, Y2, Y2
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(BX), Y14
 	VADDPS  Y14, Y3, Y3
-	VMOVUPS (R15)(R9*4), Y14
+	VMOVUPS (CX), Y14
 	VADDPS  Y14, Y4, Y4
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(CX), Y14
 	VADDPS  Y14, Y5, Y5
-	VMOVUPS (R15)(R9*4), Y14
+	VMOVUPS (DX), Y14
 	VADDPS  Y14, Y6, Y6
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(DX), Y14
 	VADDPS  Y14, Y7, Y7
-	VMOVUPS (R15)(R9*4), Y14
+	VMOVUPS (SI), Y14
 	VADDPS  Y14, Y8, Y8
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(SI), Y14
 	VADDPS  Y14, Y9, Y9
-	VMOVUPS (R15)(R9*4), Y14
+	VMOVUPS (DI), Y14
 	VADDPS  Y14, Y10, Y10
-	VMOVUPS 32(R15)(R9*4), Y14
+	VMOVUPS 32(DI), Y14
 	VADDPS  Y14, Y11, Y11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y14, Y14, Y14
 	VMAXPS Y0, Y14, Y0
 	VMAXPS Y1, Y14, Y1
@@ -1380,7 +1882,23 @@ rectifying:
 	VMAXPS Y10, Y14, Y10
 	VMAXPS Y11, Y14, Y11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, (BX)
@@ -1394,11 +1912,11 @@ storing:
 	VMOVUPS Y10, (DI)
 	VMOVUPS Y11, 32(DI)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -1407,9 +1925,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x1AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x1AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·lanewise4x1AVX2F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x1AVX2F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -1417,9 +1935,13 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -1429,17 +1951,16 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	VXORPS     Y0, Y0, Y0
 	PREFETCHT0 (AX)
-	VXORPS     Y1, Y1, Y1
 	PREFETCHT0 (BX)
-	VXORPS     Y2, Y2, Y2
 	PREFETCHT0 (CX)
-	VXORPS     Y3, Y3, Y3
 	PREFETCHT0 (DX)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -1449,8 +1970,26 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -1471,9 +2010,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -1483,9 +2025,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y5
 	VADDPS  Y5, Y0, Y0
 	VMOVUPS (BX), Y5
@@ -1495,39 +2034,86 @@ summed:
 	VMOVUPS (DX), Y5
 	VADDPS  Y5, Y3, Y3
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Y5
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Y4
+	VMULPS  Y4, Y0, Y0
+	VMULPS  Y4, Y1, Y1
+	VMULPS  Y4, Y2, Y2
+	VMULPS  Y4, Y3, Y3
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Y4
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y4, Y1, Y1
+	VADDPS  Y4, Y2, Y2
+	VADDPS  Y4, Y3, Y3
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Y5
 	VADDPS  Y5, Y0, Y0
-	VMOVUPS (R15)(R9*4), Y5
+	VMOVUPS (BX), Y5
 	VADDPS  Y5, Y1, Y1
-	VMOVUPS (R15)(R9*4), Y5
+	VMOVUPS (CX), Y5
 	VADDPS  Y5, Y2, Y2
-	VMOVUPS (R15)(R9*4), Y5
+	VMOVUPS (DX), Y5
 	VADDPS  Y5, Y3, Y3
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y5, Y5, Y5
 	VMAXPS Y0, Y5, Y0
 	VMAXPS Y1, Y5, Y1
 	VMAXPS Y2, Y5, Y2
 	VMAXPS Y3, Y5, Y3
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, (DX)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -1536,9 +2122,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x2AVX2F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x2AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·lanewise4x2AVX2F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x2AVX2F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -1546,33 +2132,17 @@ rows:
 	MOVQ $+0, R9
 
 panel:
-	MOVQ       c_base+0(FP), R14
-	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
-	ADDQ       R8, R15
-	MOVQ       (R15), AX
-	LEAQ       (R14)(AX*4), AX
-	MOVQ       8(R15), BX
-	LEAQ       (R14)(BX*4), BX
-	MOVQ       16(R15), CX
-	LEAQ       (R14)(CX*4), CX
-	MOVQ       24(R15), DX
-	LEAQ       (R14)(DX*4), DX
 	VXORPS     Y0, Y0, Y0
-	PREFETCHT0 (AX)
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
-	PREFETCHT0 (BX)
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
-	PREFETCHT0 (CX)
 	VXORPS     Y5, Y5, Y5
 	VXORPS     Y6, Y6, Y6
-	PREFETCHT0 (DX)
 	VXORPS     Y7, Y7, Y7
-	MOVQ       a_base+24(FP), R14
+	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -1582,8 +2152,45 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
+	ADDQ       R8, R15
+	MOVQ       (R15), AX
+	LEAQ       (R14)(AX*4), AX
+	MOVQ       8(R15), BX
+	LEAQ       (R14)(BX*4), BX
+	MOVQ       16(R15), CX
+	LEAQ       (R14)(CX*4), CX
+	MOVQ       24(R15), DX
+	LEAQ       (R14)(DX*4), DX
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -1613,9 +2220,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -1625,9 +2235,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y10
 	VADDPS  Y10, Y0, Y0
 	VMOVUPS 32(AX), Y10
@@ -1645,30 +2252,75 @@ summed:
 	VMOVUPS 32(DX), Y10
 	VADDPS  Y10, Y7, Y7
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Y10
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Y8
+	VMOVUPS 32(R15)(R9*4), Y9
+	VMULPS  Y8, Y0, Y0
+	VMULPS  Y9, Y1, Y1
+	VMULPS  Y8, Y2, Y2
+	VMULPS  Y9, Y3, Y3
+	VMULPS  Y8, Y4, Y4
+	VMULPS  Y9, Y5, Y5
+	VMULPS  Y8, Y6, Y6
+	VMULPS  Y9, Y7, Y7
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Y8
+	VMOVUPS 32(R15)(R9*4), Y9
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y9, Y1, Y1
+	VADDPS  Y8, Y2, Y2
+	VADDPS  Y9, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VADDPS  Y9, Y5, Y5
+	VADDPS  Y8, Y6, Y6
+	VADDPS  Y9, Y7, Y7
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Y10
 	VADDPS  Y10, Y0, Y0
-	VMOVUPS 32(R15)(R9*4), Y10
+	VMOVUPS 32(AX), Y10
 	VADDPS  Y10, Y1, Y1
-	VMOVUPS (R15)(R9*4), Y10
+	VMOVUPS (BX), Y10
 	VADDPS  Y10, Y2, Y2
-	VMOVUPS 32(R15)(R9*4), Y10
+	VMOVUPS 32(BX), Y10
 	VADDPS  Y10, Y3, Y3
-	VMOVUPS (R15)(R9*4), Y10
+	VMOVUPS (CX), Y10
 	VADDPS  Y10, Y4, Y4
-	VMOVUPS 32(R15)(R9*4), Y10
+	VMOVUPS 32(CX), Y10
 	VADDPS  Y10, Y5, Y5
-	VMOVUPS (R15)(R9*4), Y10
+	VMOVUPS (DX), Y10
 	VADDPS  Y10, Y6, Y6
-	VMOVUPS 32(R15)(R9*4), Y10
+	VMOVUPS 32(DX), Y10
 	VADDPS  Y10, Y7, Y7
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y10, Y10, Y10
 	VMAXPS Y0, Y10, Y0
 	VMAXPS Y1, Y10, Y1
@@ -1679,7 +2331,19 @@ rectifying:
 	VMAXPS Y6, Y10, Y6
 	VMAXPS Y7, Y10, Y7
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, (BX)
@@ -1689,11 +2353,11 @@ storing:
 	VMOVUPS Y6, (DX)
 	VMOVUPS Y7, 32(DX)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -1870,6 +2534,118 @@ quad:
 	VZEROUPPER
 	RET
 
+// func turnBackAVX2F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, mode int)
+// Requires: AVX
+TEXT ·turnBackAVX2F32(SB), NOSPLIT, $0-168
+	MOVQ cRows_base+120(FP), R14
+	MOVQ addend_base+96(FP), R15
+	MOVQ c_base+0(FP), R10
+	MOVQ (R14), AX
+	LEAQ (R15)(AX*4), SI
+	LEAQ (R10)(AX*4), AX
+	MOVQ 8(R14), BX
+	LEAQ (R15)(BX*4), DI
+	LEAQ (R10)(BX*4), BX
+	MOVQ 16(R14), CX
+	LEAQ (R15)(CX*4), R8
+	LEAQ (R10)(CX*4), CX
+	MOVQ 24(R14), DX
+	LEAQ (R15)(DX*4), R9
+	LEAQ (R10)(DX*4), DX
+	MOVQ sums_base+24(FP), R10
+	MOVQ stride+144(FP), R11
+	MOVQ mode+160(FP), R13
+	MOVQ $+0, R12
+
+strip:
+	LEAQ        (R10), R14
+	LEAQ        (R14)(R11*4), R14
+	LEAQ        (R14)(R11*4), R14
+	LEAQ        (R14)(R11*4), R14
+	LEAQ        (R14)(R11*4), R14
+	VMOVUPS     (R10), X0
+	VINSERTF128 $0x01, (R14), Y0, Y0
+	LEAQ        (R10)(R11*4), R10
+	LEAQ        (R14)(R11*4), R14
+	VMOVUPS     (R10), X1
+	VINSERTF128 $0x01, (R14), Y1, Y1
+	LEAQ        (R10)(R11*4), R10
+	LEAQ        (R14)(R11*4), R14
+	VMOVUPS     (R10), X2
+	VINSERTF128 $0x01, (R14), Y2, Y2
+	LEAQ        (R10)(R11*4), R10
+	LEAQ        (R14)(R11*4), R14
+	VMOVUPS     (R10), X3
+	VINSERTF128 $0x01, (R14), Y3, Y3
+	LEAQ        (R10)(R11*4), R10
+	LEAQ        (R14)(R11*4), R14
+	LEAQ        (R14), R10
+	VUNPCKLPS   Y2, Y0, Y4
+	VUNPCKHPS   Y2, Y0, Y5
+	VUNPCKLPS   Y3, Y1, Y6
+	VUNPCKHPS   Y3, Y1, Y7
+	VUNPCKLPS   Y6, Y4, Y0
+	VUNPCKHPS   Y6, Y4, Y1
+	VUNPCKLPS   Y7, Y5, Y2
+	VUNPCKHPS   Y7, Y5, Y3
+	TESTQ       $+2, R13
+	JEQ         scaled
+	MOVQ        gain_base+48(FP), R15
+	VMOVUPS     (R15)(R12*4), X8
+	VINSERTF128 $0x01, 16(R15)(R12*4), Y8, Y8
+	VMULPS      Y8, Y0, Y0
+	VMULPS      Y8, Y1, Y1
+	VMULPS      Y8, Y2, Y2
+	VMULPS      Y8, Y3, Y3
+
+scaled:
+	TESTQ       $+4, R13
+	JEQ         biased
+	MOVQ        bias_base+72(FP), R15
+	VMOVUPS     (R15)(R12*4), X8
+	VINSERTF128 $0x01, 16(R15)(R12*4), Y8, Y8
+	VADDPS      Y8, Y0, Y0
+	VADDPS      Y8, Y1, Y1
+	VADDPS      Y8, Y2, Y2
+	VADDPS      Y8, Y3, Y3
+
+biased:
+	TESTQ       $+8, R13
+	JEQ         added
+	VMOVUPS     (SI)(R12*4), X8
+	VINSERTF128 $0x01, 16(SI)(R12*4), Y8, Y8
+	VADDPS      Y8, Y0, Y0
+	VMOVUPS     (DI)(R12*4), X8
+	VINSERTF128 $0x01, 16(DI)(R12*4), Y8, Y8
+	VADDPS      Y8, Y1, Y1
+	VMOVUPS     (R8)(R12*4), X8
+	VINSERTF128 $0x01, 16(R8)(R12*4), Y8, Y8
+	VADDPS      Y8, Y2, Y2
+	VMOVUPS     (R9)(R12*4), X8
+	VINSERTF128 $0x01, 16(R9)(R12*4), Y8, Y8
+	VADDPS      Y8, Y3, Y3
+
+added:
+	TESTQ  $+16, R13
+	JEQ    rectified
+	VXORPS Y8, Y8, Y8
+	VMAXPS Y0, Y8, Y0
+	VMAXPS Y1, Y8, Y1
+	VMAXPS Y2, Y8, Y2
+	VMAXPS Y3, Y8, Y3
+
+rectified:
+	VMOVUPS Y0, (AX)(R12*4)
+	VMOVUPS Y1, (BX)(R12*4)
+	VMOVUPS Y2, (CX)(R12*4)
+	VMOVUPS Y3, (DX)(R12*4)
+	ADDQ    $+8, R12
+	MOVQ    width+152(FP), R15
+	CMPQ    R12, R15
+	JLT     strip
+	VZEROUPPER
+	RET
+
 // func dotsAVX2F32(out []float32, x []float32, w []float32, stride int, vectors int)
 // Requires: AVX, FMA3
 TEXT ·dotsAVX2F32(SB), NOSPLIT, $0-88
@@ -1887,27 +2663,51 @@ TEXT ·dotsAVX2F32(SB), NOSPLIT, $0-88
 	VXORPS Y3, Y3, Y3
 
 vector:
-	VMOVUPS     (DI), Y4
-	ADDQ        $+32, DI
-	VMOVUPS     (AX), Y5
-	ADDQ        $+32, AX
-	VFMADD231PS Y5, Y4, Y0
-	VMOVUPS     (BX), Y6
-	ADDQ        $+32, BX
-	VFMADD231PS Y6, Y4, Y1
-	VMOVUPS     (CX), Y7
-	ADDQ        $+32, CX
-	VFMADD231PS Y7, Y4, Y2
-	VMOVUPS     (DX), Y8
-	ADDQ        $+32, DX
-	VFMADD231PS Y8, Y4, Y3
-	ADDQ        $-1, R8
-	TESTQ       $-1, R8
-	JNE         vector
-	VMOVUPS     Y0, (SI)
-	VMOVUPS     Y1, 32(SI)
-	VMOVUPS     Y2, 64(SI)
-	VMOVUPS     Y3, 96(SI)
+	VMOVUPS      (DI), Y4
+	ADDQ         $+32, DI
+	VMOVUPS      (AX), Y5
+	ADDQ         $+32, AX
+	VFMADD231PS  Y5, Y4, Y0
+	VMOVUPS      (BX), Y6
+	ADDQ         $+32, BX
+	VFMADD231PS  Y6, Y4, Y1
+	VMOVUPS      (CX), Y7
+	ADDQ         $+32, CX
+	VFMADD231PS  Y7, Y4, Y2
+	VMOVUPS      (DX), Y8
+	ADDQ         $+32, DX
+	VFMADD231PS  Y8, Y4, Y3
+	ADDQ         $-1, R8
+	TESTQ        $-1, R8
+	JNE          vector
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPS       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSHDUP    X0, X4
+	VADDPS       X4, X0, X0
+	VMOVSS       X0, (SI)
+	VEXTRACTF128 $0x01, Y1, X4
+	VADDPS       X4, X1, X1
+	VMOVHLPS     X1, X1, X4
+	VADDPS       X4, X1, X1
+	VMOVSHDUP    X1, X4
+	VADDPS       X4, X1, X1
+	VMOVSS       X1, 4(SI)
+	VEXTRACTF128 $0x01, Y2, X4
+	VADDPS       X4, X2, X2
+	VMOVHLPS     X2, X2, X4
+	VADDPS       X4, X2, X2
+	VMOVSHDUP    X2, X4
+	VADDPS       X4, X2, X2
+	VMOVSS       X2, 8(SI)
+	VEXTRACTF128 $0x01, Y3, X4
+	VADDPS       X4, X3, X3
+	VMOVHLPS     X3, X3, X4
+	VADDPS       X4, X3, X3
+	VMOVSHDUP    X3, X4
+	VADDPS       X4, X3, X3
+	VMOVSS       X3, 12(SI)
 	VZEROUPPER
 	RET
 
@@ -4544,9 +5344,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func tile6x1AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x1AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x1AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·tile6x1AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -4554,9 +5354,15 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -4570,20 +5376,18 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 (BX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (CX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (DX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (SI)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 (DI)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -4597,14 +5401,37 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       16(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 16(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -4713,9 +5540,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -4729,9 +5559,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z7
 	VADDPS  Z7, Z0, Z0
 	VMOVUPS (BX), Z7
@@ -4745,26 +5572,69 @@ summed:
 	VMOVUPS (DI), Z7
 	VADDPS  Z7, Z5, Z5
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z7
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z6
+	VMULPS  Z6, Z0, Z0
+	VMULPS  Z6, Z1, Z1
+	VMULPS  Z6, Z2, Z2
+	VMULPS  Z6, Z3, Z3
+	VMULPS  Z6, Z4, Z4
+	VMULPS  Z6, Z5, Z5
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z6
+	VADDPS  Z6, Z0, Z0
+	VADDPS  Z6, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z6, Z3, Z3
+	VADDPS  Z6, Z4, Z4
+	VADDPS  Z6, Z5, Z5
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Z7
 	VADDPS  Z7, Z0, Z0
-	VMOVUPS (R15)(R9*4), Z7
+	VMOVUPS (BX), Z7
 	VADDPS  Z7, Z1, Z1
-	VMOVUPS (R15)(R9*4), Z7
+	VMOVUPS (CX), Z7
 	VADDPS  Z7, Z2, Z2
-	VMOVUPS (R15)(R9*4), Z7
+	VMOVUPS (DX), Z7
 	VADDPS  Z7, Z3, Z3
-	VMOVUPS (R15)(R9*4), Z7
+	VMOVUPS (SI), Z7
 	VADDPS  Z7, Z4, Z4
-	VMOVUPS (R15)(R9*4), Z7
+	VMOVUPS (DI), Z7
 	VADDPS  Z7, Z5, Z5
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z7, Z7, Z7
 	VMAXPS Z0, Z7, Z0
 	VMAXPS Z1, Z7, Z1
@@ -4773,7 +5643,23 @@ rectifying:
 	VMAXPS Z4, Z7, Z4
 	VMAXPS Z5, Z7, Z5
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, (BX)
 	VMOVUPS Z2, (CX)
@@ -4781,11 +5667,11 @@ storing:
 	VMOVUPS Z4, (SI)
 	VMOVUPS Z5, (DI)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -4794,9 +5680,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile6x2AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x2AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x2AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·tile6x2AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -4804,9 +5690,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -4820,32 +5718,24 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (BX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 64(BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (CX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(CX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (DX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(DX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (SI)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(SI)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 (DI)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 64(DI)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -4859,14 +5749,43 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       32(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 32(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -5015,9 +5934,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -5031,9 +5953,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z14
 	VADDPS  Z14, Z0, Z0
 	VMOVUPS 64(AX), Z14
@@ -5059,38 +5978,95 @@ summed:
 	VMOVUPS 64(DI), Z14
 	VADDPS  Z14, Z11, Z11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z14
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z12
+	VMOVUPS 64(R15)(R9*4), Z13
+	VMULPS  Z12, Z0, Z0
+	VMULPS  Z13, Z1, Z1
+	VMULPS  Z12, Z2, Z2
+	VMULPS  Z13, Z3, Z3
+	VMULPS  Z12, Z4, Z4
+	VMULPS  Z13, Z5, Z5
+	VMULPS  Z12, Z6, Z6
+	VMULPS  Z13, Z7, Z7
+	VMULPS  Z12, Z8, Z8
+	VMULPS  Z13, Z9, Z9
+	VMULPS  Z12, Z10, Z10
+	VMULPS  Z13, Z11, Z11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z12
+	VMOVUPS 64(R15)(R9*4), Z13
+	VADDPS  Z12, Z0, Z0
+	VADDPS  Z13, Z1, Z1
+	VADDPS  Z12, Z2, Z2
+	VADDPS  Z13, Z3, Z3
+	VADDPS  Z12, Z4, Z4
+	VADDPS  Z13, Z5, Z5
+	VADDPS  Z12, Z6, Z6
+	VADDPS  Z13, Z7, Z7
+	VADDPS  Z12, Z8, Z8
+	VADDPS  Z13, Z9, Z9
+	VADDPS  Z12, Z10, Z10
+	VADDPS  Z13, Z11, Z11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Z14
 	VADDPS  Z14, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(AX), Z14
 	VADDPS  Z14, Z1, Z1
-	VMOVUPS (R15)(R9*4), Z14
+	VMOVUPS (BX), Z14
 	VADDPS  Z14, Z2, Z2
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(BX), Z14
 	VADDPS  Z14, Z3, Z3
-	VMOVUPS (R15)(R9*4), Z14
+	VMOVUPS (CX), Z14
 	VADDPS  Z14, Z4, Z4
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(CX), Z14
 	VADDPS  Z14, Z5, Z5
-	VMOVUPS (R15)(R9*4), Z14
+	VMOVUPS (DX), Z14
 	VADDPS  Z14, Z6, Z6
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(DX), Z14
 	VADDPS  Z14, Z7, Z7
-	VMOVUPS (R15)(R9*4), Z14
+	VMOVUPS (SI), Z14
 	VADDPS  Z14, Z8, Z8
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(SI), Z14
 	VADDPS  Z14, Z9, Z9
-	VMOVUPS (R15)(R9*4), Z14
+	VMOVUPS (DI), Z14
 	VADDPS  Z14, Z10, Z10
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(DI), Z14
 	VADDPS  Z14, Z11, Z11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z14, Z14, Z14
 	VMAXPS Z0, Z14, Z0
 	VMAXPS Z1, Z14, Z1
@@ -5105,7 +6081,23 @@ rectifying:
 	VMAXPS Z10, Z14, Z10
 	VMAXPS Z11, Z14, Z11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, (BX)
@@ -5119,11 +6111,11 @@ storing:
 	VMOVUPS Z10, (DI)
 	VMOVUPS Z11, 64(DI)
 	ADDQ    $+32, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -5132,9 +6124,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile6x3AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x3AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x3AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·tile6x3AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -5142,9 +6134,27 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -5158,44 +6168,30 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 64(BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 128(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (CX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(CX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 128(CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 (DX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 64(DX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 128(DX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (SI)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(SI)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(SI)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 (DI)
-	VXORPS     Z16, Z16, Z16
 	PREFETCHT0 64(DI)
-	VXORPS     Z17, Z17, Z17
 	PREFETCHT0 128(DI)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -5209,14 +6205,49 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       48(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 128(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 48(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -5405,9 +6436,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -5421,9 +6455,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z21
 	VADDPS  Z21, Z0, Z0
 	VMOVUPS 64(AX), Z21
@@ -5461,50 +6492,121 @@ summed:
 	VMOVUPS 128(DI), Z21
 	VADDPS  Z21, Z17, Z17
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z21
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z18
+	VMOVUPS 64(R15)(R9*4), Z19
+	VMOVUPS 128(R15)(R9*4), Z20
+	VMULPS  Z18, Z0, Z0
+	VMULPS  Z19, Z1, Z1
+	VMULPS  Z20, Z2, Z2
+	VMULPS  Z18, Z3, Z3
+	VMULPS  Z19, Z4, Z4
+	VMULPS  Z20, Z5, Z5
+	VMULPS  Z18, Z6, Z6
+	VMULPS  Z19, Z7, Z7
+	VMULPS  Z20, Z8, Z8
+	VMULPS  Z18, Z9, Z9
+	VMULPS  Z19, Z10, Z10
+	VMULPS  Z20, Z11, Z11
+	VMULPS  Z18, Z12, Z12
+	VMULPS  Z19, Z13, Z13
+	VMULPS  Z20, Z14, Z14
+	VMULPS  Z18, Z15, Z15
+	VMULPS  Z19, Z16, Z16
+	VMULPS  Z20, Z17, Z17
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z18
+	VMOVUPS 64(R15)(R9*4), Z19
+	VMOVUPS 128(R15)(R9*4), Z20
+	VADDPS  Z18, Z0, Z0
+	VADDPS  Z19, Z1, Z1
+	VADDPS  Z20, Z2, Z2
+	VADDPS  Z18, Z3, Z3
+	VADDPS  Z19, Z4, Z4
+	VADDPS  Z20, Z5, Z5
+	VADDPS  Z18, Z6, Z6
+	VADDPS  Z19, Z7, Z7
+	VADDPS  Z20, Z8, Z8
+	VADDPS  Z18, Z9, Z9
+	VADDPS  Z19, Z10, Z10
+	VADDPS  Z20, Z11, Z11
+	VADDPS  Z18, Z12, Z12
+	VADDPS  Z19, Z13, Z13
+	VADDPS  Z20, Z14, Z14
+	VADDPS  Z18, Z15, Z15
+	VADDPS  Z19, Z16, Z16
+	VADDPS  Z20, Z17, Z17
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Z21
 	VADDPS  Z21, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(AX), Z21
 	VADDPS  Z21, Z1, Z1
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(AX), Z21
 	VADDPS  Z21, Z2, Z2
-	VMOVUPS (R15)(R9*4), Z21
+	VMOVUPS (BX), Z21
 	VADDPS  Z21, Z3, Z3
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(BX), Z21
 	VADDPS  Z21, Z4, Z4
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(BX), Z21
 	VADDPS  Z21, Z5, Z5
-	VMOVUPS (R15)(R9*4), Z21
+	VMOVUPS (CX), Z21
 	VADDPS  Z21, Z6, Z6
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(CX), Z21
 	VADDPS  Z21, Z7, Z7
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(CX), Z21
 	VADDPS  Z21, Z8, Z8
-	VMOVUPS (R15)(R9*4), Z21
+	VMOVUPS (DX), Z21
 	VADDPS  Z21, Z9, Z9
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(DX), Z21
 	VADDPS  Z21, Z10, Z10
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(DX), Z21
 	VADDPS  Z21, Z11, Z11
-	VMOVUPS (R15)(R9*4), Z21
+	VMOVUPS (SI), Z21
 	VADDPS  Z21, Z12, Z12
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(SI), Z21
 	VADDPS  Z21, Z13, Z13
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(SI), Z21
 	VADDPS  Z21, Z14, Z14
-	VMOVUPS (R15)(R9*4), Z21
+	VMOVUPS (DI), Z21
 	VADDPS  Z21, Z15, Z15
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(DI), Z21
 	VADDPS  Z21, Z16, Z16
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(DI), Z21
 	VADDPS  Z21, Z17, Z17
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z21, Z21, Z21
 	VMAXPS Z0, Z21, Z0
 	VMAXPS Z1, Z21, Z1
@@ -5525,7 +6627,23 @@ rectifying:
 	VMAXPS Z16, Z21, Z16
 	VMAXPS Z17, Z21, Z17
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -5545,11 +6663,11 @@ storing:
 	VMOVUPS Z16, 64(DI)
 	VMOVUPS Z17, 128(DI)
 	ADDQ    $+48, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -5558,9 +6676,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile6x4AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x4AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x4AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·tile6x4AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -5568,9 +6686,33 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -5584,56 +6726,36 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 192(AX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 128(BX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 192(BX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(CX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 128(CX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 192(CX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (DX)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(DX)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(DX)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 192(DX)
-	VXORPS     Z16, Z16, Z16
 	PREFETCHT0 (SI)
-	VXORPS     Z17, Z17, Z17
 	PREFETCHT0 64(SI)
-	VXORPS     Z18, Z18, Z18
 	PREFETCHT0 128(SI)
-	VXORPS     Z19, Z19, Z19
 	PREFETCHT0 192(SI)
-	VXORPS     Z20, Z20, Z20
 	PREFETCHT0 (DI)
-	VXORPS     Z21, Z21, Z21
 	PREFETCHT0 64(DI)
-	VXORPS     Z22, Z22, Z22
 	PREFETCHT0 128(DI)
-	VXORPS     Z23, Z23, Z23
 	PREFETCHT0 192(DI)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -5647,14 +6769,55 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       64(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 192(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 192(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 192(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 128(SI)
+	PREFETCHT0 192(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	PREFETCHT0 192(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 64(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -5883,9 +7046,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -5899,9 +7065,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z28
 	VADDPS  Z28, Z0, Z0
 	VMOVUPS 64(AX), Z28
@@ -5951,62 +7114,147 @@ summed:
 	VMOVUPS 192(DI), Z28
 	VADDPS  Z28, Z23, Z23
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z28
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z24
+	VMOVUPS 64(R15)(R9*4), Z25
+	VMOVUPS 128(R15)(R9*4), Z26
+	VMOVUPS 192(R15)(R9*4), Z27
+	VMULPS  Z24, Z0, Z0
+	VMULPS  Z25, Z1, Z1
+	VMULPS  Z26, Z2, Z2
+	VMULPS  Z27, Z3, Z3
+	VMULPS  Z24, Z4, Z4
+	VMULPS  Z25, Z5, Z5
+	VMULPS  Z26, Z6, Z6
+	VMULPS  Z27, Z7, Z7
+	VMULPS  Z24, Z8, Z8
+	VMULPS  Z25, Z9, Z9
+	VMULPS  Z26, Z10, Z10
+	VMULPS  Z27, Z11, Z11
+	VMULPS  Z24, Z12, Z12
+	VMULPS  Z25, Z13, Z13
+	VMULPS  Z26, Z14, Z14
+	VMULPS  Z27, Z15, Z15
+	VMULPS  Z24, Z16, Z16
+	VMULPS  Z25, Z17, Z17
+	VMULPS  Z26, Z18, Z18
+	VMULPS  Z27, Z19, Z19
+	VMULPS  Z24, Z20, Z20
+	VMULPS  Z25, Z21, Z21
+	VMULPS  Z26, Z22, Z22
+	VMULPS  Z27, Z23, Z23
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z24
+	VMOVUPS 64(R15)(R9*4), Z25
+	VMOVUPS 128(R15)(R9*4), Z26
+	VMOVUPS 192(R15)(R9*4), Z27
+	VADDPS  Z24, Z0, Z0
+	VADDPS  Z25, Z1, Z1
+	VADDPS  Z26, Z2, Z2
+	VADDPS  Z27, Z3, Z3
+	VADDPS  Z24, Z4, Z4
+	VADDPS  Z25, Z5, Z5
+	VADDPS  Z26, Z6, Z6
+	VADDPS  Z27, Z7, Z7
+	VADDPS  Z24, Z8, Z8
+	VADDPS  Z25, Z9, Z9
+	VADDPS  Z26, Z10, Z10
+	VADDPS  Z27, Z11, Z11
+	VADDPS  Z24, Z12, Z12
+	VADDPS  Z25, Z13, Z13
+	VADDPS  Z26, Z14, Z14
+	VADDPS  Z27, Z15, Z15
+	VADDPS  Z24, Z16, Z16
+	VADDPS  Z25, Z17, Z17
+	VADDPS  Z26, Z18, Z18
+	VADDPS  Z27, Z19, Z19
+	VADDPS  Z24, Z20, Z20
+	VADDPS  Z25, Z21, Z21
+	VADDPS  Z26, Z22, Z22
+	VADDPS  Z27, Z23, Z23
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Z28
 	VADDPS  Z28, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(AX), Z28
 	VADDPS  Z28, Z1, Z1
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(AX), Z28
 	VADDPS  Z28, Z2, Z2
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(AX), Z28
 	VADDPS  Z28, Z3, Z3
-	VMOVUPS (R15)(R9*4), Z28
+	VMOVUPS (BX), Z28
 	VADDPS  Z28, Z4, Z4
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(BX), Z28
 	VADDPS  Z28, Z5, Z5
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(BX), Z28
 	VADDPS  Z28, Z6, Z6
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(BX), Z28
 	VADDPS  Z28, Z7, Z7
-	VMOVUPS (R15)(R9*4), Z28
+	VMOVUPS (CX), Z28
 	VADDPS  Z28, Z8, Z8
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(CX), Z28
 	VADDPS  Z28, Z9, Z9
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(CX), Z28
 	VADDPS  Z28, Z10, Z10
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(CX), Z28
 	VADDPS  Z28, Z11, Z11
-	VMOVUPS (R15)(R9*4), Z28
+	VMOVUPS (DX), Z28
 	VADDPS  Z28, Z12, Z12
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(DX), Z28
 	VADDPS  Z28, Z13, Z13
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(DX), Z28
 	VADDPS  Z28, Z14, Z14
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(DX), Z28
 	VADDPS  Z28, Z15, Z15
-	VMOVUPS (R15)(R9*4), Z28
+	VMOVUPS (SI), Z28
 	VADDPS  Z28, Z16, Z16
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(SI), Z28
 	VADDPS  Z28, Z17, Z17
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(SI), Z28
 	VADDPS  Z28, Z18, Z18
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(SI), Z28
 	VADDPS  Z28, Z19, Z19
-	VMOVUPS (R15)(R9*4), Z28
+	VMOVUPS (DI), Z28
 	VADDPS  Z28, Z20, Z20
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(DI), Z28
 	VADDPS  Z28, Z21, Z21
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(DI), Z28
 	VADDPS  Z28, Z22, Z22
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(DI), Z28
 	VADDPS  Z28, Z23, Z23
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z28, Z28, Z28
 	VMAXPS Z0, Z28, Z0
 	VMAXPS Z1, Z28, Z1
@@ -6033,7 +7281,23 @@ rectifying:
 	VMAXPS Z22, Z28, Z22
 	VMAXPS Z23, Z28, Z23
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -6059,11 +7323,11 @@ storing:
 	VMOVUPS Z22, 128(DI)
 	VMOVUPS Z23, 192(DI)
 	ADDQ    $+64, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -6072,9 +7336,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x1AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x1AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x1AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·tile4x1AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -6082,9 +7346,13 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -6094,16 +7362,16 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 (BX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (CX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (DX)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -6113,14 +7381,31 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       16(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 16(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -6207,9 +7492,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -6219,9 +7507,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z0, Z0
 	VMOVUPS (BX), Z5
@@ -6231,39 +7516,86 @@ summed:
 	VMOVUPS (DX), Z5
 	VADDPS  Z5, Z3, Z3
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z5
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z4
+	VMULPS  Z4, Z0, Z0
+	VMULPS  Z4, Z1, Z1
+	VMULPS  Z4, Z2, Z2
+	VMULPS  Z4, Z3, Z3
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z4
+	VADDPS  Z4, Z0, Z0
+	VADDPS  Z4, Z1, Z1
+	VADDPS  Z4, Z2, Z2
+	VADDPS  Z4, Z3, Z3
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z0, Z0
-	VMOVUPS (R15)(R9*4), Z5
+	VMOVUPS (BX), Z5
 	VADDPS  Z5, Z1, Z1
-	VMOVUPS (R15)(R9*4), Z5
+	VMOVUPS (CX), Z5
 	VADDPS  Z5, Z2, Z2
-	VMOVUPS (R15)(R9*4), Z5
+	VMOVUPS (DX), Z5
 	VADDPS  Z5, Z3, Z3
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z5, Z5, Z5
 	VMAXPS Z0, Z5, Z0
 	VMAXPS Z1, Z5, Z1
 	VMAXPS Z2, Z5, Z2
 	VMAXPS Z3, Z5, Z3
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, (BX)
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, (DX)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -6272,9 +7604,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x2AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x2AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x2AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·tile4x2AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -6282,9 +7614,17 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -6294,24 +7634,20 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (BX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 64(BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (CX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(CX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (DX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(DX)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -6321,14 +7657,35 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       32(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 32(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -6445,9 +7802,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -6457,9 +7817,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z0, Z0
 	VMOVUPS 64(AX), Z10
@@ -6477,30 +7834,75 @@ summed:
 	VMOVUPS 64(DX), Z10
 	VADDPS  Z10, Z7, Z7
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z10
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z8
+	VMOVUPS 64(R15)(R9*4), Z9
+	VMULPS  Z8, Z0, Z0
+	VMULPS  Z9, Z1, Z1
+	VMULPS  Z8, Z2, Z2
+	VMULPS  Z9, Z3, Z3
+	VMULPS  Z8, Z4, Z4
+	VMULPS  Z9, Z5, Z5
+	VMULPS  Z8, Z6, Z6
+	VMULPS  Z9, Z7, Z7
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z8
+	VMOVUPS 64(R15)(R9*4), Z9
+	VADDPS  Z8, Z0, Z0
+	VADDPS  Z9, Z1, Z1
+	VADDPS  Z8, Z2, Z2
+	VADDPS  Z9, Z3, Z3
+	VADDPS  Z8, Z4, Z4
+	VADDPS  Z9, Z5, Z5
+	VADDPS  Z8, Z6, Z6
+	VADDPS  Z9, Z7, Z7
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z1, Z1
-	VMOVUPS (R15)(R9*4), Z10
+	VMOVUPS (BX), Z10
 	VADDPS  Z10, Z2, Z2
-	VMOVUPS 64(R15)(R9*4), Z10
+	VMOVUPS 64(BX), Z10
 	VADDPS  Z10, Z3, Z3
-	VMOVUPS (R15)(R9*4), Z10
+	VMOVUPS (CX), Z10
 	VADDPS  Z10, Z4, Z4
-	VMOVUPS 64(R15)(R9*4), Z10
+	VMOVUPS 64(CX), Z10
 	VADDPS  Z10, Z5, Z5
-	VMOVUPS (R15)(R9*4), Z10
+	VMOVUPS (DX), Z10
 	VADDPS  Z10, Z6, Z6
-	VMOVUPS 64(R15)(R9*4), Z10
+	VMOVUPS 64(DX), Z10
 	VADDPS  Z10, Z7, Z7
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z10, Z10, Z10
 	VMAXPS Z0, Z10, Z0
 	VMAXPS Z1, Z10, Z1
@@ -6511,7 +7913,19 @@ rectifying:
 	VMAXPS Z6, Z10, Z6
 	VMAXPS Z7, Z10, Z7
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, (BX)
@@ -6521,11 +7935,11 @@ storing:
 	VMOVUPS Z6, (DX)
 	VMOVUPS Z7, 64(DX)
 	ADDQ    $+32, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -6534,9 +7948,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x3AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x3AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x3AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·tile4x3AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -6544,9 +7958,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -6556,32 +7982,24 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 64(BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 128(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (CX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(CX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 128(CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 (DX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 64(DX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 128(DX)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -6591,14 +8009,39 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       48(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 48(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -6745,9 +8188,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -6757,9 +8203,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z0, Z0
 	VMOVUPS 64(AX), Z15
@@ -6785,38 +8228,93 @@ summed:
 	VMOVUPS 128(DX), Z15
 	VADDPS  Z15, Z11, Z11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z15
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z12
+	VMOVUPS 64(R15)(R9*4), Z13
+	VMOVUPS 128(R15)(R9*4), Z14
+	VMULPS  Z12, Z0, Z0
+	VMULPS  Z13, Z1, Z1
+	VMULPS  Z14, Z2, Z2
+	VMULPS  Z12, Z3, Z3
+	VMULPS  Z13, Z4, Z4
+	VMULPS  Z14, Z5, Z5
+	VMULPS  Z12, Z6, Z6
+	VMULPS  Z13, Z7, Z7
+	VMULPS  Z14, Z8, Z8
+	VMULPS  Z12, Z9, Z9
+	VMULPS  Z13, Z10, Z10
+	VMULPS  Z14, Z11, Z11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z12
+	VMOVUPS 64(R15)(R9*4), Z13
+	VMOVUPS 128(R15)(R9*4), Z14
+	VADDPS  Z12, Z0, Z0
+	VADDPS  Z13, Z1, Z1
+	VADDPS  Z14, Z2, Z2
+	VADDPS  Z12, Z3, Z3
+	VADDPS  Z13, Z4, Z4
+	VADDPS  Z14, Z5, Z5
+	VADDPS  Z12, Z6, Z6
+	VADDPS  Z13, Z7, Z7
+	VADDPS  Z14, Z8, Z8
+	VADDPS  Z12, Z9, Z9
+	VADDPS  Z13, Z10, Z10
+	VADDPS  Z14, Z11, Z11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z1, Z1
-	VMOVUPS 128(R15)(R9*4), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z2, Z2
-	VMOVUPS (R15)(R9*4), Z15
+	VMOVUPS (BX), Z15
 	VADDPS  Z15, Z3, Z3
-	VMOVUPS 64(R15)(R9*4), Z15
+	VMOVUPS 64(BX), Z15
 	VADDPS  Z15, Z4, Z4
-	VMOVUPS 128(R15)(R9*4), Z15
+	VMOVUPS 128(BX), Z15
 	VADDPS  Z15, Z5, Z5
-	VMOVUPS (R15)(R9*4), Z15
+	VMOVUPS (CX), Z15
 	VADDPS  Z15, Z6, Z6
-	VMOVUPS 64(R15)(R9*4), Z15
+	VMOVUPS 64(CX), Z15
 	VADDPS  Z15, Z7, Z7
-	VMOVUPS 128(R15)(R9*4), Z15
+	VMOVUPS 128(CX), Z15
 	VADDPS  Z15, Z8, Z8
-	VMOVUPS (R15)(R9*4), Z15
+	VMOVUPS (DX), Z15
 	VADDPS  Z15, Z9, Z9
-	VMOVUPS 64(R15)(R9*4), Z15
+	VMOVUPS 64(DX), Z15
 	VADDPS  Z15, Z10, Z10
-	VMOVUPS 128(R15)(R9*4), Z15
+	VMOVUPS 128(DX), Z15
 	VADDPS  Z15, Z11, Z11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z15, Z15, Z15
 	VMAXPS Z0, Z15, Z0
 	VMAXPS Z1, Z15, Z1
@@ -6831,7 +8329,19 @@ rectifying:
 	VMAXPS Z10, Z15, Z10
 	VMAXPS Z11, Z15, Z11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -6845,11 +8355,11 @@ storing:
 	VMOVUPS Z10, 64(DX)
 	VMOVUPS Z11, 128(DX)
 	ADDQ    $+48, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -6858,9 +8368,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x4AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x4AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x4AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·tile4x4AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -6868,9 +8378,25 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -6880,40 +8406,28 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 192(AX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 128(BX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 192(BX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(CX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 128(CX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 192(CX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (DX)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(DX)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(DX)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 192(DX)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*4), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -6923,14 +8437,43 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       64(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 192(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 192(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 192(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 64(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -7107,9 +8650,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -7119,9 +8665,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z0, Z0
 	VMOVUPS 64(AX), Z20
@@ -7155,46 +8698,111 @@ summed:
 	VMOVUPS 192(DX), Z20
 	VADDPS  Z20, Z15, Z15
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z20
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z16
+	VMOVUPS 64(R15)(R9*4), Z17
+	VMOVUPS 128(R15)(R9*4), Z18
+	VMOVUPS 192(R15)(R9*4), Z19
+	VMULPS  Z16, Z0, Z0
+	VMULPS  Z17, Z1, Z1
+	VMULPS  Z18, Z2, Z2
+	VMULPS  Z19, Z3, Z3
+	VMULPS  Z16, Z4, Z4
+	VMULPS  Z17, Z5, Z5
+	VMULPS  Z18, Z6, Z6
+	VMULPS  Z19, Z7, Z7
+	VMULPS  Z16, Z8, Z8
+	VMULPS  Z17, Z9, Z9
+	VMULPS  Z18, Z10, Z10
+	VMULPS  Z19, Z11, Z11
+	VMULPS  Z16, Z12, Z12
+	VMULPS  Z17, Z13, Z13
+	VMULPS  Z18, Z14, Z14
+	VMULPS  Z19, Z15, Z15
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z16
+	VMOVUPS 64(R15)(R9*4), Z17
+	VMOVUPS 128(R15)(R9*4), Z18
+	VMOVUPS 192(R15)(R9*4), Z19
+	VADDPS  Z16, Z0, Z0
+	VADDPS  Z17, Z1, Z1
+	VADDPS  Z18, Z2, Z2
+	VADDPS  Z19, Z3, Z3
+	VADDPS  Z16, Z4, Z4
+	VADDPS  Z17, Z5, Z5
+	VADDPS  Z18, Z6, Z6
+	VADDPS  Z19, Z7, Z7
+	VADDPS  Z16, Z8, Z8
+	VADDPS  Z17, Z9, Z9
+	VADDPS  Z18, Z10, Z10
+	VADDPS  Z19, Z11, Z11
+	VADDPS  Z16, Z12, Z12
+	VADDPS  Z17, Z13, Z13
+	VADDPS  Z18, Z14, Z14
+	VADDPS  Z19, Z15, Z15
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z1, Z1
-	VMOVUPS 128(R15)(R9*4), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z2, Z2
-	VMOVUPS 192(R15)(R9*4), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z3, Z3
-	VMOVUPS (R15)(R9*4), Z20
+	VMOVUPS (BX), Z20
 	VADDPS  Z20, Z4, Z4
-	VMOVUPS 64(R15)(R9*4), Z20
+	VMOVUPS 64(BX), Z20
 	VADDPS  Z20, Z5, Z5
-	VMOVUPS 128(R15)(R9*4), Z20
+	VMOVUPS 128(BX), Z20
 	VADDPS  Z20, Z6, Z6
-	VMOVUPS 192(R15)(R9*4), Z20
+	VMOVUPS 192(BX), Z20
 	VADDPS  Z20, Z7, Z7
-	VMOVUPS (R15)(R9*4), Z20
+	VMOVUPS (CX), Z20
 	VADDPS  Z20, Z8, Z8
-	VMOVUPS 64(R15)(R9*4), Z20
+	VMOVUPS 64(CX), Z20
 	VADDPS  Z20, Z9, Z9
-	VMOVUPS 128(R15)(R9*4), Z20
+	VMOVUPS 128(CX), Z20
 	VADDPS  Z20, Z10, Z10
-	VMOVUPS 192(R15)(R9*4), Z20
+	VMOVUPS 192(CX), Z20
 	VADDPS  Z20, Z11, Z11
-	VMOVUPS (R15)(R9*4), Z20
+	VMOVUPS (DX), Z20
 	VADDPS  Z20, Z12, Z12
-	VMOVUPS 64(R15)(R9*4), Z20
+	VMOVUPS 64(DX), Z20
 	VADDPS  Z20, Z13, Z13
-	VMOVUPS 128(R15)(R9*4), Z20
+	VMOVUPS 128(DX), Z20
 	VADDPS  Z20, Z14, Z14
-	VMOVUPS 192(R15)(R9*4), Z20
+	VMOVUPS 192(DX), Z20
 	VADDPS  Z20, Z15, Z15
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z20, Z20, Z20
 	VMAXPS Z0, Z20, Z0
 	VMAXPS Z1, Z20, Z1
@@ -7213,7 +8821,19 @@ rectifying:
 	VMAXPS Z14, Z20, Z14
 	VMAXPS Z15, Z20, Z15
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -7231,11 +8851,11 @@ storing:
 	VMOVUPS Z14, 128(DX)
 	VMOVUPS Z15, 192(DX)
 	ADDQ    $+64, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -7244,9 +8864,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x1AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x1AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise6x1AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x1AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -7254,9 +8874,15 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -7270,21 +8896,18 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 (BX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (CX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (DX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (SI)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 (DI)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -7298,8 +8921,32 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -7324,9 +8971,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -7340,9 +8990,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z7
 	VADDPS  Z7, Z0, Z0
 	VMOVUPS (BX), Z7
@@ -7356,26 +9003,69 @@ summed:
 	VMOVUPS (DI), Z7
 	VADDPS  Z7, Z5, Z5
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z7
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z6
+	VMULPS  Z6, Z0, Z0
+	VMULPS  Z6, Z1, Z1
+	VMULPS  Z6, Z2, Z2
+	VMULPS  Z6, Z3, Z3
+	VMULPS  Z6, Z4, Z4
+	VMULPS  Z6, Z5, Z5
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z6
+	VADDPS  Z6, Z0, Z0
+	VADDPS  Z6, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z6, Z3, Z3
+	VADDPS  Z6, Z4, Z4
+	VADDPS  Z6, Z5, Z5
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Z7
 	VADDPS  Z7, Z0, Z0
-	VMOVUPS (R15)(R9*4), Z7
+	VMOVUPS (BX), Z7
 	VADDPS  Z7, Z1, Z1
-	VMOVUPS (R15)(R9*4), Z7
+	VMOVUPS (CX), Z7
 	VADDPS  Z7, Z2, Z2
-	VMOVUPS (R15)(R9*4), Z7
+	VMOVUPS (DX), Z7
 	VADDPS  Z7, Z3, Z3
-	VMOVUPS (R15)(R9*4), Z7
+	VMOVUPS (SI), Z7
 	VADDPS  Z7, Z4, Z4
-	VMOVUPS (R15)(R9*4), Z7
+	VMOVUPS (DI), Z7
 	VADDPS  Z7, Z5, Z5
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z7, Z7, Z7
 	VMAXPS Z0, Z7, Z0
 	VMAXPS Z1, Z7, Z1
@@ -7384,7 +9074,23 @@ rectifying:
 	VMAXPS Z4, Z7, Z4
 	VMAXPS Z5, Z7, Z5
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, (BX)
 	VMOVUPS Z2, (CX)
@@ -7392,11 +9098,11 @@ storing:
 	VMOVUPS Z4, (SI)
 	VMOVUPS Z5, (DI)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -7405,9 +9111,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x2AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x2AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise6x2AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x2AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -7415,9 +9121,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -7431,33 +9149,24 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (BX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 64(BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (CX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(CX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (DX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(DX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (SI)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(SI)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 (DI)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 64(DI)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -7471,8 +9180,38 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -7510,9 +9249,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -7526,9 +9268,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z14
 	VADDPS  Z14, Z0, Z0
 	VMOVUPS 64(AX), Z14
@@ -7554,38 +9293,95 @@ summed:
 	VMOVUPS 64(DI), Z14
 	VADDPS  Z14, Z11, Z11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z14
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z12
+	VMOVUPS 64(R15)(R9*4), Z13
+	VMULPS  Z12, Z0, Z0
+	VMULPS  Z13, Z1, Z1
+	VMULPS  Z12, Z2, Z2
+	VMULPS  Z13, Z3, Z3
+	VMULPS  Z12, Z4, Z4
+	VMULPS  Z13, Z5, Z5
+	VMULPS  Z12, Z6, Z6
+	VMULPS  Z13, Z7, Z7
+	VMULPS  Z12, Z8, Z8
+	VMULPS  Z13, Z9, Z9
+	VMULPS  Z12, Z10, Z10
+	VMULPS  Z13, Z11, Z11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z12
+	VMOVUPS 64(R15)(R9*4), Z13
+	VADDPS  Z12, Z0, Z0
+	VADDPS  Z13, Z1, Z1
+	VADDPS  Z12, Z2, Z2
+	VADDPS  Z13, Z3, Z3
+	VADDPS  Z12, Z4, Z4
+	VADDPS  Z13, Z5, Z5
+	VADDPS  Z12, Z6, Z6
+	VADDPS  Z13, Z7, Z7
+	VADDPS  Z12, Z8, Z8
+	VADDPS  Z13, Z9, Z9
+	VADDPS  Z12, Z10, Z10
+	VADDPS  Z13, Z11, Z11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Z14
 	VADDPS  Z14, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(AX), Z14
 	VADDPS  Z14, Z1, Z1
-	VMOVUPS (R15)(R9*4), Z14
+	VMOVUPS (BX), Z14
 	VADDPS  Z14, Z2, Z2
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(BX), Z14
 	VADDPS  Z14, Z3, Z3
-	VMOVUPS (R15)(R9*4), Z14
+	VMOVUPS (CX), Z14
 	VADDPS  Z14, Z4, Z4
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(CX), Z14
 	VADDPS  Z14, Z5, Z5
-	VMOVUPS (R15)(R9*4), Z14
+	VMOVUPS (DX), Z14
 	VADDPS  Z14, Z6, Z6
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(DX), Z14
 	VADDPS  Z14, Z7, Z7
-	VMOVUPS (R15)(R9*4), Z14
+	VMOVUPS (SI), Z14
 	VADDPS  Z14, Z8, Z8
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(SI), Z14
 	VADDPS  Z14, Z9, Z9
-	VMOVUPS (R15)(R9*4), Z14
+	VMOVUPS (DI), Z14
 	VADDPS  Z14, Z10, Z10
-	VMOVUPS 64(R15)(R9*4), Z14
+	VMOVUPS 64(DI), Z14
 	VADDPS  Z14, Z11, Z11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z14, Z14, Z14
 	VMAXPS Z0, Z14, Z0
 	VMAXPS Z1, Z14, Z1
@@ -7600,7 +9396,23 @@ rectifying:
 	VMAXPS Z10, Z14, Z10
 	VMAXPS Z11, Z14, Z11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, (BX)
@@ -7614,11 +9426,11 @@ storing:
 	VMOVUPS Z10, (DI)
 	VMOVUPS Z11, 64(DI)
 	ADDQ    $+32, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -7627,9 +9439,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x3AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x3AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise6x3AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x3AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -7637,9 +9449,27 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -7653,45 +9483,30 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 64(BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 128(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (CX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(CX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 128(CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 (DX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 64(DX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 128(DX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (SI)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(SI)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(SI)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 (DI)
-	VXORPS     Z16, Z16, Z16
 	PREFETCHT0 64(DI)
-	VXORPS     Z17, Z17, Z17
 	PREFETCHT0 128(DI)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -7705,8 +9520,44 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 128(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -7757,9 +9608,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -7773,9 +9627,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z21
 	VADDPS  Z21, Z0, Z0
 	VMOVUPS 64(AX), Z21
@@ -7813,50 +9664,121 @@ summed:
 	VMOVUPS 128(DI), Z21
 	VADDPS  Z21, Z17, Z17
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z21
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z18
+	VMOVUPS 64(R15)(R9*4), Z19
+	VMOVUPS 128(R15)(R9*4), Z20
+	VMULPS  Z18, Z0, Z0
+	VMULPS  Z19, Z1, Z1
+	VMULPS  Z20, Z2, Z2
+	VMULPS  Z18, Z3, Z3
+	VMULPS  Z19, Z4, Z4
+	VMULPS  Z20, Z5, Z5
+	VMULPS  Z18, Z6, Z6
+	VMULPS  Z19, Z7, Z7
+	VMULPS  Z20, Z8, Z8
+	VMULPS  Z18, Z9, Z9
+	VMULPS  Z19, Z10, Z10
+	VMULPS  Z20, Z11, Z11
+	VMULPS  Z18, Z12, Z12
+	VMULPS  Z19, Z13, Z13
+	VMULPS  Z20, Z14, Z14
+	VMULPS  Z18, Z15, Z15
+	VMULPS  Z19, Z16, Z16
+	VMULPS  Z20, Z17, Z17
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z18
+	VMOVUPS 64(R15)(R9*4), Z19
+	VMOVUPS 128(R15)(R9*4), Z20
+	VADDPS  Z18, Z0, Z0
+	VADDPS  Z19, Z1, Z1
+	VADDPS  Z20, Z2, Z2
+	VADDPS  Z18, Z3, Z3
+	VADDPS  Z19, Z4, Z4
+	VADDPS  Z20, Z5, Z5
+	VADDPS  Z18, Z6, Z6
+	VADDPS  Z19, Z7, Z7
+	VADDPS  Z20, Z8, Z8
+	VADDPS  Z18, Z9, Z9
+	VADDPS  Z19, Z10, Z10
+	VADDPS  Z20, Z11, Z11
+	VADDPS  Z18, Z12, Z12
+	VADDPS  Z19, Z13, Z13
+	VADDPS  Z20, Z14, Z14
+	VADDPS  Z18, Z15, Z15
+	VADDPS  Z19, Z16, Z16
+	VADDPS  Z20, Z17, Z17
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Z21
 	VADDPS  Z21, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(AX), Z21
 	VADDPS  Z21, Z1, Z1
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(AX), Z21
 	VADDPS  Z21, Z2, Z2
-	VMOVUPS (R15)(R9*4), Z21
+	VMOVUPS (BX), Z21
 	VADDPS  Z21, Z3, Z3
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(BX), Z21
 	VADDPS  Z21, Z4, Z4
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(BX), Z21
 	VADDPS  Z21, Z5, Z5
-	VMOVUPS (R15)(R9*4), Z21
+	VMOVUPS (CX), Z21
 	VADDPS  Z21, Z6, Z6
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(CX), Z21
 	VADDPS  Z21, Z7, Z7
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(CX), Z21
 	VADDPS  Z21, Z8, Z8
-	VMOVUPS (R15)(R9*4), Z21
+	VMOVUPS (DX), Z21
 	VADDPS  Z21, Z9, Z9
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(DX), Z21
 	VADDPS  Z21, Z10, Z10
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(DX), Z21
 	VADDPS  Z21, Z11, Z11
-	VMOVUPS (R15)(R9*4), Z21
+	VMOVUPS (SI), Z21
 	VADDPS  Z21, Z12, Z12
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(SI), Z21
 	VADDPS  Z21, Z13, Z13
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(SI), Z21
 	VADDPS  Z21, Z14, Z14
-	VMOVUPS (R15)(R9*4), Z21
+	VMOVUPS (DI), Z21
 	VADDPS  Z21, Z15, Z15
-	VMOVUPS 64(R15)(R9*4), Z21
+	VMOVUPS 64(DI), Z21
 	VADDPS  Z21, Z16, Z16
-	VMOVUPS 128(R15)(R9*4), Z21
+	VMOVUPS 128(DI), Z21
 	VADDPS  Z21, Z17, Z17
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z21, Z21, Z21
 	VMAXPS Z0, Z21, Z0
 	VMAXPS Z1, Z21, Z1
@@ -7877,7 +9799,23 @@ rectifying:
 	VMAXPS Z16, Z21, Z16
 	VMAXPS Z17, Z21, Z17
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -7897,11 +9835,11 @@ storing:
 	VMOVUPS Z16, 64(DI)
 	VMOVUPS Z17, 128(DI)
 	ADDQ    $+48, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -7910,9 +9848,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x4AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x4AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise6x4AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x4AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -7920,9 +9858,33 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -7936,57 +9898,36 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 192(AX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 128(BX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 192(BX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(CX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 128(CX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 192(CX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (DX)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(DX)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(DX)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 192(DX)
-	VXORPS     Z16, Z16, Z16
 	PREFETCHT0 (SI)
-	VXORPS     Z17, Z17, Z17
 	PREFETCHT0 64(SI)
-	VXORPS     Z18, Z18, Z18
 	PREFETCHT0 128(SI)
-	VXORPS     Z19, Z19, Z19
 	PREFETCHT0 192(SI)
-	VXORPS     Z20, Z20, Z20
 	PREFETCHT0 (DI)
-	VXORPS     Z21, Z21, Z21
 	PREFETCHT0 64(DI)
-	VXORPS     Z22, Z22, Z22
 	PREFETCHT0 128(DI)
-	VXORPS     Z23, Z23, Z23
 	PREFETCHT0 192(DI)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -8000,8 +9941,50 @@ panel:
 	LEAQ       (R14)(SI*4), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*4), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 192(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 192(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 192(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 128(SI)
+	PREFETCHT0 192(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	PREFETCHT0 192(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*4), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*4), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -8065,9 +10048,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -8081,9 +10067,6 @@ summed:
 	LEAQ    (R14)(SI*4), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*4), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z28
 	VADDPS  Z28, Z0, Z0
 	VMOVUPS 64(AX), Z28
@@ -8133,62 +10116,147 @@ summed:
 	VMOVUPS 192(DI), Z28
 	VADDPS  Z28, Z23, Z23
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z28
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z24
+	VMOVUPS 64(R15)(R9*4), Z25
+	VMOVUPS 128(R15)(R9*4), Z26
+	VMOVUPS 192(R15)(R9*4), Z27
+	VMULPS  Z24, Z0, Z0
+	VMULPS  Z25, Z1, Z1
+	VMULPS  Z26, Z2, Z2
+	VMULPS  Z27, Z3, Z3
+	VMULPS  Z24, Z4, Z4
+	VMULPS  Z25, Z5, Z5
+	VMULPS  Z26, Z6, Z6
+	VMULPS  Z27, Z7, Z7
+	VMULPS  Z24, Z8, Z8
+	VMULPS  Z25, Z9, Z9
+	VMULPS  Z26, Z10, Z10
+	VMULPS  Z27, Z11, Z11
+	VMULPS  Z24, Z12, Z12
+	VMULPS  Z25, Z13, Z13
+	VMULPS  Z26, Z14, Z14
+	VMULPS  Z27, Z15, Z15
+	VMULPS  Z24, Z16, Z16
+	VMULPS  Z25, Z17, Z17
+	VMULPS  Z26, Z18, Z18
+	VMULPS  Z27, Z19, Z19
+	VMULPS  Z24, Z20, Z20
+	VMULPS  Z25, Z21, Z21
+	VMULPS  Z26, Z22, Z22
+	VMULPS  Z27, Z23, Z23
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z24
+	VMOVUPS 64(R15)(R9*4), Z25
+	VMOVUPS 128(R15)(R9*4), Z26
+	VMOVUPS 192(R15)(R9*4), Z27
+	VADDPS  Z24, Z0, Z0
+	VADDPS  Z25, Z1, Z1
+	VADDPS  Z26, Z2, Z2
+	VADDPS  Z27, Z3, Z3
+	VADDPS  Z24, Z4, Z4
+	VADDPS  Z25, Z5, Z5
+	VADDPS  Z26, Z6, Z6
+	VADDPS  Z27, Z7, Z7
+	VADDPS  Z24, Z8, Z8
+	VADDPS  Z25, Z9, Z9
+	VADDPS  Z26, Z10, Z10
+	VADDPS  Z27, Z11, Z11
+	VADDPS  Z24, Z12, Z12
+	VADDPS  Z25, Z13, Z13
+	VADDPS  Z26, Z14, Z14
+	VADDPS  Z27, Z15, Z15
+	VADDPS  Z24, Z16, Z16
+	VADDPS  Z25, Z17, Z17
+	VADDPS  Z26, Z18, Z18
+	VADDPS  Z27, Z19, Z19
+	VADDPS  Z24, Z20, Z20
+	VADDPS  Z25, Z21, Z21
+	VADDPS  Z26, Z22, Z22
+	VADDPS  Z27, Z23, Z23
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
+	VMOVUPS (AX), Z28
 	VADDPS  Z28, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(AX), Z28
 	VADDPS  Z28, Z1, Z1
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(AX), Z28
 	VADDPS  Z28, Z2, Z2
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(AX), Z28
 	VADDPS  Z28, Z3, Z3
-	VMOVUPS (R15)(R9*4), Z28
+	VMOVUPS (BX), Z28
 	VADDPS  Z28, Z4, Z4
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(BX), Z28
 	VADDPS  Z28, Z5, Z5
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(BX), Z28
 	VADDPS  Z28, Z6, Z6
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(BX), Z28
 	VADDPS  Z28, Z7, Z7
-	VMOVUPS (R15)(R9*4), Z28
+	VMOVUPS (CX), Z28
 	VADDPS  Z28, Z8, Z8
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(CX), Z28
 	VADDPS  Z28, Z9, Z9
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(CX), Z28
 	VADDPS  Z28, Z10, Z10
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(CX), Z28
 	VADDPS  Z28, Z11, Z11
-	VMOVUPS (R15)(R9*4), Z28
+	VMOVUPS (DX), Z28
 	VADDPS  Z28, Z12, Z12
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(DX), Z28
 	VADDPS  Z28, Z13, Z13
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(DX), Z28
 	VADDPS  Z28, Z14, Z14
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(DX), Z28
 	VADDPS  Z28, Z15, Z15
-	VMOVUPS (R15)(R9*4), Z28
+	VMOVUPS (SI), Z28
 	VADDPS  Z28, Z16, Z16
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(SI), Z28
 	VADDPS  Z28, Z17, Z17
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(SI), Z28
 	VADDPS  Z28, Z18, Z18
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(SI), Z28
 	VADDPS  Z28, Z19, Z19
-	VMOVUPS (R15)(R9*4), Z28
+	VMOVUPS (DI), Z28
 	VADDPS  Z28, Z20, Z20
-	VMOVUPS 64(R15)(R9*4), Z28
+	VMOVUPS 64(DI), Z28
 	VADDPS  Z28, Z21, Z21
-	VMOVUPS 128(R15)(R9*4), Z28
+	VMOVUPS 128(DI), Z28
 	VADDPS  Z28, Z22, Z22
-	VMOVUPS 192(R15)(R9*4), Z28
+	VMOVUPS 192(DI), Z28
 	VADDPS  Z28, Z23, Z23
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z28, Z28, Z28
 	VMAXPS Z0, Z28, Z0
 	VMAXPS Z1, Z28, Z1
@@ -8215,7 +10283,23 @@ rectifying:
 	VMAXPS Z22, Z28, Z22
 	VMAXPS Z23, Z28, Z23
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*4), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*4), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -8241,11 +10325,11 @@ storing:
 	VMOVUPS Z22, 128(DI)
 	VMOVUPS Z23, 192(DI)
 	ADDQ    $+64, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -8254,9 +10338,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x1AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x1AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise4x1AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x1AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -8264,9 +10348,13 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -8276,17 +10364,16 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 (BX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (CX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (DX)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -8296,8 +10383,26 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -8318,9 +10423,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -8330,9 +10438,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z0, Z0
 	VMOVUPS (BX), Z5
@@ -8342,39 +10447,86 @@ summed:
 	VMOVUPS (DX), Z5
 	VADDPS  Z5, Z3, Z3
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z5
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z4
+	VMULPS  Z4, Z0, Z0
+	VMULPS  Z4, Z1, Z1
+	VMULPS  Z4, Z2, Z2
+	VMULPS  Z4, Z3, Z3
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z4
+	VADDPS  Z4, Z0, Z0
+	VADDPS  Z4, Z1, Z1
+	VADDPS  Z4, Z2, Z2
+	VADDPS  Z4, Z3, Z3
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Z5
 	VADDPS  Z5, Z0, Z0
-	VMOVUPS (R15)(R9*4), Z5
+	VMOVUPS (BX), Z5
 	VADDPS  Z5, Z1, Z1
-	VMOVUPS (R15)(R9*4), Z5
+	VMOVUPS (CX), Z5
 	VADDPS  Z5, Z2, Z2
-	VMOVUPS (R15)(R9*4), Z5
+	VMOVUPS (DX), Z5
 	VADDPS  Z5, Z3, Z3
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z5, Z5, Z5
 	VMAXPS Z0, Z5, Z0
 	VMAXPS Z1, Z5, Z1
 	VMAXPS Z2, Z5, Z2
 	VMAXPS Z3, Z5, Z3
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, (BX)
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, (DX)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -8383,9 +10535,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x2AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x2AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise4x2AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x2AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -8393,9 +10545,17 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -8405,25 +10565,20 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (BX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 64(BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (CX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(CX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (DX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(DX)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -8433,8 +10588,30 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -8464,9 +10641,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -8476,9 +10656,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z0, Z0
 	VMOVUPS 64(AX), Z10
@@ -8496,30 +10673,75 @@ summed:
 	VMOVUPS 64(DX), Z10
 	VADDPS  Z10, Z7, Z7
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z10
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z8
+	VMOVUPS 64(R15)(R9*4), Z9
+	VMULPS  Z8, Z0, Z0
+	VMULPS  Z9, Z1, Z1
+	VMULPS  Z8, Z2, Z2
+	VMULPS  Z9, Z3, Z3
+	VMULPS  Z8, Z4, Z4
+	VMULPS  Z9, Z5, Z5
+	VMULPS  Z8, Z6, Z6
+	VMULPS  Z9, Z7, Z7
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z8
+	VMOVUPS 64(R15)(R9*4), Z9
+	VADDPS  Z8, Z0, Z0
+	VADDPS  Z9, Z1, Z1
+	VADDPS  Z8, Z2, Z2
+	VADDPS  Z9, Z3, Z3
+	VADDPS  Z8, Z4, Z4
+	VADDPS  Z9, Z5, Z5
+	VADDPS  Z8, Z6, Z6
+	VADDPS  Z9, Z7, Z7
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Z10
 	VADDPS  Z10, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPS  Z10, Z1, Z1
-	VMOVUPS (R15)(R9*4), Z10
+	VMOVUPS (BX), Z10
 	VADDPS  Z10, Z2, Z2
-	VMOVUPS 64(R15)(R9*4), Z10
+	VMOVUPS 64(BX), Z10
 	VADDPS  Z10, Z3, Z3
-	VMOVUPS (R15)(R9*4), Z10
+	VMOVUPS (CX), Z10
 	VADDPS  Z10, Z4, Z4
-	VMOVUPS 64(R15)(R9*4), Z10
+	VMOVUPS 64(CX), Z10
 	VADDPS  Z10, Z5, Z5
-	VMOVUPS (R15)(R9*4), Z10
+	VMOVUPS (DX), Z10
 	VADDPS  Z10, Z6, Z6
-	VMOVUPS 64(R15)(R9*4), Z10
+	VMOVUPS 64(DX), Z10
 	VADDPS  Z10, Z7, Z7
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z10, Z10, Z10
 	VMAXPS Z0, Z10, Z0
 	VMAXPS Z1, Z10, Z1
@@ -8530,7 +10752,19 @@ rectifying:
 	VMAXPS Z6, Z10, Z6
 	VMAXPS Z7, Z10, Z7
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, (BX)
@@ -8540,11 +10774,11 @@ storing:
 	VMOVUPS Z6, (DX)
 	VMOVUPS Z7, 64(DX)
 	ADDQ    $+32, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -8553,9 +10787,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x3AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x3AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise4x3AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x3AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -8563,9 +10797,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -8575,33 +10821,24 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 64(BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 128(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (CX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(CX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 128(CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 (DX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 64(DX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 128(DX)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -8611,8 +10848,34 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -8651,9 +10914,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -8663,9 +10929,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z0, Z0
 	VMOVUPS 64(AX), Z15
@@ -8691,38 +10954,93 @@ summed:
 	VMOVUPS 128(DX), Z15
 	VADDPS  Z15, Z11, Z11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z15
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z12
+	VMOVUPS 64(R15)(R9*4), Z13
+	VMOVUPS 128(R15)(R9*4), Z14
+	VMULPS  Z12, Z0, Z0
+	VMULPS  Z13, Z1, Z1
+	VMULPS  Z14, Z2, Z2
+	VMULPS  Z12, Z3, Z3
+	VMULPS  Z13, Z4, Z4
+	VMULPS  Z14, Z5, Z5
+	VMULPS  Z12, Z6, Z6
+	VMULPS  Z13, Z7, Z7
+	VMULPS  Z14, Z8, Z8
+	VMULPS  Z12, Z9, Z9
+	VMULPS  Z13, Z10, Z10
+	VMULPS  Z14, Z11, Z11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z12
+	VMOVUPS 64(R15)(R9*4), Z13
+	VMOVUPS 128(R15)(R9*4), Z14
+	VADDPS  Z12, Z0, Z0
+	VADDPS  Z13, Z1, Z1
+	VADDPS  Z14, Z2, Z2
+	VADDPS  Z12, Z3, Z3
+	VADDPS  Z13, Z4, Z4
+	VADDPS  Z14, Z5, Z5
+	VADDPS  Z12, Z6, Z6
+	VADDPS  Z13, Z7, Z7
+	VADDPS  Z14, Z8, Z8
+	VADDPS  Z12, Z9, Z9
+	VADDPS  Z13, Z10, Z10
+	VADDPS  Z14, Z11, Z11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Z15
 	VADDPS  Z15, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPS  Z15, Z1, Z1
-	VMOVUPS 128(R15)(R9*4), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPS  Z15, Z2, Z2
-	VMOVUPS (R15)(R9*4), Z15
+	VMOVUPS (BX), Z15
 	VADDPS  Z15, Z3, Z3
-	VMOVUPS 64(R15)(R9*4), Z15
+	VMOVUPS 64(BX), Z15
 	VADDPS  Z15, Z4, Z4
-	VMOVUPS 128(R15)(R9*4), Z15
+	VMOVUPS 128(BX), Z15
 	VADDPS  Z15, Z5, Z5
-	VMOVUPS (R15)(R9*4), Z15
+	VMOVUPS (CX), Z15
 	VADDPS  Z15, Z6, Z6
-	VMOVUPS 64(R15)(R9*4), Z15
+	VMOVUPS 64(CX), Z15
 	VADDPS  Z15, Z7, Z7
-	VMOVUPS 128(R15)(R9*4), Z15
+	VMOVUPS 128(CX), Z15
 	VADDPS  Z15, Z8, Z8
-	VMOVUPS (R15)(R9*4), Z15
+	VMOVUPS (DX), Z15
 	VADDPS  Z15, Z9, Z9
-	VMOVUPS 64(R15)(R9*4), Z15
+	VMOVUPS 64(DX), Z15
 	VADDPS  Z15, Z10, Z10
-	VMOVUPS 128(R15)(R9*4), Z15
+	VMOVUPS 128(DX), Z15
 	VADDPS  Z15, Z11, Z11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z15, Z15, Z15
 	VMAXPS Z0, Z15, Z0
 	VMAXPS Z1, Z15, Z1
@@ -8737,7 +11055,19 @@ rectifying:
 	VMAXPS Z10, Z15, Z10
 	VMAXPS Z11, Z15, Z11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -8751,11 +11081,11 @@ storing:
 	VMOVUPS Z10, 64(DX)
 	VMOVUPS Z11, 128(DX)
 	ADDQ    $+48, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -8764,9 +11094,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x4AVX512F32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x4AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise4x4AVX512F32(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x4AVX512F32(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -8774,9 +11104,25 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -8786,41 +11132,28 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 192(AX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 128(BX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 192(BX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(CX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 128(CX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 192(CX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (DX)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(DX)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(DX)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 192(DX)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*4), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*4), AX
@@ -8830,8 +11163,38 @@ panel:
 	LEAQ       (R14)(CX*4), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*4), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 192(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 192(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 192(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*4), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*4), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*4), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*4), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*4), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -8879,9 +11242,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*4), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*4), AX
@@ -8891,9 +11257,6 @@ summed:
 	LEAQ    (R14)(CX*4), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*4), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z0, Z0
 	VMOVUPS 64(AX), Z20
@@ -8927,46 +11290,111 @@ summed:
 	VMOVUPS 192(DX), Z20
 	VADDPS  Z20, Z15, Z15
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*4), Z20
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*4), Z16
+	VMOVUPS 64(R15)(R9*4), Z17
+	VMOVUPS 128(R15)(R9*4), Z18
+	VMOVUPS 192(R15)(R9*4), Z19
+	VMULPS  Z16, Z0, Z0
+	VMULPS  Z17, Z1, Z1
+	VMULPS  Z18, Z2, Z2
+	VMULPS  Z19, Z3, Z3
+	VMULPS  Z16, Z4, Z4
+	VMULPS  Z17, Z5, Z5
+	VMULPS  Z18, Z6, Z6
+	VMULPS  Z19, Z7, Z7
+	VMULPS  Z16, Z8, Z8
+	VMULPS  Z17, Z9, Z9
+	VMULPS  Z18, Z10, Z10
+	VMULPS  Z19, Z11, Z11
+	VMULPS  Z16, Z12, Z12
+	VMULPS  Z17, Z13, Z13
+	VMULPS  Z18, Z14, Z14
+	VMULPS  Z19, Z15, Z15
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*4), Z16
+	VMOVUPS 64(R15)(R9*4), Z17
+	VMOVUPS 128(R15)(R9*4), Z18
+	VMOVUPS 192(R15)(R9*4), Z19
+	VADDPS  Z16, Z0, Z0
+	VADDPS  Z17, Z1, Z1
+	VADDPS  Z18, Z2, Z2
+	VADDPS  Z19, Z3, Z3
+	VADDPS  Z16, Z4, Z4
+	VADDPS  Z17, Z5, Z5
+	VADDPS  Z18, Z6, Z6
+	VADDPS  Z19, Z7, Z7
+	VADDPS  Z16, Z8, Z8
+	VADDPS  Z17, Z9, Z9
+	VADDPS  Z18, Z10, Z10
+	VADDPS  Z19, Z11, Z11
+	VADDPS  Z16, Z12, Z12
+	VADDPS  Z17, Z13, Z13
+	VADDPS  Z18, Z14, Z14
+	VADDPS  Z19, Z15, Z15
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
+	VMOVUPS (AX), Z20
 	VADDPS  Z20, Z0, Z0
-	VMOVUPS 64(R15)(R9*4), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPS  Z20, Z1, Z1
-	VMOVUPS 128(R15)(R9*4), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPS  Z20, Z2, Z2
-	VMOVUPS 192(R15)(R9*4), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPS  Z20, Z3, Z3
-	VMOVUPS (R15)(R9*4), Z20
+	VMOVUPS (BX), Z20
 	VADDPS  Z20, Z4, Z4
-	VMOVUPS 64(R15)(R9*4), Z20
+	VMOVUPS 64(BX), Z20
 	VADDPS  Z20, Z5, Z5
-	VMOVUPS 128(R15)(R9*4), Z20
+	VMOVUPS 128(BX), Z20
 	VADDPS  Z20, Z6, Z6
-	VMOVUPS 192(R15)(R9*4), Z20
+	VMOVUPS 192(BX), Z20
 	VADDPS  Z20, Z7, Z7
-	VMOVUPS (R15)(R9*4), Z20
+	VMOVUPS (CX), Z20
 	VADDPS  Z20, Z8, Z8
-	VMOVUPS 64(R15)(R9*4), Z20
+	VMOVUPS 64(CX), Z20
 	VADDPS  Z20, Z9, Z9
-	VMOVUPS 128(R15)(R9*4), Z20
+	VMOVUPS 128(CX), Z20
 	VADDPS  Z20, Z10, Z10
-	VMOVUPS 192(R15)(R9*4), Z20
+	VMOVUPS 192(CX), Z20
 	VADDPS  Z20, Z11, Z11
-	VMOVUPS (R15)(R9*4), Z20
+	VMOVUPS (DX), Z20
 	VADDPS  Z20, Z12, Z12
-	VMOVUPS 64(R15)(R9*4), Z20
+	VMOVUPS 64(DX), Z20
 	VADDPS  Z20, Z13, Z13
-	VMOVUPS 128(R15)(R9*4), Z20
+	VMOVUPS 128(DX), Z20
 	VADDPS  Z20, Z14, Z14
-	VMOVUPS 192(R15)(R9*4), Z20
+	VMOVUPS 192(DX), Z20
 	VADDPS  Z20, Z15, Z15
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z20, Z20, Z20
 	VMAXPS Z0, Z20, Z0
 	VMAXPS Z1, Z20, Z1
@@ -8985,7 +11413,19 @@ rectifying:
 	VMAXPS Z14, Z20, Z14
 	VMAXPS Z15, Z20, Z15
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*4), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*4), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*4), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*4), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*4), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -9003,11 +11443,11 @@ storing:
 	VMOVUPS Z14, 128(DX)
 	VMOVUPS Z15, 192(DX)
 	ADDQ    $+64, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -9420,6 +11860,118 @@ quad:
 	VZEROUPPER
 	RET
 
+// func turnBackAVX512F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, mode int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·turnBackAVX512F32(SB), NOSPLIT, $0-168
+	MOVQ cRows_base+120(FP), R14
+	MOVQ addend_base+96(FP), R15
+	MOVQ c_base+0(FP), R10
+	MOVQ (R14), AX
+	LEAQ (R15)(AX*4), SI
+	LEAQ (R10)(AX*4), AX
+	MOVQ 8(R14), BX
+	LEAQ (R15)(BX*4), DI
+	LEAQ (R10)(BX*4), BX
+	MOVQ 16(R14), CX
+	LEAQ (R15)(CX*4), R8
+	LEAQ (R10)(CX*4), CX
+	MOVQ 24(R14), DX
+	LEAQ (R15)(DX*4), R9
+	LEAQ (R10)(DX*4), DX
+	MOVQ sums_base+24(FP), R10
+	MOVQ stride+144(FP), R11
+	MOVQ mode+160(FP), R13
+	MOVQ $+0, R12
+
+strip:
+	LEAQ        (R10), R14
+	LEAQ        (R14)(R11*4), R14
+	LEAQ        (R14)(R11*4), R14
+	LEAQ        (R14)(R11*4), R14
+	LEAQ        (R14)(R11*4), R14
+	VMOVUPS     (R10), X0
+	VINSERTF128 $0x01, (R14), Y0, Y0
+	LEAQ        (R10)(R11*4), R10
+	LEAQ        (R14)(R11*4), R14
+	VMOVUPS     (R10), X1
+	VINSERTF128 $0x01, (R14), Y1, Y1
+	LEAQ        (R10)(R11*4), R10
+	LEAQ        (R14)(R11*4), R14
+	VMOVUPS     (R10), X2
+	VINSERTF128 $0x01, (R14), Y2, Y2
+	LEAQ        (R10)(R11*4), R10
+	LEAQ        (R14)(R11*4), R14
+	VMOVUPS     (R10), X3
+	VINSERTF128 $0x01, (R14), Y3, Y3
+	LEAQ        (R10)(R11*4), R10
+	LEAQ        (R14)(R11*4), R14
+	LEAQ        (R14), R10
+	VUNPCKLPS   Y2, Y0, Y4
+	VUNPCKHPS   Y2, Y0, Y5
+	VUNPCKLPS   Y3, Y1, Y6
+	VUNPCKHPS   Y3, Y1, Y7
+	VUNPCKLPS   Y6, Y4, Y0
+	VUNPCKHPS   Y6, Y4, Y1
+	VUNPCKLPS   Y7, Y5, Y2
+	VUNPCKHPS   Y7, Y5, Y3
+	TESTQ       $+2, R13
+	JEQ         scaled
+	MOVQ        gain_base+48(FP), R15
+	VMOVUPS     (R15)(R12*4), X8
+	VINSERTF128 $0x01, 16(R15)(R12*4), Y8, Y8
+	VMULPS      Z8, Z0, Z0
+	VMULPS      Z8, Z1, Z1
+	VMULPS      Z8, Z2, Z2
+	VMULPS      Z8, Z3, Z3
+
+scaled:
+	TESTQ       $+4, R13
+	JEQ         biased
+	MOVQ        bias_base+72(FP), R15
+	VMOVUPS     (R15)(R12*4), X8
+	VINSERTF128 $0x01, 16(R15)(R12*4), Y8, Y8
+	VADDPS      Z8, Z0, Z0
+	VADDPS      Z8, Z1, Z1
+	VADDPS      Z8, Z2, Z2
+	VADDPS      Z8, Z3, Z3
+
+biased:
+	TESTQ       $+8, R13
+	JEQ         added
+	VMOVUPS     (SI)(R12*4), X8
+	VINSERTF128 $0x01, 16(SI)(R12*4), Y8, Y8
+	VADDPS      Z8, Z0, Z0
+	VMOVUPS     (DI)(R12*4), X8
+	VINSERTF128 $0x01, 16(DI)(R12*4), Y8, Y8
+	VADDPS      Z8, Z1, Z1
+	VMOVUPS     (R8)(R12*4), X8
+	VINSERTF128 $0x01, 16(R8)(R12*4), Y8, Y8
+	VADDPS      Z8, Z2, Z2
+	VMOVUPS     (R9)(R12*4), X8
+	VINSERTF128 $0x01, 16(R9)(R12*4), Y8, Y8
+	VADDPS      Z8, Z3, Z3
+
+added:
+	TESTQ  $+16, R13
+	JEQ    rectified
+	VXORPS Z8, Z8, Z8
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+
+rectified:
+	VMOVUPS Y0, (AX)(R12*4)
+	VMOVUPS Y1, (BX)(R12*4)
+	VMOVUPS Y2, (CX)(R12*4)
+	VMOVUPS Y3, (DX)(R12*4)
+	ADDQ    $+8, R12
+	MOVQ    width+152(FP), R15
+	CMPQ    R12, R15
+	JLT     strip
+	VZEROUPPER
+	RET
+
 // func dotsAVX512F32(out []float32, x []float32, w []float32, stride int, vectors int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·dotsAVX512F32(SB), NOSPLIT, $0-88
@@ -9437,27 +11989,59 @@ TEXT ·dotsAVX512F32(SB), NOSPLIT, $0-88
 	VXORPS Z3, Z3, Z3
 
 vector:
-	VMOVUPS     (DI), Z4
-	ADDQ        $+64, DI
-	VMOVUPS     (AX), Z5
-	ADDQ        $+64, AX
-	VFMADD231PS Z5, Z4, Z0
-	VMOVUPS     (BX), Z6
-	ADDQ        $+64, BX
-	VFMADD231PS Z6, Z4, Z1
-	VMOVUPS     (CX), Z7
-	ADDQ        $+64, CX
-	VFMADD231PS Z7, Z4, Z2
-	VMOVUPS     (DX), Z8
-	ADDQ        $+64, DX
-	VFMADD231PS Z8, Z4, Z3
-	ADDQ        $-1, R8
-	TESTQ       $-1, R8
-	JNE         vector
-	VMOVUPS     Z0, (SI)
-	VMOVUPS     Z1, 64(SI)
-	VMOVUPS     Z2, 128(SI)
-	VMOVUPS     Z3, 192(SI)
+	VMOVUPS       (DI), Z4
+	ADDQ          $+64, DI
+	VMOVUPS       (AX), Z5
+	ADDQ          $+64, AX
+	VFMADD231PS   Z5, Z4, Z0
+	VMOVUPS       (BX), Z6
+	ADDQ          $+64, BX
+	VFMADD231PS   Z6, Z4, Z1
+	VMOVUPS       (CX), Z7
+	ADDQ          $+64, CX
+	VFMADD231PS   Z7, Z4, Z2
+	VMOVUPS       (DX), Z8
+	ADDQ          $+64, DX
+	VFMADD231PS   Z8, Z4, Z3
+	ADDQ          $-1, R8
+	TESTQ         $-1, R8
+	JNE           vector
+	VEXTRACTF64X4 $0x01, Z0, Y4
+	VADDPS        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPS        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSHDUP     X0, X4
+	VADDPS        X4, X0, X0
+	VMOVSS        X0, (SI)
+	VEXTRACTF64X4 $0x01, Z1, Y4
+	VADDPS        Y4, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X4
+	VADDPS        X4, X1, X1
+	VMOVHLPS      X1, X1, X4
+	VADDPS        X4, X1, X1
+	VMOVSHDUP     X1, X4
+	VADDPS        X4, X1, X1
+	VMOVSS        X1, 4(SI)
+	VEXTRACTF64X4 $0x01, Z2, Y4
+	VADDPS        Y4, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X4
+	VADDPS        X4, X2, X2
+	VMOVHLPS      X2, X2, X4
+	VADDPS        X4, X2, X2
+	VMOVSHDUP     X2, X4
+	VADDPS        X4, X2, X2
+	VMOVSS        X2, 8(SI)
+	VEXTRACTF64X4 $0x01, Z3, Y4
+	VADDPS        Y4, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X4
+	VADDPS        X4, X3, X3
+	VMOVHLPS      X3, X3, X4
+	VADDPS        X4, X3, X3
+	VMOVSHDUP     X3, X4
+	VADDPS        X4, X3, X3
+	VMOVSS        X3, 12(SI)
 	VZEROUPPER
 	RET
 
@@ -12094,9 +14678,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func tile6x1AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x1AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile6x1AVX2F64(SB), NOSPLIT, $0-192
+TEXT ·tile6x1AVX2F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -12104,9 +14688,15 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -12120,20 +14710,18 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	VXORPS     Y0, Y0, Y0
 	PREFETCHT0 (AX)
-	VXORPS     Y1, Y1, Y1
 	PREFETCHT0 (BX)
-	VXORPS     Y2, Y2, Y2
 	PREFETCHT0 (CX)
-	VXORPS     Y3, Y3, Y3
 	PREFETCHT0 (DX)
-	VXORPS     Y4, Y4, Y4
 	PREFETCHT0 (SI)
-	VXORPS     Y5, Y5, Y5
 	PREFETCHT0 (DI)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -12147,14 +14735,37 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       4(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 4(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -12261,9 +14872,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -12277,9 +14891,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y7
 	VADDPD  Y7, Y0, Y0
 	VMOVUPS (BX), Y7
@@ -12293,26 +14904,69 @@ summed:
 	VMOVUPS (DI), Y7
 	VADDPD  Y7, Y5, Y5
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Y7
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Y6
+	VMULPD  Y6, Y0, Y0
+	VMULPD  Y6, Y1, Y1
+	VMULPD  Y6, Y2, Y2
+	VMULPD  Y6, Y3, Y3
+	VMULPD  Y6, Y4, Y4
+	VMULPD  Y6, Y5, Y5
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Y6
+	VADDPD  Y6, Y0, Y0
+	VADDPD  Y6, Y1, Y1
+	VADDPD  Y6, Y2, Y2
+	VADDPD  Y6, Y3, Y3
+	VADDPD  Y6, Y4, Y4
+	VADDPD  Y6, Y5, Y5
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Y7
 	VADDPD  Y7, Y0, Y0
-	VMOVUPS (R15)(R9*8), Y7
+	VMOVUPS (BX), Y7
 	VADDPD  Y7, Y1, Y1
-	VMOVUPS (R15)(R9*8), Y7
+	VMOVUPS (CX), Y7
 	VADDPD  Y7, Y2, Y2
-	VMOVUPS (R15)(R9*8), Y7
+	VMOVUPS (DX), Y7
 	VADDPD  Y7, Y3, Y3
-	VMOVUPS (R15)(R9*8), Y7
+	VMOVUPS (SI), Y7
 	VADDPD  Y7, Y4, Y4
-	VMOVUPS (R15)(R9*8), Y7
+	VMOVUPS (DI), Y7
 	VADDPD  Y7, Y5, Y5
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y7, Y7, Y7
 	VMAXPD Y0, Y7, Y0
 	VMAXPD Y1, Y7, Y1
@@ -12321,7 +14975,23 @@ rectifying:
 	VMAXPD Y4, Y7, Y4
 	VMAXPD Y5, Y7, Y5
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y2, (CX)
@@ -12329,11 +14999,11 @@ storing:
 	VMOVUPS Y4, (SI)
 	VMOVUPS Y5, (DI)
 	ADDQ    $+4, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -12342,9 +15012,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile6x2AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x2AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile6x2AVX2F64(SB), NOSPLIT, $0-192
+TEXT ·tile6x2AVX2F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -12352,42 +15022,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
-	MOVQ       c_base+0(FP), R14
-	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
-	ADDQ       R8, R15
-	MOVQ       (R15), AX
-	LEAQ       (R14)(AX*8), AX
-	MOVQ       8(R15), BX
-	LEAQ       (R14)(BX*8), BX
-	MOVQ       16(R15), CX
-	LEAQ       (R14)(CX*8), CX
-	MOVQ       24(R15), DX
-	LEAQ       (R14)(DX*8), DX
-	MOVQ       32(R15), SI
-	LEAQ       (R14)(SI*8), SI
-	MOVQ       40(R15), DI
-	LEAQ       (R14)(DI*8), DI
 	VXORPS     Y0, Y0, Y0
-	PREFETCHT0 (AX)
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
-	PREFETCHT0 (BX)
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
-	PREFETCHT0 (CX)
 	VXORPS     Y5, Y5, Y5
 	VXORPS     Y6, Y6, Y6
-	PREFETCHT0 (DX)
 	VXORPS     Y7, Y7, Y7
 	VXORPS     Y8, Y8, Y8
-	PREFETCHT0 (SI)
 	VXORPS     Y9, Y9, Y9
 	VXORPS     Y10, Y10, Y10
-	PREFETCHT0 (DI)
 	VXORPS     Y11, Y11, Y11
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       c_base+0(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -12401,14 +15050,62 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       8(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
+	ADDQ       R8, R15
+	MOVQ       (R15), AX
+	LEAQ       (R14)(AX*8), AX
+	MOVQ       8(R15), BX
+	LEAQ       (R14)(BX*8), BX
+	MOVQ       16(R15), CX
+	LEAQ       (R14)(CX*8), CX
+	MOVQ       24(R15), DX
+	LEAQ       (R14)(DX*8), DX
+	MOVQ       32(R15), SI
+	LEAQ       (R14)(SI*8), SI
+	MOVQ       40(R15), DI
+	LEAQ       (R14)(DI*8), DI
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 8(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -12552,9 +15249,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -12568,9 +15268,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y14
 	VADDPD  Y14, Y0, Y0
 	VMOVUPS 32(AX), Y14
@@ -12596,38 +15293,95 @@ summed:
 	VMOVUPS 32(DI), Y14
 	VADDPD  Y14, Y11, Y11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Y14
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Y12
+	VMOVUPS 32(R15)(R9*8), Y13
+	VMULPD  Y12, Y0, Y0
+	VMULPD  Y13, Y1, Y1
+	VMULPD  Y12, Y2, Y2
+	VMULPD  Y13, Y3, Y3
+	VMULPD  Y12, Y4, Y4
+	VMULPD  Y13, Y5, Y5
+	VMULPD  Y12, Y6, Y6
+	VMULPD  Y13, Y7, Y7
+	VMULPD  Y12, Y8, Y8
+	VMULPD  Y13, Y9, Y9
+	VMULPD  Y12, Y10, Y10
+	VMULPD  Y13, Y11, Y11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Y12
+	VMOVUPS 32(R15)(R9*8), Y13
+	VADDPD  Y12, Y0, Y0
+	VADDPD  Y13, Y1, Y1
+	VADDPD  Y12, Y2, Y2
+	VADDPD  Y13, Y3, Y3
+	VADDPD  Y12, Y4, Y4
+	VADDPD  Y13, Y5, Y5
+	VADDPD  Y12, Y6, Y6
+	VADDPD  Y13, Y7, Y7
+	VADDPD  Y12, Y8, Y8
+	VADDPD  Y13, Y9, Y9
+	VADDPD  Y12, Y10, Y10
+	VADDPD  Y13, Y11, Y11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Y14
 	VADDPD  Y14, Y0, Y0
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(AX), Y14
 	VADDPD  Y14, Y1, Y1
-	VMOVUPS (R15)(R9*8), Y14
+	VMOVUPS (BX), Y14
 	VADDPD  Y14, Y2, Y2
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(BX), Y14
 	VADDPD  Y14, Y3, Y3
-	VMOVUPS (R15)(R9*8), Y14
+	VMOVUPS (CX), Y14
 	VADDPD  Y14, Y4, Y4
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(CX), Y14
 	VADDPD  Y14, Y5, Y5
-	VMOVUPS (R15)(R9*8), Y14
+	VMOVUPS (DX), Y14
 	VADDPD  Y14, Y6, Y6
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(DX), Y14
 	VADDPD  Y14, Y7, Y7
-	VMOVUPS (R15)(R9*8), Y14
+	VMOVUPS (SI), Y14
 	VADDPD  Y14, Y8, Y8
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(SI), Y14
 	VADDPD  Y14, Y9, Y9
-	VMOVUPS (R15)(R9*8), Y14
+	VMOVUPS (DI), Y14
 	VADDPD  Y14, Y10, Y10
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(DI), Y14
 	VADDPD  Y14, Y11, Y11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y14, Y14, Y14
 	VMAXPD Y0, Y14, Y0
 	VMAXPD Y1, Y14, Y1
@@ -12642,7 +15396,23 @@ rectifying:
 	VMAXPD Y10, Y14, Y10
 	VMAXPD Y11, Y14, Y11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, (BX)
@@ -12656,11 +15426,11 @@ storing:
 	VMOVUPS Y10, (DI)
 	VMOVUPS Y11, 32(DI)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -12669,9 +15439,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x1AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x1AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile4x1AVX2F64(SB), NOSPLIT, $0-192
+TEXT ·tile4x1AVX2F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -12679,9 +15449,13 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -12691,16 +15465,16 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	VXORPS     Y0, Y0, Y0
 	PREFETCHT0 (AX)
-	VXORPS     Y1, Y1, Y1
 	PREFETCHT0 (BX)
-	VXORPS     Y2, Y2, Y2
 	PREFETCHT0 (CX)
-	VXORPS     Y3, Y3, Y3
 	PREFETCHT0 (DX)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -12710,14 +15484,31 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       4(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 4(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -12802,9 +15593,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -12814,9 +15608,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y5
 	VADDPD  Y5, Y0, Y0
 	VMOVUPS (BX), Y5
@@ -12826,39 +15617,86 @@ summed:
 	VMOVUPS (DX), Y5
 	VADDPD  Y5, Y3, Y3
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Y5
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Y4
+	VMULPD  Y4, Y0, Y0
+	VMULPD  Y4, Y1, Y1
+	VMULPD  Y4, Y2, Y2
+	VMULPD  Y4, Y3, Y3
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Y4
+	VADDPD  Y4, Y0, Y0
+	VADDPD  Y4, Y1, Y1
+	VADDPD  Y4, Y2, Y2
+	VADDPD  Y4, Y3, Y3
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Y5
 	VADDPD  Y5, Y0, Y0
-	VMOVUPS (R15)(R9*8), Y5
+	VMOVUPS (BX), Y5
 	VADDPD  Y5, Y1, Y1
-	VMOVUPS (R15)(R9*8), Y5
+	VMOVUPS (CX), Y5
 	VADDPD  Y5, Y2, Y2
-	VMOVUPS (R15)(R9*8), Y5
+	VMOVUPS (DX), Y5
 	VADDPD  Y5, Y3, Y3
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y5, Y5, Y5
 	VMAXPD Y0, Y5, Y0
 	VMAXPD Y1, Y5, Y1
 	VMAXPD Y2, Y5, Y2
 	VMAXPD Y3, Y5, Y3
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, (DX)
 	ADDQ    $+4, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -12867,9 +15705,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x2AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x2AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile4x2AVX2F64(SB), NOSPLIT, $0-192
+TEXT ·tile4x2AVX2F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -12877,32 +15715,17 @@ rows:
 	MOVQ $+0, R9
 
 panel:
-	MOVQ       c_base+0(FP), R14
-	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
-	ADDQ       R8, R15
-	MOVQ       (R15), AX
-	LEAQ       (R14)(AX*8), AX
-	MOVQ       8(R15), BX
-	LEAQ       (R14)(BX*8), BX
-	MOVQ       16(R15), CX
-	LEAQ       (R14)(CX*8), CX
-	MOVQ       24(R15), DX
-	LEAQ       (R14)(DX*8), DX
 	VXORPS     Y0, Y0, Y0
-	PREFETCHT0 (AX)
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
-	PREFETCHT0 (BX)
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
-	PREFETCHT0 (CX)
 	VXORPS     Y5, Y5, Y5
 	VXORPS     Y6, Y6, Y6
-	PREFETCHT0 (DX)
 	VXORPS     Y7, Y7, Y7
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       c_base+0(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -12912,14 +15735,50 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       8(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
+	ADDQ       R8, R15
+	MOVQ       (R15), AX
+	LEAQ       (R14)(AX*8), AX
+	MOVQ       8(R15), BX
+	LEAQ       (R14)(BX*8), BX
+	MOVQ       16(R15), CX
+	LEAQ       (R14)(CX*8), CX
+	MOVQ       24(R15), DX
+	LEAQ       (R14)(DX*8), DX
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 8(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -13031,9 +15890,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -13043,9 +15905,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y10
 	VADDPD  Y10, Y0, Y0
 	VMOVUPS 32(AX), Y10
@@ -13063,30 +15922,75 @@ summed:
 	VMOVUPS 32(DX), Y10
 	VADDPD  Y10, Y7, Y7
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Y10
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Y8
+	VMOVUPS 32(R15)(R9*8), Y9
+	VMULPD  Y8, Y0, Y0
+	VMULPD  Y9, Y1, Y1
+	VMULPD  Y8, Y2, Y2
+	VMULPD  Y9, Y3, Y3
+	VMULPD  Y8, Y4, Y4
+	VMULPD  Y9, Y5, Y5
+	VMULPD  Y8, Y6, Y6
+	VMULPD  Y9, Y7, Y7
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Y8
+	VMOVUPS 32(R15)(R9*8), Y9
+	VADDPD  Y8, Y0, Y0
+	VADDPD  Y9, Y1, Y1
+	VADDPD  Y8, Y2, Y2
+	VADDPD  Y9, Y3, Y3
+	VADDPD  Y8, Y4, Y4
+	VADDPD  Y9, Y5, Y5
+	VADDPD  Y8, Y6, Y6
+	VADDPD  Y9, Y7, Y7
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Y10
 	VADDPD  Y10, Y0, Y0
-	VMOVUPS 32(R15)(R9*8), Y10
+	VMOVUPS 32(AX), Y10
 	VADDPD  Y10, Y1, Y1
-	VMOVUPS (R15)(R9*8), Y10
+	VMOVUPS (BX), Y10
 	VADDPD  Y10, Y2, Y2
-	VMOVUPS 32(R15)(R9*8), Y10
+	VMOVUPS 32(BX), Y10
 	VADDPD  Y10, Y3, Y3
-	VMOVUPS (R15)(R9*8), Y10
+	VMOVUPS (CX), Y10
 	VADDPD  Y10, Y4, Y4
-	VMOVUPS 32(R15)(R9*8), Y10
+	VMOVUPS 32(CX), Y10
 	VADDPD  Y10, Y5, Y5
-	VMOVUPS (R15)(R9*8), Y10
+	VMOVUPS (DX), Y10
 	VADDPD  Y10, Y6, Y6
-	VMOVUPS 32(R15)(R9*8), Y10
+	VMOVUPS 32(DX), Y10
 	VADDPD  Y10, Y7, Y7
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y10, Y10, Y10
 	VMAXPD Y0, Y10, Y0
 	VMAXPD Y1, Y10, Y1
@@ -13097,7 +16001,19 @@ rectifying:
 	VMAXPD Y6, Y10, Y6
 	VMAXPD Y7, Y10, Y7
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, (BX)
@@ -13107,11 +16023,11 @@ storing:
 	VMOVUPS Y6, (DX)
 	VMOVUPS Y7, 32(DX)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -13120,9 +16036,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x1AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x1AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·lanewise6x1AVX2F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x1AVX2F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -13130,9 +16046,15 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VXORPS     Y4, Y4, Y4
+	VXORPS     Y5, Y5, Y5
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -13146,21 +16068,18 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	VXORPS     Y0, Y0, Y0
 	PREFETCHT0 (AX)
-	VXORPS     Y1, Y1, Y1
 	PREFETCHT0 (BX)
-	VXORPS     Y2, Y2, Y2
 	PREFETCHT0 (CX)
-	VXORPS     Y3, Y3, Y3
 	PREFETCHT0 (DX)
-	VXORPS     Y4, Y4, Y4
 	PREFETCHT0 (SI)
-	VXORPS     Y5, Y5, Y5
 	PREFETCHT0 (DI)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -13174,8 +16093,32 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -13200,9 +16143,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -13216,9 +16162,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y7
 	VADDPD  Y7, Y0, Y0
 	VMOVUPS (BX), Y7
@@ -13232,26 +16175,69 @@ summed:
 	VMOVUPS (DI), Y7
 	VADDPD  Y7, Y5, Y5
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Y7
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Y6
+	VMULPD  Y6, Y0, Y0
+	VMULPD  Y6, Y1, Y1
+	VMULPD  Y6, Y2, Y2
+	VMULPD  Y6, Y3, Y3
+	VMULPD  Y6, Y4, Y4
+	VMULPD  Y6, Y5, Y5
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Y6
+	VADDPD  Y6, Y0, Y0
+	VADDPD  Y6, Y1, Y1
+	VADDPD  Y6, Y2, Y2
+	VADDPD  Y6, Y3, Y3
+	VADDPD  Y6, Y4, Y4
+	VADDPD  Y6, Y5, Y5
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Y7
 	VADDPD  Y7, Y0, Y0
-	VMOVUPS (R15)(R9*8), Y7
+	VMOVUPS (BX), Y7
 	VADDPD  Y7, Y1, Y1
-	VMOVUPS (R15)(R9*8), Y7
+	VMOVUPS (CX), Y7
 	VADDPD  Y7, Y2, Y2
-	VMOVUPS (R15)(R9*8), Y7
+	VMOVUPS (DX), Y7
 	VADDPD  Y7, Y3, Y3
-	VMOVUPS (R15)(R9*8), Y7
+	VMOVUPS (SI), Y7
 	VADDPD  Y7, Y4, Y4
-	VMOVUPS (R15)(R9*8), Y7
+	VMOVUPS (DI), Y7
 	VADDPD  Y7, Y5, Y5
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y7, Y7, Y7
 	VMAXPD Y0, Y7, Y0
 	VMAXPD Y1, Y7, Y1
@@ -13260,7 +16246,23 @@ rectifying:
 	VMAXPD Y4, Y7, Y4
 	VMAXPD Y5, Y7, Y5
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y2, (CX)
@@ -13268,11 +16270,11 @@ storing:
 	VMOVUPS Y4, (SI)
 	VMOVUPS Y5, (DI)
 	ADDQ    $+4, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -13281,9 +16283,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x2AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x2AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·lanewise6x2AVX2F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x2AVX2F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -13291,43 +16293,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
-	MOVQ       c_base+0(FP), R14
-	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
-	ADDQ       R8, R15
-	MOVQ       (R15), AX
-	LEAQ       (R14)(AX*8), AX
-	MOVQ       8(R15), BX
-	LEAQ       (R14)(BX*8), BX
-	MOVQ       16(R15), CX
-	LEAQ       (R14)(CX*8), CX
-	MOVQ       24(R15), DX
-	LEAQ       (R14)(DX*8), DX
-	MOVQ       32(R15), SI
-	LEAQ       (R14)(SI*8), SI
-	MOVQ       40(R15), DI
-	LEAQ       (R14)(DI*8), DI
 	VXORPS     Y0, Y0, Y0
-	PREFETCHT0 (AX)
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
-	PREFETCHT0 (BX)
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
-	PREFETCHT0 (CX)
 	VXORPS     Y5, Y5, Y5
 	VXORPS     Y6, Y6, Y6
-	PREFETCHT0 (DX)
 	VXORPS     Y7, Y7, Y7
 	VXORPS     Y8, Y8, Y8
-	PREFETCHT0 (SI)
 	VXORPS     Y9, Y9, Y9
 	VXORPS     Y10, Y10, Y10
-	PREFETCHT0 (DI)
 	VXORPS     Y11, Y11, Y11
-	MOVQ       a_base+24(FP), R14
+	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -13341,8 +16321,57 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
+	ADDQ       R8, R15
+	MOVQ       (R15), AX
+	LEAQ       (R14)(AX*8), AX
+	MOVQ       8(R15), BX
+	LEAQ       (R14)(BX*8), BX
+	MOVQ       16(R15), CX
+	LEAQ       (R14)(CX*8), CX
+	MOVQ       24(R15), DX
+	LEAQ       (R14)(DX*8), DX
+	MOVQ       32(R15), SI
+	LEAQ       (R14)(SI*8), SI
+	MOVQ       40(R15), DI
+	LEAQ       (R14)(DI*8), DI
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -13380,9 +16409,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -13396,9 +16428,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y14
 	VADDPD  Y14, Y0, Y0
 	VMOVUPS 32(AX), Y14
@@ -13424,38 +16453,95 @@ summed:
 	VMOVUPS 32(DI), Y14
 	VADDPD  Y14, Y11, Y11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Y14
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Y12
+	VMOVUPS 32(R15)(R9*8), Y13
+	VMULPD  Y12, Y0, Y0
+	VMULPD  Y13, Y1, Y1
+	VMULPD  Y12, Y2, Y2
+	VMULPD  Y13, Y3, Y3
+	VMULPD  Y12, Y4, Y4
+	VMULPD  Y13, Y5, Y5
+	VMULPD  Y12, Y6, Y6
+	VMULPD  Y13, Y7, Y7
+	VMULPD  Y12, Y8, Y8
+	VMULPD  Y13, Y9, Y9
+	VMULPD  Y12, Y10, Y10
+	VMULPD  Y13, Y11, Y11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Y12
+	VMOVUPS 32(R15)(R9*8), Y13
+	VADDPD  Y12, Y0, Y0
+	VADDPD  Y13, Y1, Y1
+	VADDPD  Y12, Y2, Y2
+	VADDPD  Y13, Y3, Y3
+	VADDPD  Y12, Y4, Y4
+	VADDPD  Y13, Y5, Y5
+	VADDPD  Y12, Y6, Y6
+	VADDPD  Y13, Y7, Y7
+	VADDPD  Y12, Y8, Y8
+	VADDPD  Y13, Y9, Y9
+	VADDPD  Y12, Y10, Y10
+	VADDPD  Y13, Y11, Y11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Y14
 	VADDPD  Y14, Y0, Y0
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(AX), Y14
 	VADDPD  Y14, Y1, Y1
-	VMOVUPS (R15)(R9*8), Y14
+	VMOVUPS (BX), Y14
 	VADDPD  Y14, Y2, Y2
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(BX), Y14
 	VADDPD  Y14, Y3, Y3
-	VMOVUPS (R15)(R9*8), Y14
+	VMOVUPS (CX), Y14
 	VADDPD  Y14, Y4, Y4
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(CX), Y14
 	VADDPD  Y14, Y5, Y5
-	VMOVUPS (R15)(R9*8), Y14
+	VMOVUPS (DX), Y14
 	VADDPD  Y14, Y6, Y6
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(DX), Y14
 	VADDPD  Y14, Y7, Y7
-	VMOVUPS (R15)(R9*8), Y14
+	VMOVUPS (SI), Y14
 	VADDPD  Y14, Y8, Y8
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(SI), Y14
 	VADDPD  Y14, Y9, Y9
-	VMOVUPS (R15)(R9*8), Y14
+	VMOVUPS (DI), Y14
 	VADDPD  Y14, Y10, Y10
-	VMOVUPS 32(R15)(R9*8), Y14
+	VMOVUPS 32(DI), Y14
 	VADDPD  Y14, Y11, Y11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y14, Y14, Y14
 	VMAXPD Y0, Y14, Y0
 	VMAXPD Y1, Y14, Y1
@@ -13470,7 +16556,23 @@ rectifying:
 	VMAXPD Y10, Y14, Y10
 	VMAXPD Y11, Y14, Y11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, (BX)
@@ -13484,11 +16586,11 @@ storing:
 	VMOVUPS Y10, (DI)
 	VMOVUPS Y11, 32(DI)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -13497,9 +16599,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x1AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x1AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·lanewise4x1AVX2F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x1AVX2F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -13507,9 +16609,13 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Y0, Y0, Y0
+	VXORPS     Y1, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VXORPS     Y3, Y3, Y3
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -13519,17 +16625,16 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	VXORPS     Y0, Y0, Y0
 	PREFETCHT0 (AX)
-	VXORPS     Y1, Y1, Y1
 	PREFETCHT0 (BX)
-	VXORPS     Y2, Y2, Y2
 	PREFETCHT0 (CX)
-	VXORPS     Y3, Y3, Y3
 	PREFETCHT0 (DX)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -13539,8 +16644,26 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -13561,9 +16684,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -13573,9 +16699,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y5
 	VADDPD  Y5, Y0, Y0
 	VMOVUPS (BX), Y5
@@ -13585,39 +16708,86 @@ summed:
 	VMOVUPS (DX), Y5
 	VADDPD  Y5, Y3, Y3
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Y5
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Y4
+	VMULPD  Y4, Y0, Y0
+	VMULPD  Y4, Y1, Y1
+	VMULPD  Y4, Y2, Y2
+	VMULPD  Y4, Y3, Y3
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Y4
+	VADDPD  Y4, Y0, Y0
+	VADDPD  Y4, Y1, Y1
+	VADDPD  Y4, Y2, Y2
+	VADDPD  Y4, Y3, Y3
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Y5
 	VADDPD  Y5, Y0, Y0
-	VMOVUPS (R15)(R9*8), Y5
+	VMOVUPS (BX), Y5
 	VADDPD  Y5, Y1, Y1
-	VMOVUPS (R15)(R9*8), Y5
+	VMOVUPS (CX), Y5
 	VADDPD  Y5, Y2, Y2
-	VMOVUPS (R15)(R9*8), Y5
+	VMOVUPS (DX), Y5
 	VADDPD  Y5, Y3, Y3
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y5, Y5, Y5
 	VMAXPD Y0, Y5, Y0
 	VMAXPD Y1, Y5, Y1
 	VMAXPD Y2, Y5, Y2
 	VMAXPD Y3, Y5, Y3
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, (BX)
 	VMOVUPS Y2, (CX)
 	VMOVUPS Y3, (DX)
 	ADDQ    $+4, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -13626,9 +16796,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x2AVX2F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x2AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·lanewise4x2AVX2F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x2AVX2F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -13636,33 +16806,17 @@ rows:
 	MOVQ $+0, R9
 
 panel:
-	MOVQ       c_base+0(FP), R14
-	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
-	ADDQ       R8, R15
-	MOVQ       (R15), AX
-	LEAQ       (R14)(AX*8), AX
-	MOVQ       8(R15), BX
-	LEAQ       (R14)(BX*8), BX
-	MOVQ       16(R15), CX
-	LEAQ       (R14)(CX*8), CX
-	MOVQ       24(R15), DX
-	LEAQ       (R14)(DX*8), DX
 	VXORPS     Y0, Y0, Y0
-	PREFETCHT0 (AX)
 	VXORPS     Y1, Y1, Y1
 	VXORPS     Y2, Y2, Y2
-	PREFETCHT0 (BX)
 	VXORPS     Y3, Y3, Y3
 	VXORPS     Y4, Y4, Y4
-	PREFETCHT0 (CX)
 	VXORPS     Y5, Y5, Y5
 	VXORPS     Y6, Y6, Y6
-	PREFETCHT0 (DX)
 	VXORPS     Y7, Y7, Y7
-	MOVQ       a_base+24(FP), R14
+	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -13672,8 +16826,45 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
+	ADDQ       R8, R15
+	MOVQ       (R15), AX
+	LEAQ       (R14)(AX*8), AX
+	MOVQ       8(R15), BX
+	LEAQ       (R14)(BX*8), BX
+	MOVQ       16(R15), CX
+	LEAQ       (R14)(CX*8), CX
+	MOVQ       24(R15), DX
+	LEAQ       (R14)(DX*8), DX
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -13703,9 +16894,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -13715,9 +16909,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Y10
 	VADDPD  Y10, Y0, Y0
 	VMOVUPS 32(AX), Y10
@@ -13735,30 +16926,75 @@ summed:
 	VMOVUPS 32(DX), Y10
 	VADDPD  Y10, Y7, Y7
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Y10
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Y8
+	VMOVUPS 32(R15)(R9*8), Y9
+	VMULPD  Y8, Y0, Y0
+	VMULPD  Y9, Y1, Y1
+	VMULPD  Y8, Y2, Y2
+	VMULPD  Y9, Y3, Y3
+	VMULPD  Y8, Y4, Y4
+	VMULPD  Y9, Y5, Y5
+	VMULPD  Y8, Y6, Y6
+	VMULPD  Y9, Y7, Y7
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Y8
+	VMOVUPS 32(R15)(R9*8), Y9
+	VADDPD  Y8, Y0, Y0
+	VADDPD  Y9, Y1, Y1
+	VADDPD  Y8, Y2, Y2
+	VADDPD  Y9, Y3, Y3
+	VADDPD  Y8, Y4, Y4
+	VADDPD  Y9, Y5, Y5
+	VADDPD  Y8, Y6, Y6
+	VADDPD  Y9, Y7, Y7
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Y10
 	VADDPD  Y10, Y0, Y0
-	VMOVUPS 32(R15)(R9*8), Y10
+	VMOVUPS 32(AX), Y10
 	VADDPD  Y10, Y1, Y1
-	VMOVUPS (R15)(R9*8), Y10
+	VMOVUPS (BX), Y10
 	VADDPD  Y10, Y2, Y2
-	VMOVUPS 32(R15)(R9*8), Y10
+	VMOVUPS 32(BX), Y10
 	VADDPD  Y10, Y3, Y3
-	VMOVUPS (R15)(R9*8), Y10
+	VMOVUPS (CX), Y10
 	VADDPD  Y10, Y4, Y4
-	VMOVUPS 32(R15)(R9*8), Y10
+	VMOVUPS 32(CX), Y10
 	VADDPD  Y10, Y5, Y5
-	VMOVUPS (R15)(R9*8), Y10
+	VMOVUPS (DX), Y10
 	VADDPD  Y10, Y6, Y6
-	VMOVUPS 32(R15)(R9*8), Y10
+	VMOVUPS 32(DX), Y10
 	VADDPD  Y10, Y7, Y7
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Y10, Y10, Y10
 	VMAXPD Y0, Y10, Y0
 	VMAXPD Y1, Y10, Y1
@@ -13769,7 +17005,19 @@ rectifying:
 	VMAXPD Y6, Y10, Y6
 	VMAXPD Y7, Y10, Y7
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Y0, (AX)
 	VMOVUPS Y1, 32(AX)
 	VMOVUPS Y2, (BX)
@@ -13779,11 +17027,11 @@ storing:
 	VMOVUPS Y6, (DX)
 	VMOVUPS Y7, 32(DX)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -13926,6 +17174,82 @@ quad:
 	VZEROUPPER
 	RET
 
+// func turnBackAVX2F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, mode int)
+// Requires: AVX
+TEXT ·turnBackAVX2F64(SB), NOSPLIT, $0-168
+	MOVQ cRows_base+120(FP), R14
+	MOVQ addend_base+96(FP), R15
+	MOVQ c_base+0(FP), R10
+	MOVQ (R14), AX
+	LEAQ (R15)(AX*8), SI
+	LEAQ (R10)(AX*8), AX
+	MOVQ 8(R14), BX
+	LEAQ (R15)(BX*8), DI
+	LEAQ (R10)(BX*8), BX
+	MOVQ sums_base+24(FP), R10
+	MOVQ stride+144(FP), R11
+	MOVQ mode+160(FP), R13
+	MOVQ $+0, R12
+
+strip:
+	LEAQ        (R10), R14
+	LEAQ        (R14)(R11*8), R14
+	LEAQ        (R14)(R11*8), R14
+	VMOVUPS     (R10), X0
+	VINSERTF128 $0x01, (R14), Y0, Y0
+	LEAQ        (R10)(R11*8), R10
+	LEAQ        (R14)(R11*8), R14
+	VMOVUPS     (R10), X1
+	VINSERTF128 $0x01, (R14), Y1, Y1
+	LEAQ        (R10)(R11*8), R10
+	LEAQ        (R14)(R11*8), R14
+	LEAQ        (R14), R10
+	VUNPCKLPD   Y1, Y0, Y2
+	VUNPCKHPD   Y1, Y0, Y3
+	TESTQ       $+2, R13
+	JEQ         scaled
+	MOVQ        gain_base+48(FP), R15
+	VMOVUPS     (R15)(R12*8), X8
+	VINSERTF128 $0x01, 16(R15)(R12*8), Y8, Y8
+	VMULPD      Y8, Y2, Y2
+	VMULPD      Y8, Y3, Y3
+
+scaled:
+	TESTQ       $+4, R13
+	JEQ         biased
+	MOVQ        bias_base+72(FP), R15
+	VMOVUPS     (R15)(R12*8), X8
+	VINSERTF128 $0x01, 16(R15)(R12*8), Y8, Y8
+	VADDPD      Y8, Y2, Y2
+	VADDPD      Y8, Y3, Y3
+
+biased:
+	TESTQ       $+8, R13
+	JEQ         added
+	VMOVUPS     (SI)(R12*8), X8
+	VINSERTF128 $0x01, 16(SI)(R12*8), Y8, Y8
+	VADDPD      Y8, Y2, Y2
+	VMOVUPS     (DI)(R12*8), X8
+	VINSERTF128 $0x01, 16(DI)(R12*8), Y8, Y8
+	VADDPD      Y8, Y3, Y3
+
+added:
+	TESTQ  $+16, R13
+	JEQ    rectified
+	VXORPS Y8, Y8, Y8
+	VMAXPD Y2, Y8, Y2
+	VMAXPD Y3, Y8, Y3
+
+rectified:
+	VMOVUPS Y2, (AX)(R12*8)
+	VMOVUPS Y3, (BX)(R12*8)
+	ADDQ    $+4, R12
+	MOVQ    width+152(FP), R15
+	CMPQ    R12, R15
+	JLT     strip
+	VZEROUPPER
+	RET
+
 // func dotsAVX2F64(out []float64, x []float64, w []float64, stride int, vectors int)
 // Requires: AVX, FMA3
 TEXT ·dotsAVX2F64(SB), NOSPLIT, $0-88
@@ -13943,27 +17267,43 @@ TEXT ·dotsAVX2F64(SB), NOSPLIT, $0-88
 	VXORPS Y3, Y3, Y3
 
 vector:
-	VMOVUPS     (DI), Y4
-	ADDQ        $+32, DI
-	VMOVUPS     (AX), Y5
-	ADDQ        $+32, AX
-	VFMADD231PD Y5, Y4, Y0
-	VMOVUPS     (BX), Y6
-	ADDQ        $+32, BX
-	VFMADD231PD Y6, Y4, Y1
-	VMOVUPS     (CX), Y7
-	ADDQ        $+32, CX
-	VFMADD231PD Y7, Y4, Y2
-	VMOVUPS     (DX), Y8
-	ADDQ        $+32, DX
-	VFMADD231PD Y8, Y4, Y3
-	ADDQ        $-1, R8
-	TESTQ       $-1, R8
-	JNE         vector
-	VMOVUPS     Y0, (SI)
-	VMOVUPS     Y1, 32(SI)
-	VMOVUPS     Y2, 64(SI)
-	VMOVUPS     Y3, 96(SI)
+	VMOVUPS      (DI), Y4
+	ADDQ         $+32, DI
+	VMOVUPS      (AX), Y5
+	ADDQ         $+32, AX
+	VFMADD231PD  Y5, Y4, Y0
+	VMOVUPS      (BX), Y6
+	ADDQ         $+32, BX
+	VFMADD231PD  Y6, Y4, Y1
+	VMOVUPS      (CX), Y7
+	ADDQ         $+32, CX
+	VFMADD231PD  Y7, Y4, Y2
+	VMOVUPS      (DX), Y8
+	ADDQ         $+32, DX
+	VFMADD231PD  Y8, Y4, Y3
+	ADDQ         $-1, R8
+	TESTQ        $-1, R8
+	JNE          vector
+	VEXTRACTF128 $0x01, Y0, X4
+	VADDPD       X4, X0, X0
+	VMOVHLPS     X0, X0, X4
+	VADDPD       X4, X0, X0
+	VMOVSD       X0, (SI)
+	VEXTRACTF128 $0x01, Y1, X4
+	VADDPD       X4, X1, X1
+	VMOVHLPS     X1, X1, X4
+	VADDPD       X4, X1, X1
+	VMOVSD       X1, 8(SI)
+	VEXTRACTF128 $0x01, Y2, X4
+	VADDPD       X4, X2, X2
+	VMOVHLPS     X2, X2, X4
+	VADDPD       X4, X2, X2
+	VMOVSD       X2, 16(SI)
+	VEXTRACTF128 $0x01, Y3, X4
+	VADDPD       X4, X3, X3
+	VMOVHLPS     X3, X3, X4
+	VADDPD       X4, X3, X3
+	VMOVSD       X3, 24(SI)
 	VZEROUPPER
 	RET
 
@@ -14005,9 +17345,9 @@ vector:
 	VZEROUPPER
 	RET
 
-// func tile6x1AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x1AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x1AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·tile6x1AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -14015,9 +17355,15 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -14031,20 +17377,18 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 (BX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (CX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (DX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (SI)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 (DI)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -14058,14 +17402,37 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       8(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 8(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -14174,9 +17541,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -14190,9 +17560,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z7
 	VADDPD  Z7, Z0, Z0
 	VMOVUPS (BX), Z7
@@ -14206,26 +17573,69 @@ summed:
 	VMOVUPS (DI), Z7
 	VADDPD  Z7, Z5, Z5
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z7
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z6
+	VMULPD  Z6, Z0, Z0
+	VMULPD  Z6, Z1, Z1
+	VMULPD  Z6, Z2, Z2
+	VMULPD  Z6, Z3, Z3
+	VMULPD  Z6, Z4, Z4
+	VMULPD  Z6, Z5, Z5
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z6
+	VADDPD  Z6, Z0, Z0
+	VADDPD  Z6, Z1, Z1
+	VADDPD  Z6, Z2, Z2
+	VADDPD  Z6, Z3, Z3
+	VADDPD  Z6, Z4, Z4
+	VADDPD  Z6, Z5, Z5
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Z7
 	VADDPD  Z7, Z0, Z0
-	VMOVUPS (R15)(R9*8), Z7
+	VMOVUPS (BX), Z7
 	VADDPD  Z7, Z1, Z1
-	VMOVUPS (R15)(R9*8), Z7
+	VMOVUPS (CX), Z7
 	VADDPD  Z7, Z2, Z2
-	VMOVUPS (R15)(R9*8), Z7
+	VMOVUPS (DX), Z7
 	VADDPD  Z7, Z3, Z3
-	VMOVUPS (R15)(R9*8), Z7
+	VMOVUPS (SI), Z7
 	VADDPD  Z7, Z4, Z4
-	VMOVUPS (R15)(R9*8), Z7
+	VMOVUPS (DI), Z7
 	VADDPD  Z7, Z5, Z5
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z7, Z7, Z7
 	VMAXPD Z0, Z7, Z0
 	VMAXPD Z1, Z7, Z1
@@ -14234,7 +17644,23 @@ rectifying:
 	VMAXPD Z4, Z7, Z4
 	VMAXPD Z5, Z7, Z5
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, (BX)
 	VMOVUPS Z2, (CX)
@@ -14242,11 +17668,11 @@ storing:
 	VMOVUPS Z4, (SI)
 	VMOVUPS Z5, (DI)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -14255,9 +17681,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile6x2AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x2AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x2AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·tile6x2AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -14265,9 +17691,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -14281,32 +17719,24 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (BX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 64(BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (CX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(CX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (DX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(DX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (SI)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(SI)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 (DI)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 64(DI)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -14320,14 +17750,43 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       16(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 16(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -14476,9 +17935,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -14492,9 +17954,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z14
 	VADDPD  Z14, Z0, Z0
 	VMOVUPS 64(AX), Z14
@@ -14520,38 +17979,95 @@ summed:
 	VMOVUPS 64(DI), Z14
 	VADDPD  Z14, Z11, Z11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z14
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z12
+	VMOVUPS 64(R15)(R9*8), Z13
+	VMULPD  Z12, Z0, Z0
+	VMULPD  Z13, Z1, Z1
+	VMULPD  Z12, Z2, Z2
+	VMULPD  Z13, Z3, Z3
+	VMULPD  Z12, Z4, Z4
+	VMULPD  Z13, Z5, Z5
+	VMULPD  Z12, Z6, Z6
+	VMULPD  Z13, Z7, Z7
+	VMULPD  Z12, Z8, Z8
+	VMULPD  Z13, Z9, Z9
+	VMULPD  Z12, Z10, Z10
+	VMULPD  Z13, Z11, Z11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z12
+	VMOVUPS 64(R15)(R9*8), Z13
+	VADDPD  Z12, Z0, Z0
+	VADDPD  Z13, Z1, Z1
+	VADDPD  Z12, Z2, Z2
+	VADDPD  Z13, Z3, Z3
+	VADDPD  Z12, Z4, Z4
+	VADDPD  Z13, Z5, Z5
+	VADDPD  Z12, Z6, Z6
+	VADDPD  Z13, Z7, Z7
+	VADDPD  Z12, Z8, Z8
+	VADDPD  Z13, Z9, Z9
+	VADDPD  Z12, Z10, Z10
+	VADDPD  Z13, Z11, Z11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Z14
 	VADDPD  Z14, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(AX), Z14
 	VADDPD  Z14, Z1, Z1
-	VMOVUPS (R15)(R9*8), Z14
+	VMOVUPS (BX), Z14
 	VADDPD  Z14, Z2, Z2
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(BX), Z14
 	VADDPD  Z14, Z3, Z3
-	VMOVUPS (R15)(R9*8), Z14
+	VMOVUPS (CX), Z14
 	VADDPD  Z14, Z4, Z4
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(CX), Z14
 	VADDPD  Z14, Z5, Z5
-	VMOVUPS (R15)(R9*8), Z14
+	VMOVUPS (DX), Z14
 	VADDPD  Z14, Z6, Z6
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(DX), Z14
 	VADDPD  Z14, Z7, Z7
-	VMOVUPS (R15)(R9*8), Z14
+	VMOVUPS (SI), Z14
 	VADDPD  Z14, Z8, Z8
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(SI), Z14
 	VADDPD  Z14, Z9, Z9
-	VMOVUPS (R15)(R9*8), Z14
+	VMOVUPS (DI), Z14
 	VADDPD  Z14, Z10, Z10
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(DI), Z14
 	VADDPD  Z14, Z11, Z11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z14, Z14, Z14
 	VMAXPD Z0, Z14, Z0
 	VMAXPD Z1, Z14, Z1
@@ -14566,7 +18082,23 @@ rectifying:
 	VMAXPD Z10, Z14, Z10
 	VMAXPD Z11, Z14, Z11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, (BX)
@@ -14580,11 +18112,11 @@ storing:
 	VMOVUPS Z10, (DI)
 	VMOVUPS Z11, 64(DI)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -14593,9 +18125,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile6x3AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x3AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x3AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·tile6x3AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -14603,9 +18135,27 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -14619,44 +18169,30 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 64(BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 128(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (CX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(CX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 128(CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 (DX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 64(DX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 128(DX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (SI)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(SI)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(SI)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 (DI)
-	VXORPS     Z16, Z16, Z16
 	PREFETCHT0 64(DI)
-	VXORPS     Z17, Z17, Z17
 	PREFETCHT0 128(DI)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -14670,14 +18206,49 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       24(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 128(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 24(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -14866,9 +18437,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -14882,9 +18456,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z21
 	VADDPD  Z21, Z0, Z0
 	VMOVUPS 64(AX), Z21
@@ -14922,50 +18493,121 @@ summed:
 	VMOVUPS 128(DI), Z21
 	VADDPD  Z21, Z17, Z17
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z21
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z18
+	VMOVUPS 64(R15)(R9*8), Z19
+	VMOVUPS 128(R15)(R9*8), Z20
+	VMULPD  Z18, Z0, Z0
+	VMULPD  Z19, Z1, Z1
+	VMULPD  Z20, Z2, Z2
+	VMULPD  Z18, Z3, Z3
+	VMULPD  Z19, Z4, Z4
+	VMULPD  Z20, Z5, Z5
+	VMULPD  Z18, Z6, Z6
+	VMULPD  Z19, Z7, Z7
+	VMULPD  Z20, Z8, Z8
+	VMULPD  Z18, Z9, Z9
+	VMULPD  Z19, Z10, Z10
+	VMULPD  Z20, Z11, Z11
+	VMULPD  Z18, Z12, Z12
+	VMULPD  Z19, Z13, Z13
+	VMULPD  Z20, Z14, Z14
+	VMULPD  Z18, Z15, Z15
+	VMULPD  Z19, Z16, Z16
+	VMULPD  Z20, Z17, Z17
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z18
+	VMOVUPS 64(R15)(R9*8), Z19
+	VMOVUPS 128(R15)(R9*8), Z20
+	VADDPD  Z18, Z0, Z0
+	VADDPD  Z19, Z1, Z1
+	VADDPD  Z20, Z2, Z2
+	VADDPD  Z18, Z3, Z3
+	VADDPD  Z19, Z4, Z4
+	VADDPD  Z20, Z5, Z5
+	VADDPD  Z18, Z6, Z6
+	VADDPD  Z19, Z7, Z7
+	VADDPD  Z20, Z8, Z8
+	VADDPD  Z18, Z9, Z9
+	VADDPD  Z19, Z10, Z10
+	VADDPD  Z20, Z11, Z11
+	VADDPD  Z18, Z12, Z12
+	VADDPD  Z19, Z13, Z13
+	VADDPD  Z20, Z14, Z14
+	VADDPD  Z18, Z15, Z15
+	VADDPD  Z19, Z16, Z16
+	VADDPD  Z20, Z17, Z17
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Z21
 	VADDPD  Z21, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(AX), Z21
 	VADDPD  Z21, Z1, Z1
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(AX), Z21
 	VADDPD  Z21, Z2, Z2
-	VMOVUPS (R15)(R9*8), Z21
+	VMOVUPS (BX), Z21
 	VADDPD  Z21, Z3, Z3
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(BX), Z21
 	VADDPD  Z21, Z4, Z4
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(BX), Z21
 	VADDPD  Z21, Z5, Z5
-	VMOVUPS (R15)(R9*8), Z21
+	VMOVUPS (CX), Z21
 	VADDPD  Z21, Z6, Z6
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(CX), Z21
 	VADDPD  Z21, Z7, Z7
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(CX), Z21
 	VADDPD  Z21, Z8, Z8
-	VMOVUPS (R15)(R9*8), Z21
+	VMOVUPS (DX), Z21
 	VADDPD  Z21, Z9, Z9
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(DX), Z21
 	VADDPD  Z21, Z10, Z10
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(DX), Z21
 	VADDPD  Z21, Z11, Z11
-	VMOVUPS (R15)(R9*8), Z21
+	VMOVUPS (SI), Z21
 	VADDPD  Z21, Z12, Z12
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(SI), Z21
 	VADDPD  Z21, Z13, Z13
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(SI), Z21
 	VADDPD  Z21, Z14, Z14
-	VMOVUPS (R15)(R9*8), Z21
+	VMOVUPS (DI), Z21
 	VADDPD  Z21, Z15, Z15
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(DI), Z21
 	VADDPD  Z21, Z16, Z16
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(DI), Z21
 	VADDPD  Z21, Z17, Z17
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z21, Z21, Z21
 	VMAXPD Z0, Z21, Z0
 	VMAXPD Z1, Z21, Z1
@@ -14986,7 +18628,23 @@ rectifying:
 	VMAXPD Z16, Z21, Z16
 	VMAXPD Z17, Z21, Z17
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -15006,11 +18664,11 @@ storing:
 	VMOVUPS Z16, 64(DI)
 	VMOVUPS Z17, 128(DI)
 	ADDQ    $+24, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -15019,9 +18677,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile6x4AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile6x4AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x4AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·tile6x4AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -15029,9 +18687,33 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -15045,56 +18727,36 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 192(AX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 128(BX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 192(BX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(CX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 128(CX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 192(CX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (DX)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(DX)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(DX)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 192(DX)
-	VXORPS     Z16, Z16, Z16
 	PREFETCHT0 (SI)
-	VXORPS     Z17, Z17, Z17
 	PREFETCHT0 64(SI)
-	VXORPS     Z18, Z18, Z18
 	PREFETCHT0 128(SI)
-	VXORPS     Z19, Z19, Z19
 	PREFETCHT0 192(SI)
-	VXORPS     Z20, Z20, Z20
 	PREFETCHT0 (DI)
-	VXORPS     Z21, Z21, Z21
 	PREFETCHT0 64(DI)
-	VXORPS     Z22, Z22, Z22
 	PREFETCHT0 128(DI)
-	VXORPS     Z23, Z23, Z23
 	PREFETCHT0 192(DI)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -15108,14 +18770,55 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       32(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 192(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 192(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 192(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 128(SI)
+	PREFETCHT0 192(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	PREFETCHT0 192(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 32(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -15344,9 +19047,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -15360,9 +19066,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z28
 	VADDPD  Z28, Z0, Z0
 	VMOVUPS 64(AX), Z28
@@ -15412,62 +19115,147 @@ summed:
 	VMOVUPS 192(DI), Z28
 	VADDPD  Z28, Z23, Z23
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z28
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z24
+	VMOVUPS 64(R15)(R9*8), Z25
+	VMOVUPS 128(R15)(R9*8), Z26
+	VMOVUPS 192(R15)(R9*8), Z27
+	VMULPD  Z24, Z0, Z0
+	VMULPD  Z25, Z1, Z1
+	VMULPD  Z26, Z2, Z2
+	VMULPD  Z27, Z3, Z3
+	VMULPD  Z24, Z4, Z4
+	VMULPD  Z25, Z5, Z5
+	VMULPD  Z26, Z6, Z6
+	VMULPD  Z27, Z7, Z7
+	VMULPD  Z24, Z8, Z8
+	VMULPD  Z25, Z9, Z9
+	VMULPD  Z26, Z10, Z10
+	VMULPD  Z27, Z11, Z11
+	VMULPD  Z24, Z12, Z12
+	VMULPD  Z25, Z13, Z13
+	VMULPD  Z26, Z14, Z14
+	VMULPD  Z27, Z15, Z15
+	VMULPD  Z24, Z16, Z16
+	VMULPD  Z25, Z17, Z17
+	VMULPD  Z26, Z18, Z18
+	VMULPD  Z27, Z19, Z19
+	VMULPD  Z24, Z20, Z20
+	VMULPD  Z25, Z21, Z21
+	VMULPD  Z26, Z22, Z22
+	VMULPD  Z27, Z23, Z23
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z24
+	VMOVUPS 64(R15)(R9*8), Z25
+	VMOVUPS 128(R15)(R9*8), Z26
+	VMOVUPS 192(R15)(R9*8), Z27
+	VADDPD  Z24, Z0, Z0
+	VADDPD  Z25, Z1, Z1
+	VADDPD  Z26, Z2, Z2
+	VADDPD  Z27, Z3, Z3
+	VADDPD  Z24, Z4, Z4
+	VADDPD  Z25, Z5, Z5
+	VADDPD  Z26, Z6, Z6
+	VADDPD  Z27, Z7, Z7
+	VADDPD  Z24, Z8, Z8
+	VADDPD  Z25, Z9, Z9
+	VADDPD  Z26, Z10, Z10
+	VADDPD  Z27, Z11, Z11
+	VADDPD  Z24, Z12, Z12
+	VADDPD  Z25, Z13, Z13
+	VADDPD  Z26, Z14, Z14
+	VADDPD  Z27, Z15, Z15
+	VADDPD  Z24, Z16, Z16
+	VADDPD  Z25, Z17, Z17
+	VADDPD  Z26, Z18, Z18
+	VADDPD  Z27, Z19, Z19
+	VADDPD  Z24, Z20, Z20
+	VADDPD  Z25, Z21, Z21
+	VADDPD  Z26, Z22, Z22
+	VADDPD  Z27, Z23, Z23
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Z28
 	VADDPD  Z28, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(AX), Z28
 	VADDPD  Z28, Z1, Z1
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(AX), Z28
 	VADDPD  Z28, Z2, Z2
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(AX), Z28
 	VADDPD  Z28, Z3, Z3
-	VMOVUPS (R15)(R9*8), Z28
+	VMOVUPS (BX), Z28
 	VADDPD  Z28, Z4, Z4
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(BX), Z28
 	VADDPD  Z28, Z5, Z5
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(BX), Z28
 	VADDPD  Z28, Z6, Z6
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(BX), Z28
 	VADDPD  Z28, Z7, Z7
-	VMOVUPS (R15)(R9*8), Z28
+	VMOVUPS (CX), Z28
 	VADDPD  Z28, Z8, Z8
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(CX), Z28
 	VADDPD  Z28, Z9, Z9
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(CX), Z28
 	VADDPD  Z28, Z10, Z10
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(CX), Z28
 	VADDPD  Z28, Z11, Z11
-	VMOVUPS (R15)(R9*8), Z28
+	VMOVUPS (DX), Z28
 	VADDPD  Z28, Z12, Z12
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(DX), Z28
 	VADDPD  Z28, Z13, Z13
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(DX), Z28
 	VADDPD  Z28, Z14, Z14
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(DX), Z28
 	VADDPD  Z28, Z15, Z15
-	VMOVUPS (R15)(R9*8), Z28
+	VMOVUPS (SI), Z28
 	VADDPD  Z28, Z16, Z16
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(SI), Z28
 	VADDPD  Z28, Z17, Z17
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(SI), Z28
 	VADDPD  Z28, Z18, Z18
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(SI), Z28
 	VADDPD  Z28, Z19, Z19
-	VMOVUPS (R15)(R9*8), Z28
+	VMOVUPS (DI), Z28
 	VADDPD  Z28, Z20, Z20
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(DI), Z28
 	VADDPD  Z28, Z21, Z21
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(DI), Z28
 	VADDPD  Z28, Z22, Z22
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(DI), Z28
 	VADDPD  Z28, Z23, Z23
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z28, Z28, Z28
 	VMAXPD Z0, Z28, Z0
 	VMAXPD Z1, Z28, Z1
@@ -15494,7 +19282,23 @@ rectifying:
 	VMAXPD Z22, Z28, Z22
 	VMAXPD Z23, Z28, Z23
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -15520,11 +19324,11 @@ storing:
 	VMOVUPS Z22, 128(DI)
 	VMOVUPS Z23, 192(DI)
 	ADDQ    $+32, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -15533,9 +19337,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x1AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x1AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x1AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·tile4x1AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -15543,9 +19347,13 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -15555,16 +19363,16 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 (BX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (CX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (DX)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -15574,14 +19382,31 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       8(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 8(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -15668,9 +19493,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -15680,9 +19508,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z5
 	VADDPD  Z5, Z0, Z0
 	VMOVUPS (BX), Z5
@@ -15692,39 +19517,86 @@ summed:
 	VMOVUPS (DX), Z5
 	VADDPD  Z5, Z3, Z3
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z5
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z4
+	VMULPD  Z4, Z0, Z0
+	VMULPD  Z4, Z1, Z1
+	VMULPD  Z4, Z2, Z2
+	VMULPD  Z4, Z3, Z3
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z4
+	VADDPD  Z4, Z0, Z0
+	VADDPD  Z4, Z1, Z1
+	VADDPD  Z4, Z2, Z2
+	VADDPD  Z4, Z3, Z3
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Z5
 	VADDPD  Z5, Z0, Z0
-	VMOVUPS (R15)(R9*8), Z5
+	VMOVUPS (BX), Z5
 	VADDPD  Z5, Z1, Z1
-	VMOVUPS (R15)(R9*8), Z5
+	VMOVUPS (CX), Z5
 	VADDPD  Z5, Z2, Z2
-	VMOVUPS (R15)(R9*8), Z5
+	VMOVUPS (DX), Z5
 	VADDPD  Z5, Z3, Z3
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z5, Z5, Z5
 	VMAXPD Z0, Z5, Z0
 	VMAXPD Z1, Z5, Z1
 	VMAXPD Z2, Z5, Z2
 	VMAXPD Z3, Z5, Z3
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, (BX)
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, (DX)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -15733,9 +19605,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x2AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x2AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x2AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·tile4x2AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -15743,9 +19615,17 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -15755,24 +19635,20 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (BX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 64(BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (CX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(CX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (DX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(DX)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -15782,14 +19658,35 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       16(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 16(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -15906,9 +19803,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -15918,9 +19818,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z10
 	VADDPD  Z10, Z0, Z0
 	VMOVUPS 64(AX), Z10
@@ -15938,30 +19835,75 @@ summed:
 	VMOVUPS 64(DX), Z10
 	VADDPD  Z10, Z7, Z7
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z10
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z8
+	VMOVUPS 64(R15)(R9*8), Z9
+	VMULPD  Z8, Z0, Z0
+	VMULPD  Z9, Z1, Z1
+	VMULPD  Z8, Z2, Z2
+	VMULPD  Z9, Z3, Z3
+	VMULPD  Z8, Z4, Z4
+	VMULPD  Z9, Z5, Z5
+	VMULPD  Z8, Z6, Z6
+	VMULPD  Z9, Z7, Z7
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z8
+	VMOVUPS 64(R15)(R9*8), Z9
+	VADDPD  Z8, Z0, Z0
+	VADDPD  Z9, Z1, Z1
+	VADDPD  Z8, Z2, Z2
+	VADDPD  Z9, Z3, Z3
+	VADDPD  Z8, Z4, Z4
+	VADDPD  Z9, Z5, Z5
+	VADDPD  Z8, Z6, Z6
+	VADDPD  Z9, Z7, Z7
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Z10
 	VADDPD  Z10, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPD  Z10, Z1, Z1
-	VMOVUPS (R15)(R9*8), Z10
+	VMOVUPS (BX), Z10
 	VADDPD  Z10, Z2, Z2
-	VMOVUPS 64(R15)(R9*8), Z10
+	VMOVUPS 64(BX), Z10
 	VADDPD  Z10, Z3, Z3
-	VMOVUPS (R15)(R9*8), Z10
+	VMOVUPS (CX), Z10
 	VADDPD  Z10, Z4, Z4
-	VMOVUPS 64(R15)(R9*8), Z10
+	VMOVUPS 64(CX), Z10
 	VADDPD  Z10, Z5, Z5
-	VMOVUPS (R15)(R9*8), Z10
+	VMOVUPS (DX), Z10
 	VADDPD  Z10, Z6, Z6
-	VMOVUPS 64(R15)(R9*8), Z10
+	VMOVUPS 64(DX), Z10
 	VADDPD  Z10, Z7, Z7
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z10, Z10, Z10
 	VMAXPD Z0, Z10, Z0
 	VMAXPD Z1, Z10, Z1
@@ -15972,7 +19914,19 @@ rectifying:
 	VMAXPD Z6, Z10, Z6
 	VMAXPD Z7, Z10, Z7
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, (BX)
@@ -15982,11 +19936,11 @@ storing:
 	VMOVUPS Z6, (DX)
 	VMOVUPS Z7, 64(DX)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -15995,9 +19949,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x3AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x3AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x3AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·tile4x3AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -16005,9 +19959,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -16017,32 +19983,24 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 64(BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 128(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (CX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(CX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 128(CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 (DX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 64(DX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 128(DX)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -16052,14 +20010,39 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       24(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 24(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -16206,9 +20189,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -16218,9 +20204,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z15
 	VADDPD  Z15, Z0, Z0
 	VMOVUPS 64(AX), Z15
@@ -16246,38 +20229,93 @@ summed:
 	VMOVUPS 128(DX), Z15
 	VADDPD  Z15, Z11, Z11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z15
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z12
+	VMOVUPS 64(R15)(R9*8), Z13
+	VMOVUPS 128(R15)(R9*8), Z14
+	VMULPD  Z12, Z0, Z0
+	VMULPD  Z13, Z1, Z1
+	VMULPD  Z14, Z2, Z2
+	VMULPD  Z12, Z3, Z3
+	VMULPD  Z13, Z4, Z4
+	VMULPD  Z14, Z5, Z5
+	VMULPD  Z12, Z6, Z6
+	VMULPD  Z13, Z7, Z7
+	VMULPD  Z14, Z8, Z8
+	VMULPD  Z12, Z9, Z9
+	VMULPD  Z13, Z10, Z10
+	VMULPD  Z14, Z11, Z11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z12
+	VMOVUPS 64(R15)(R9*8), Z13
+	VMOVUPS 128(R15)(R9*8), Z14
+	VADDPD  Z12, Z0, Z0
+	VADDPD  Z13, Z1, Z1
+	VADDPD  Z14, Z2, Z2
+	VADDPD  Z12, Z3, Z3
+	VADDPD  Z13, Z4, Z4
+	VADDPD  Z14, Z5, Z5
+	VADDPD  Z12, Z6, Z6
+	VADDPD  Z13, Z7, Z7
+	VADDPD  Z14, Z8, Z8
+	VADDPD  Z12, Z9, Z9
+	VADDPD  Z13, Z10, Z10
+	VADDPD  Z14, Z11, Z11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Z15
 	VADDPD  Z15, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPD  Z15, Z1, Z1
-	VMOVUPS 128(R15)(R9*8), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPD  Z15, Z2, Z2
-	VMOVUPS (R15)(R9*8), Z15
+	VMOVUPS (BX), Z15
 	VADDPD  Z15, Z3, Z3
-	VMOVUPS 64(R15)(R9*8), Z15
+	VMOVUPS 64(BX), Z15
 	VADDPD  Z15, Z4, Z4
-	VMOVUPS 128(R15)(R9*8), Z15
+	VMOVUPS 128(BX), Z15
 	VADDPD  Z15, Z5, Z5
-	VMOVUPS (R15)(R9*8), Z15
+	VMOVUPS (CX), Z15
 	VADDPD  Z15, Z6, Z6
-	VMOVUPS 64(R15)(R9*8), Z15
+	VMOVUPS 64(CX), Z15
 	VADDPD  Z15, Z7, Z7
-	VMOVUPS 128(R15)(R9*8), Z15
+	VMOVUPS 128(CX), Z15
 	VADDPD  Z15, Z8, Z8
-	VMOVUPS (R15)(R9*8), Z15
+	VMOVUPS (DX), Z15
 	VADDPD  Z15, Z9, Z9
-	VMOVUPS 64(R15)(R9*8), Z15
+	VMOVUPS 64(DX), Z15
 	VADDPD  Z15, Z10, Z10
-	VMOVUPS 128(R15)(R9*8), Z15
+	VMOVUPS 128(DX), Z15
 	VADDPD  Z15, Z11, Z11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z15, Z15, Z15
 	VMAXPD Z0, Z15, Z0
 	VMAXPD Z1, Z15, Z1
@@ -16292,7 +20330,19 @@ rectifying:
 	VMAXPD Z10, Z15, Z10
 	VMAXPD Z11, Z15, Z11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -16306,11 +20356,11 @@ storing:
 	VMOVUPS Z10, 64(DX)
 	VMOVUPS Z11, 128(DX)
 	ADDQ    $+24, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -16319,9 +20369,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func tile4x4AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func tile4x4AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x4AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·tile4x4AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -16329,9 +20379,25 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -16341,40 +20407,28 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 192(AX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 128(BX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 192(BX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(CX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 128(CX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 192(CX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (DX)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(DX)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(DX)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 192(DX)
-	MOVQ       a_base+24(FP), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
+	LEAQ       (R14)(R9*8), R14
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -16384,14 +20438,43 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
-	MOVQ       $+0, R13
-	LEAQ       32(R9), R14
-	MOVQ       width+168(FP), R15
-	CMPQ       R14, R15
-	JLT        chosen
-	MOVQ       ahead+176(FP), R13
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 192(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 192(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 192(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
+	MOVQ $+0, R13
+	LEAQ 32(R9), R14
+	MOVQ width+216(FP), R15
+	CMPQ R14, R15
+	JLT  chosen
+	MOVQ ahead+224(FP), R13
 
 chosen:
 	CMPQ R12, $+4
@@ -16568,9 +20651,12 @@ rest:
 	JMP          rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -16580,9 +20666,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z20
 	VADDPD  Z20, Z0, Z0
 	VMOVUPS 64(AX), Z20
@@ -16616,46 +20699,111 @@ summed:
 	VMOVUPS 192(DX), Z20
 	VADDPD  Z20, Z15, Z15
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z20
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z16
+	VMOVUPS 64(R15)(R9*8), Z17
+	VMOVUPS 128(R15)(R9*8), Z18
+	VMOVUPS 192(R15)(R9*8), Z19
+	VMULPD  Z16, Z0, Z0
+	VMULPD  Z17, Z1, Z1
+	VMULPD  Z18, Z2, Z2
+	VMULPD  Z19, Z3, Z3
+	VMULPD  Z16, Z4, Z4
+	VMULPD  Z17, Z5, Z5
+	VMULPD  Z18, Z6, Z6
+	VMULPD  Z19, Z7, Z7
+	VMULPD  Z16, Z8, Z8
+	VMULPD  Z17, Z9, Z9
+	VMULPD  Z18, Z10, Z10
+	VMULPD  Z19, Z11, Z11
+	VMULPD  Z16, Z12, Z12
+	VMULPD  Z17, Z13, Z13
+	VMULPD  Z18, Z14, Z14
+	VMULPD  Z19, Z15, Z15
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z16
+	VMOVUPS 64(R15)(R9*8), Z17
+	VMOVUPS 128(R15)(R9*8), Z18
+	VMOVUPS 192(R15)(R9*8), Z19
+	VADDPD  Z16, Z0, Z0
+	VADDPD  Z17, Z1, Z1
+	VADDPD  Z18, Z2, Z2
+	VADDPD  Z19, Z3, Z3
+	VADDPD  Z16, Z4, Z4
+	VADDPD  Z17, Z5, Z5
+	VADDPD  Z18, Z6, Z6
+	VADDPD  Z19, Z7, Z7
+	VADDPD  Z16, Z8, Z8
+	VADDPD  Z17, Z9, Z9
+	VADDPD  Z18, Z10, Z10
+	VADDPD  Z19, Z11, Z11
+	VADDPD  Z16, Z12, Z12
+	VADDPD  Z17, Z13, Z13
+	VADDPD  Z18, Z14, Z14
+	VADDPD  Z19, Z15, Z15
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Z20
 	VADDPD  Z20, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPD  Z20, Z1, Z1
-	VMOVUPS 128(R15)(R9*8), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPD  Z20, Z2, Z2
-	VMOVUPS 192(R15)(R9*8), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPD  Z20, Z3, Z3
-	VMOVUPS (R15)(R9*8), Z20
+	VMOVUPS (BX), Z20
 	VADDPD  Z20, Z4, Z4
-	VMOVUPS 64(R15)(R9*8), Z20
+	VMOVUPS 64(BX), Z20
 	VADDPD  Z20, Z5, Z5
-	VMOVUPS 128(R15)(R9*8), Z20
+	VMOVUPS 128(BX), Z20
 	VADDPD  Z20, Z6, Z6
-	VMOVUPS 192(R15)(R9*8), Z20
+	VMOVUPS 192(BX), Z20
 	VADDPD  Z20, Z7, Z7
-	VMOVUPS (R15)(R9*8), Z20
+	VMOVUPS (CX), Z20
 	VADDPD  Z20, Z8, Z8
-	VMOVUPS 64(R15)(R9*8), Z20
+	VMOVUPS 64(CX), Z20
 	VADDPD  Z20, Z9, Z9
-	VMOVUPS 128(R15)(R9*8), Z20
+	VMOVUPS 128(CX), Z20
 	VADDPD  Z20, Z10, Z10
-	VMOVUPS 192(R15)(R9*8), Z20
+	VMOVUPS 192(CX), Z20
 	VADDPD  Z20, Z11, Z11
-	VMOVUPS (R15)(R9*8), Z20
+	VMOVUPS (DX), Z20
 	VADDPD  Z20, Z12, Z12
-	VMOVUPS 64(R15)(R9*8), Z20
+	VMOVUPS 64(DX), Z20
 	VADDPD  Z20, Z13, Z13
-	VMOVUPS 128(R15)(R9*8), Z20
+	VMOVUPS 128(DX), Z20
 	VADDPD  Z20, Z14, Z14
-	VMOVUPS 192(R15)(R9*8), Z20
+	VMOVUPS 192(DX), Z20
 	VADDPD  Z20, Z15, Z15
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z20, Z20, Z20
 	VMAXPD Z0, Z20, Z0
 	VMAXPD Z1, Z20, Z1
@@ -16674,7 +20822,19 @@ rectifying:
 	VMAXPD Z14, Z20, Z14
 	VMAXPD Z15, Z20, Z15
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -16692,11 +20852,11 @@ storing:
 	VMOVUPS Z14, 128(DX)
 	VMOVUPS Z15, 192(DX)
 	ADDQ    $+32, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -16705,9 +20865,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x1AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x1AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise6x1AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x1AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -16715,9 +20875,15 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -16731,21 +20897,18 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 (BX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (CX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (DX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (SI)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 (DI)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -16759,8 +20922,32 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 (DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -16785,9 +20972,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -16801,9 +20991,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z7
 	VADDPD  Z7, Z0, Z0
 	VMOVUPS (BX), Z7
@@ -16817,26 +21004,69 @@ summed:
 	VMOVUPS (DI), Z7
 	VADDPD  Z7, Z5, Z5
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z7
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z6
+	VMULPD  Z6, Z0, Z0
+	VMULPD  Z6, Z1, Z1
+	VMULPD  Z6, Z2, Z2
+	VMULPD  Z6, Z3, Z3
+	VMULPD  Z6, Z4, Z4
+	VMULPD  Z6, Z5, Z5
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z6
+	VADDPD  Z6, Z0, Z0
+	VADDPD  Z6, Z1, Z1
+	VADDPD  Z6, Z2, Z2
+	VADDPD  Z6, Z3, Z3
+	VADDPD  Z6, Z4, Z4
+	VADDPD  Z6, Z5, Z5
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Z7
 	VADDPD  Z7, Z0, Z0
-	VMOVUPS (R15)(R9*8), Z7
+	VMOVUPS (BX), Z7
 	VADDPD  Z7, Z1, Z1
-	VMOVUPS (R15)(R9*8), Z7
+	VMOVUPS (CX), Z7
 	VADDPD  Z7, Z2, Z2
-	VMOVUPS (R15)(R9*8), Z7
+	VMOVUPS (DX), Z7
 	VADDPD  Z7, Z3, Z3
-	VMOVUPS (R15)(R9*8), Z7
+	VMOVUPS (SI), Z7
 	VADDPD  Z7, Z4, Z4
-	VMOVUPS (R15)(R9*8), Z7
+	VMOVUPS (DI), Z7
 	VADDPD  Z7, Z5, Z5
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z7, Z7, Z7
 	VMAXPD Z0, Z7, Z0
 	VMAXPD Z1, Z7, Z1
@@ -16845,7 +21075,23 @@ rectifying:
 	VMAXPD Z4, Z7, Z4
 	VMAXPD Z5, Z7, Z5
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, (BX)
 	VMOVUPS Z2, (CX)
@@ -16853,11 +21099,11 @@ storing:
 	VMOVUPS Z4, (SI)
 	VMOVUPS Z5, (DI)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -16866,9 +21112,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x2AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x2AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise6x2AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x2AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -16876,9 +21122,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -16892,33 +21150,24 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (BX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 64(BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (CX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(CX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (DX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(DX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (SI)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(SI)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 (DI)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 64(DI)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -16932,8 +21181,38 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -16971,9 +21250,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -16987,9 +21269,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z14
 	VADDPD  Z14, Z0, Z0
 	VMOVUPS 64(AX), Z14
@@ -17015,38 +21294,95 @@ summed:
 	VMOVUPS 64(DI), Z14
 	VADDPD  Z14, Z11, Z11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z14
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z12
+	VMOVUPS 64(R15)(R9*8), Z13
+	VMULPD  Z12, Z0, Z0
+	VMULPD  Z13, Z1, Z1
+	VMULPD  Z12, Z2, Z2
+	VMULPD  Z13, Z3, Z3
+	VMULPD  Z12, Z4, Z4
+	VMULPD  Z13, Z5, Z5
+	VMULPD  Z12, Z6, Z6
+	VMULPD  Z13, Z7, Z7
+	VMULPD  Z12, Z8, Z8
+	VMULPD  Z13, Z9, Z9
+	VMULPD  Z12, Z10, Z10
+	VMULPD  Z13, Z11, Z11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z12
+	VMOVUPS 64(R15)(R9*8), Z13
+	VADDPD  Z12, Z0, Z0
+	VADDPD  Z13, Z1, Z1
+	VADDPD  Z12, Z2, Z2
+	VADDPD  Z13, Z3, Z3
+	VADDPD  Z12, Z4, Z4
+	VADDPD  Z13, Z5, Z5
+	VADDPD  Z12, Z6, Z6
+	VADDPD  Z13, Z7, Z7
+	VADDPD  Z12, Z8, Z8
+	VADDPD  Z13, Z9, Z9
+	VADDPD  Z12, Z10, Z10
+	VADDPD  Z13, Z11, Z11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Z14
 	VADDPD  Z14, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(AX), Z14
 	VADDPD  Z14, Z1, Z1
-	VMOVUPS (R15)(R9*8), Z14
+	VMOVUPS (BX), Z14
 	VADDPD  Z14, Z2, Z2
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(BX), Z14
 	VADDPD  Z14, Z3, Z3
-	VMOVUPS (R15)(R9*8), Z14
+	VMOVUPS (CX), Z14
 	VADDPD  Z14, Z4, Z4
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(CX), Z14
 	VADDPD  Z14, Z5, Z5
-	VMOVUPS (R15)(R9*8), Z14
+	VMOVUPS (DX), Z14
 	VADDPD  Z14, Z6, Z6
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(DX), Z14
 	VADDPD  Z14, Z7, Z7
-	VMOVUPS (R15)(R9*8), Z14
+	VMOVUPS (SI), Z14
 	VADDPD  Z14, Z8, Z8
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(SI), Z14
 	VADDPD  Z14, Z9, Z9
-	VMOVUPS (R15)(R9*8), Z14
+	VMOVUPS (DI), Z14
 	VADDPD  Z14, Z10, Z10
-	VMOVUPS 64(R15)(R9*8), Z14
+	VMOVUPS 64(DI), Z14
 	VADDPD  Z14, Z11, Z11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z14, Z14, Z14
 	VMAXPD Z0, Z14, Z0
 	VMAXPD Z1, Z14, Z1
@@ -17061,7 +21397,23 @@ rectifying:
 	VMAXPD Z10, Z14, Z10
 	VMAXPD Z11, Z14, Z11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, (BX)
@@ -17075,11 +21427,11 @@ storing:
 	VMOVUPS Z10, (DI)
 	VMOVUPS Z11, 64(DI)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -17088,9 +21440,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x3AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x3AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise6x3AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x3AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -17098,9 +21450,27 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -17114,45 +21484,30 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 64(BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 128(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (CX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(CX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 128(CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 (DX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 64(DX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 128(DX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (SI)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(SI)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(SI)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 (DI)
-	VXORPS     Z16, Z16, Z16
 	PREFETCHT0 64(DI)
-	VXORPS     Z17, Z17, Z17
 	PREFETCHT0 128(DI)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -17166,8 +21521,44 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 128(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -17218,9 +21609,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -17234,9 +21628,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z21
 	VADDPD  Z21, Z0, Z0
 	VMOVUPS 64(AX), Z21
@@ -17274,50 +21665,121 @@ summed:
 	VMOVUPS 128(DI), Z21
 	VADDPD  Z21, Z17, Z17
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z21
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z18
+	VMOVUPS 64(R15)(R9*8), Z19
+	VMOVUPS 128(R15)(R9*8), Z20
+	VMULPD  Z18, Z0, Z0
+	VMULPD  Z19, Z1, Z1
+	VMULPD  Z20, Z2, Z2
+	VMULPD  Z18, Z3, Z3
+	VMULPD  Z19, Z4, Z4
+	VMULPD  Z20, Z5, Z5
+	VMULPD  Z18, Z6, Z6
+	VMULPD  Z19, Z7, Z7
+	VMULPD  Z20, Z8, Z8
+	VMULPD  Z18, Z9, Z9
+	VMULPD  Z19, Z10, Z10
+	VMULPD  Z20, Z11, Z11
+	VMULPD  Z18, Z12, Z12
+	VMULPD  Z19, Z13, Z13
+	VMULPD  Z20, Z14, Z14
+	VMULPD  Z18, Z15, Z15
+	VMULPD  Z19, Z16, Z16
+	VMULPD  Z20, Z17, Z17
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z18
+	VMOVUPS 64(R15)(R9*8), Z19
+	VMOVUPS 128(R15)(R9*8), Z20
+	VADDPD  Z18, Z0, Z0
+	VADDPD  Z19, Z1, Z1
+	VADDPD  Z20, Z2, Z2
+	VADDPD  Z18, Z3, Z3
+	VADDPD  Z19, Z4, Z4
+	VADDPD  Z20, Z5, Z5
+	VADDPD  Z18, Z6, Z6
+	VADDPD  Z19, Z7, Z7
+	VADDPD  Z20, Z8, Z8
+	VADDPD  Z18, Z9, Z9
+	VADDPD  Z19, Z10, Z10
+	VADDPD  Z20, Z11, Z11
+	VADDPD  Z18, Z12, Z12
+	VADDPD  Z19, Z13, Z13
+	VADDPD  Z20, Z14, Z14
+	VADDPD  Z18, Z15, Z15
+	VADDPD  Z19, Z16, Z16
+	VADDPD  Z20, Z17, Z17
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Z21
 	VADDPD  Z21, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(AX), Z21
 	VADDPD  Z21, Z1, Z1
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(AX), Z21
 	VADDPD  Z21, Z2, Z2
-	VMOVUPS (R15)(R9*8), Z21
+	VMOVUPS (BX), Z21
 	VADDPD  Z21, Z3, Z3
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(BX), Z21
 	VADDPD  Z21, Z4, Z4
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(BX), Z21
 	VADDPD  Z21, Z5, Z5
-	VMOVUPS (R15)(R9*8), Z21
+	VMOVUPS (CX), Z21
 	VADDPD  Z21, Z6, Z6
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(CX), Z21
 	VADDPD  Z21, Z7, Z7
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(CX), Z21
 	VADDPD  Z21, Z8, Z8
-	VMOVUPS (R15)(R9*8), Z21
+	VMOVUPS (DX), Z21
 	VADDPD  Z21, Z9, Z9
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(DX), Z21
 	VADDPD  Z21, Z10, Z10
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(DX), Z21
 	VADDPD  Z21, Z11, Z11
-	VMOVUPS (R15)(R9*8), Z21
+	VMOVUPS (SI), Z21
 	VADDPD  Z21, Z12, Z12
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(SI), Z21
 	VADDPD  Z21, Z13, Z13
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(SI), Z21
 	VADDPD  Z21, Z14, Z14
-	VMOVUPS (R15)(R9*8), Z21
+	VMOVUPS (DI), Z21
 	VADDPD  Z21, Z15, Z15
-	VMOVUPS 64(R15)(R9*8), Z21
+	VMOVUPS 64(DI), Z21
 	VADDPD  Z21, Z16, Z16
-	VMOVUPS 128(R15)(R9*8), Z21
+	VMOVUPS 128(DI), Z21
 	VADDPD  Z21, Z17, Z17
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z21, Z21, Z21
 	VMAXPD Z0, Z21, Z0
 	VMAXPD Z1, Z21, Z1
@@ -17338,7 +21800,23 @@ rectifying:
 	VMAXPD Z16, Z21, Z16
 	VMAXPD Z17, Z21, Z17
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -17358,11 +21836,11 @@ storing:
 	VMOVUPS Z16, 64(DI)
 	VMOVUPS Z17, 128(DI)
 	ADDQ    $+24, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -17371,9 +21849,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise6x4AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise6x4AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise6x4AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise6x4AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -17381,9 +21859,33 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
+	VXORPS     Z16, Z16, Z16
+	VXORPS     Z17, Z17, Z17
+	VXORPS     Z18, Z18, Z18
+	VXORPS     Z19, Z19, Z19
+	VXORPS     Z20, Z20, Z20
+	VXORPS     Z21, Z21, Z21
+	VXORPS     Z22, Z22, Z22
+	VXORPS     Z23, Z23, Z23
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -17397,57 +21899,36 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 192(AX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 128(BX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 192(BX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(CX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 128(CX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 192(CX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (DX)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(DX)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(DX)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 192(DX)
-	VXORPS     Z16, Z16, Z16
 	PREFETCHT0 (SI)
-	VXORPS     Z17, Z17, Z17
 	PREFETCHT0 64(SI)
-	VXORPS     Z18, Z18, Z18
 	PREFETCHT0 128(SI)
-	VXORPS     Z19, Z19, Z19
 	PREFETCHT0 192(SI)
-	VXORPS     Z20, Z20, Z20
 	PREFETCHT0 (DI)
-	VXORPS     Z21, Z21, Z21
 	PREFETCHT0 64(DI)
-	VXORPS     Z22, Z22, Z22
 	PREFETCHT0 128(DI)
-	VXORPS     Z23, Z23, Z23
 	PREFETCHT0 192(DI)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -17461,8 +21942,50 @@ panel:
 	LEAQ       (R14)(SI*8), SI
 	MOVQ       40(R15), DI
 	LEAQ       (R14)(DI*8), DI
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 192(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 192(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 192(DX)
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	PREFETCHT0 128(SI)
+	PREFETCHT0 192(SI)
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	PREFETCHT0 128(DI)
+	PREFETCHT0 192(DI)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ 32(R15), SI
+	LEAQ (R14)(SI*8), SI
+	MOVQ 40(R15), DI
+	LEAQ (R14)(DI*8), DI
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -17526,9 +22049,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -17542,9 +22068,6 @@ summed:
 	LEAQ    (R14)(SI*8), SI
 	MOVQ    40(R15), DI
 	LEAQ    (R14)(DI*8), DI
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z28
 	VADDPD  Z28, Z0, Z0
 	VMOVUPS 64(AX), Z28
@@ -17594,62 +22117,147 @@ summed:
 	VMOVUPS 192(DI), Z28
 	VADDPD  Z28, Z23, Z23
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z28
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z24
+	VMOVUPS 64(R15)(R9*8), Z25
+	VMOVUPS 128(R15)(R9*8), Z26
+	VMOVUPS 192(R15)(R9*8), Z27
+	VMULPD  Z24, Z0, Z0
+	VMULPD  Z25, Z1, Z1
+	VMULPD  Z26, Z2, Z2
+	VMULPD  Z27, Z3, Z3
+	VMULPD  Z24, Z4, Z4
+	VMULPD  Z25, Z5, Z5
+	VMULPD  Z26, Z6, Z6
+	VMULPD  Z27, Z7, Z7
+	VMULPD  Z24, Z8, Z8
+	VMULPD  Z25, Z9, Z9
+	VMULPD  Z26, Z10, Z10
+	VMULPD  Z27, Z11, Z11
+	VMULPD  Z24, Z12, Z12
+	VMULPD  Z25, Z13, Z13
+	VMULPD  Z26, Z14, Z14
+	VMULPD  Z27, Z15, Z15
+	VMULPD  Z24, Z16, Z16
+	VMULPD  Z25, Z17, Z17
+	VMULPD  Z26, Z18, Z18
+	VMULPD  Z27, Z19, Z19
+	VMULPD  Z24, Z20, Z20
+	VMULPD  Z25, Z21, Z21
+	VMULPD  Z26, Z22, Z22
+	VMULPD  Z27, Z23, Z23
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z24
+	VMOVUPS 64(R15)(R9*8), Z25
+	VMOVUPS 128(R15)(R9*8), Z26
+	VMOVUPS 192(R15)(R9*8), Z27
+	VADDPD  Z24, Z0, Z0
+	VADDPD  Z25, Z1, Z1
+	VADDPD  Z26, Z2, Z2
+	VADDPD  Z27, Z3, Z3
+	VADDPD  Z24, Z4, Z4
+	VADDPD  Z25, Z5, Z5
+	VADDPD  Z26, Z6, Z6
+	VADDPD  Z27, Z7, Z7
+	VADDPD  Z24, Z8, Z8
+	VADDPD  Z25, Z9, Z9
+	VADDPD  Z26, Z10, Z10
+	VADDPD  Z27, Z11, Z11
+	VADDPD  Z24, Z12, Z12
+	VADDPD  Z25, Z13, Z13
+	VADDPD  Z26, Z14, Z14
+	VADDPD  Z27, Z15, Z15
+	VADDPD  Z24, Z16, Z16
+	VADDPD  Z25, Z17, Z17
+	VADDPD  Z26, Z18, Z18
+	VADDPD  Z27, Z19, Z19
+	VADDPD  Z24, Z20, Z20
+	VADDPD  Z25, Z21, Z21
+	VADDPD  Z26, Z22, Z22
+	VADDPD  Z27, Z23, Z23
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
+	VMOVUPS (AX), Z28
 	VADDPD  Z28, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(AX), Z28
 	VADDPD  Z28, Z1, Z1
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(AX), Z28
 	VADDPD  Z28, Z2, Z2
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(AX), Z28
 	VADDPD  Z28, Z3, Z3
-	VMOVUPS (R15)(R9*8), Z28
+	VMOVUPS (BX), Z28
 	VADDPD  Z28, Z4, Z4
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(BX), Z28
 	VADDPD  Z28, Z5, Z5
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(BX), Z28
 	VADDPD  Z28, Z6, Z6
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(BX), Z28
 	VADDPD  Z28, Z7, Z7
-	VMOVUPS (R15)(R9*8), Z28
+	VMOVUPS (CX), Z28
 	VADDPD  Z28, Z8, Z8
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(CX), Z28
 	VADDPD  Z28, Z9, Z9
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(CX), Z28
 	VADDPD  Z28, Z10, Z10
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(CX), Z28
 	VADDPD  Z28, Z11, Z11
-	VMOVUPS (R15)(R9*8), Z28
+	VMOVUPS (DX), Z28
 	VADDPD  Z28, Z12, Z12
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(DX), Z28
 	VADDPD  Z28, Z13, Z13
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(DX), Z28
 	VADDPD  Z28, Z14, Z14
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(DX), Z28
 	VADDPD  Z28, Z15, Z15
-	VMOVUPS (R15)(R9*8), Z28
+	VMOVUPS (SI), Z28
 	VADDPD  Z28, Z16, Z16
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(SI), Z28
 	VADDPD  Z28, Z17, Z17
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(SI), Z28
 	VADDPD  Z28, Z18, Z18
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(SI), Z28
 	VADDPD  Z28, Z19, Z19
-	VMOVUPS (R15)(R9*8), Z28
+	VMOVUPS (DI), Z28
 	VADDPD  Z28, Z20, Z20
-	VMOVUPS 64(R15)(R9*8), Z28
+	VMOVUPS 64(DI), Z28
 	VADDPD  Z28, Z21, Z21
-	VMOVUPS 128(R15)(R9*8), Z28
+	VMOVUPS 128(DI), Z28
 	VADDPD  Z28, Z22, Z22
-	VMOVUPS 192(R15)(R9*8), Z28
+	VMOVUPS 192(DI), Z28
 	VADDPD  Z28, Z23, Z23
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z28, Z28, Z28
 	VMAXPD Z0, Z28, Z0
 	VMAXPD Z1, Z28, Z1
@@ -17676,7 +22284,23 @@ rectifying:
 	VMAXPD Z22, Z28, Z22
 	VMAXPD Z23, Z28, Z23
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	MOVQ    32(R15), SI
+	LEAQ    (R14)(SI*8), SI
+	MOVQ    40(R15), DI
+	LEAQ    (R14)(DI*8), DI
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -17702,11 +22326,11 @@ storing:
 	VMOVUPS Z22, 128(DI)
 	VMOVUPS Z23, 192(DI)
 	ADDQ    $+32, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+48, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -17715,9 +22339,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x1AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x1AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise4x1AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x1AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -17725,9 +22349,13 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -17737,17 +22365,16 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 (BX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (CX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (DX)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -17757,8 +22384,26 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 (DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -17779,9 +22424,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -17791,9 +22439,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z5
 	VADDPD  Z5, Z0, Z0
 	VMOVUPS (BX), Z5
@@ -17803,39 +22448,86 @@ summed:
 	VMOVUPS (DX), Z5
 	VADDPD  Z5, Z3, Z3
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z5
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z4
+	VMULPD  Z4, Z0, Z0
+	VMULPD  Z4, Z1, Z1
+	VMULPD  Z4, Z2, Z2
+	VMULPD  Z4, Z3, Z3
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z4
+	VADDPD  Z4, Z0, Z0
+	VADDPD  Z4, Z1, Z1
+	VADDPD  Z4, Z2, Z2
+	VADDPD  Z4, Z3, Z3
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Z5
 	VADDPD  Z5, Z0, Z0
-	VMOVUPS (R15)(R9*8), Z5
+	VMOVUPS (BX), Z5
 	VADDPD  Z5, Z1, Z1
-	VMOVUPS (R15)(R9*8), Z5
+	VMOVUPS (CX), Z5
 	VADDPD  Z5, Z2, Z2
-	VMOVUPS (R15)(R9*8), Z5
+	VMOVUPS (DX), Z5
 	VADDPD  Z5, Z3, Z3
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z5, Z5, Z5
 	VMAXPD Z0, Z5, Z0
 	VMAXPD Z1, Z5, Z1
 	VMAXPD Z2, Z5, Z2
 	VMAXPD Z3, Z5, Z3
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, (BX)
 	VMOVUPS Z2, (CX)
 	VMOVUPS Z3, (DX)
 	ADDQ    $+8, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -17844,9 +22536,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x2AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x2AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise4x2AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x2AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -17854,9 +22546,17 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -17866,25 +22566,20 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 (BX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 64(BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (CX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(CX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (DX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(DX)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -17894,8 +22589,30 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -17925,9 +22642,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -17937,9 +22657,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z10
 	VADDPD  Z10, Z0, Z0
 	VMOVUPS 64(AX), Z10
@@ -17957,30 +22674,75 @@ summed:
 	VMOVUPS 64(DX), Z10
 	VADDPD  Z10, Z7, Z7
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z10
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z8
+	VMOVUPS 64(R15)(R9*8), Z9
+	VMULPD  Z8, Z0, Z0
+	VMULPD  Z9, Z1, Z1
+	VMULPD  Z8, Z2, Z2
+	VMULPD  Z9, Z3, Z3
+	VMULPD  Z8, Z4, Z4
+	VMULPD  Z9, Z5, Z5
+	VMULPD  Z8, Z6, Z6
+	VMULPD  Z9, Z7, Z7
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z8
+	VMOVUPS 64(R15)(R9*8), Z9
+	VADDPD  Z8, Z0, Z0
+	VADDPD  Z9, Z1, Z1
+	VADDPD  Z8, Z2, Z2
+	VADDPD  Z9, Z3, Z3
+	VADDPD  Z8, Z4, Z4
+	VADDPD  Z9, Z5, Z5
+	VADDPD  Z8, Z6, Z6
+	VADDPD  Z9, Z7, Z7
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Z10
 	VADDPD  Z10, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z10
+	VMOVUPS 64(AX), Z10
 	VADDPD  Z10, Z1, Z1
-	VMOVUPS (R15)(R9*8), Z10
+	VMOVUPS (BX), Z10
 	VADDPD  Z10, Z2, Z2
-	VMOVUPS 64(R15)(R9*8), Z10
+	VMOVUPS 64(BX), Z10
 	VADDPD  Z10, Z3, Z3
-	VMOVUPS (R15)(R9*8), Z10
+	VMOVUPS (CX), Z10
 	VADDPD  Z10, Z4, Z4
-	VMOVUPS 64(R15)(R9*8), Z10
+	VMOVUPS 64(CX), Z10
 	VADDPD  Z10, Z5, Z5
-	VMOVUPS (R15)(R9*8), Z10
+	VMOVUPS (DX), Z10
 	VADDPD  Z10, Z6, Z6
-	VMOVUPS 64(R15)(R9*8), Z10
+	VMOVUPS 64(DX), Z10
 	VADDPD  Z10, Z7, Z7
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z10, Z10, Z10
 	VMAXPD Z0, Z10, Z0
 	VMAXPD Z1, Z10, Z1
@@ -17991,7 +22753,19 @@ rectifying:
 	VMAXPD Z6, Z10, Z6
 	VMAXPD Z7, Z10, Z7
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, (BX)
@@ -18001,11 +22775,11 @@ storing:
 	VMOVUPS Z6, (DX)
 	VMOVUPS Z7, 64(DX)
 	ADDQ    $+16, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -18014,9 +22788,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x3AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x3AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise4x3AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x3AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -18024,9 +22798,21 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -18036,33 +22822,24 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 (BX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 64(BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 128(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 (CX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 64(CX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 128(CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 (DX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 64(DX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 128(DX)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -18072,8 +22849,34 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -18112,9 +22915,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -18124,9 +22930,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z15
 	VADDPD  Z15, Z0, Z0
 	VMOVUPS 64(AX), Z15
@@ -18152,38 +22955,93 @@ summed:
 	VMOVUPS 128(DX), Z15
 	VADDPD  Z15, Z11, Z11
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z15
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z12
+	VMOVUPS 64(R15)(R9*8), Z13
+	VMOVUPS 128(R15)(R9*8), Z14
+	VMULPD  Z12, Z0, Z0
+	VMULPD  Z13, Z1, Z1
+	VMULPD  Z14, Z2, Z2
+	VMULPD  Z12, Z3, Z3
+	VMULPD  Z13, Z4, Z4
+	VMULPD  Z14, Z5, Z5
+	VMULPD  Z12, Z6, Z6
+	VMULPD  Z13, Z7, Z7
+	VMULPD  Z14, Z8, Z8
+	VMULPD  Z12, Z9, Z9
+	VMULPD  Z13, Z10, Z10
+	VMULPD  Z14, Z11, Z11
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z12
+	VMOVUPS 64(R15)(R9*8), Z13
+	VMOVUPS 128(R15)(R9*8), Z14
+	VADDPD  Z12, Z0, Z0
+	VADDPD  Z13, Z1, Z1
+	VADDPD  Z14, Z2, Z2
+	VADDPD  Z12, Z3, Z3
+	VADDPD  Z13, Z4, Z4
+	VADDPD  Z14, Z5, Z5
+	VADDPD  Z12, Z6, Z6
+	VADDPD  Z13, Z7, Z7
+	VADDPD  Z14, Z8, Z8
+	VADDPD  Z12, Z9, Z9
+	VADDPD  Z13, Z10, Z10
+	VADDPD  Z14, Z11, Z11
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Z15
 	VADDPD  Z15, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z15
+	VMOVUPS 64(AX), Z15
 	VADDPD  Z15, Z1, Z1
-	VMOVUPS 128(R15)(R9*8), Z15
+	VMOVUPS 128(AX), Z15
 	VADDPD  Z15, Z2, Z2
-	VMOVUPS (R15)(R9*8), Z15
+	VMOVUPS (BX), Z15
 	VADDPD  Z15, Z3, Z3
-	VMOVUPS 64(R15)(R9*8), Z15
+	VMOVUPS 64(BX), Z15
 	VADDPD  Z15, Z4, Z4
-	VMOVUPS 128(R15)(R9*8), Z15
+	VMOVUPS 128(BX), Z15
 	VADDPD  Z15, Z5, Z5
-	VMOVUPS (R15)(R9*8), Z15
+	VMOVUPS (CX), Z15
 	VADDPD  Z15, Z6, Z6
-	VMOVUPS 64(R15)(R9*8), Z15
+	VMOVUPS 64(CX), Z15
 	VADDPD  Z15, Z7, Z7
-	VMOVUPS 128(R15)(R9*8), Z15
+	VMOVUPS 128(CX), Z15
 	VADDPD  Z15, Z8, Z8
-	VMOVUPS (R15)(R9*8), Z15
+	VMOVUPS (DX), Z15
 	VADDPD  Z15, Z9, Z9
-	VMOVUPS 64(R15)(R9*8), Z15
+	VMOVUPS 64(DX), Z15
 	VADDPD  Z15, Z10, Z10
-	VMOVUPS 128(R15)(R9*8), Z15
+	VMOVUPS 128(DX), Z15
 	VADDPD  Z15, Z11, Z11
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z15, Z15, Z15
 	VMAXPD Z0, Z15, Z0
 	VMAXPD Z1, Z15, Z1
@@ -18198,7 +23056,19 @@ rectifying:
 	VMAXPD Z10, Z15, Z10
 	VMAXPD Z11, Z15, Z11
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -18212,11 +23082,11 @@ storing:
 	VMOVUPS Z10, 64(DX)
 	VMOVUPS Z11, 128(DX)
 	ADDQ    $+24, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -18225,9 +23095,9 @@ storing:
 	VZEROUPPER
 	RET
 
-// func lanewise4x4AVX512F64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+// func lanewise4x4AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·lanewise4x4AVX512F64(SB), NOSPLIT, $0-192
+TEXT ·lanewise4x4AVX512F64(SB), NOSPLIT, $0-240
 	MOVQ $+0, R8
 
 rows:
@@ -18235,9 +23105,25 @@ rows:
 	MOVQ $+0, R9
 
 panel:
+	VXORPS     Z0, Z0, Z0
+	VXORPS     Z1, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	VXORPS     Z4, Z4, Z4
+	VXORPS     Z5, Z5, Z5
+	VXORPS     Z6, Z6, Z6
+	VXORPS     Z7, Z7, Z7
+	VXORPS     Z8, Z8, Z8
+	VXORPS     Z9, Z9, Z9
+	VXORPS     Z10, Z10, Z10
+	VXORPS     Z11, Z11, Z11
+	VXORPS     Z12, Z12, Z12
+	VXORPS     Z13, Z13, Z13
+	VXORPS     Z14, Z14, Z14
+	VXORPS     Z15, Z15, Z15
 	MOVQ       c_base+0(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       cRows_base+96(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -18247,41 +23133,28 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	VXORPS     Z0, Z0, Z0
 	PREFETCHT0 (AX)
-	VXORPS     Z1, Z1, Z1
 	PREFETCHT0 64(AX)
-	VXORPS     Z2, Z2, Z2
 	PREFETCHT0 128(AX)
-	VXORPS     Z3, Z3, Z3
 	PREFETCHT0 192(AX)
-	VXORPS     Z4, Z4, Z4
 	PREFETCHT0 (BX)
-	VXORPS     Z5, Z5, Z5
 	PREFETCHT0 64(BX)
-	VXORPS     Z6, Z6, Z6
 	PREFETCHT0 128(BX)
-	VXORPS     Z7, Z7, Z7
 	PREFETCHT0 192(BX)
-	VXORPS     Z8, Z8, Z8
 	PREFETCHT0 (CX)
-	VXORPS     Z9, Z9, Z9
 	PREFETCHT0 64(CX)
-	VXORPS     Z10, Z10, Z10
 	PREFETCHT0 128(CX)
-	VXORPS     Z11, Z11, Z11
 	PREFETCHT0 192(CX)
-	VXORPS     Z12, Z12, Z12
 	PREFETCHT0 (DX)
-	VXORPS     Z13, Z13, Z13
 	PREFETCHT0 64(DX)
-	VXORPS     Z14, Z14, Z14
 	PREFETCHT0 128(DX)
-	VXORPS     Z15, Z15, Z15
 	PREFETCHT0 192(DX)
-	MOVQ       a_base+24(FP), R14
+	MOVQ       mode+232(FP), R14
+	TESTQ      $+8, R14
+	JEQ        fetchedAddend
+	MOVQ       addend_base+120(FP), R14
 	LEAQ       (R14)(R9*8), R14
-	MOVQ       aRows_base+120(FP), R15
+	MOVQ       cRows_base+144(FP), R15
 	ADDQ       R8, R15
 	MOVQ       (R15), AX
 	LEAQ       (R14)(AX*8), AX
@@ -18291,8 +23164,38 @@ panel:
 	LEAQ       (R14)(CX*8), CX
 	MOVQ       24(R15), DX
 	LEAQ       (R14)(DX*8), DX
-	MOVQ       aCols_base+144(FP), R11
-	MOVQ       aCols_len+152(FP), R12
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	PREFETCHT0 128(AX)
+	PREFETCHT0 192(AX)
+	PREFETCHT0 (BX)
+	PREFETCHT0 64(BX)
+	PREFETCHT0 128(BX)
+	PREFETCHT0 192(BX)
+	PREFETCHT0 (CX)
+	PREFETCHT0 64(CX)
+	PREFETCHT0 128(CX)
+	PREFETCHT0 192(CX)
+	PREFETCHT0 (DX)
+	PREFETCHT0 64(DX)
+	PREFETCHT0 128(DX)
+	PREFETCHT0 192(DX)
+
+fetchedAddend:
+	MOVQ a_base+24(FP), R14
+	LEAQ (R14)(R9*8), R14
+	MOVQ aRows_base+168(FP), R15
+	ADDQ R8, R15
+	MOVQ (R15), AX
+	LEAQ (R14)(AX*8), AX
+	MOVQ 8(R15), BX
+	LEAQ (R14)(BX*8), BX
+	MOVQ 16(R15), CX
+	LEAQ (R14)(CX*8), CX
+	MOVQ 24(R15), DX
+	LEAQ (R14)(DX*8), DX
+	MOVQ aCols_base+192(FP), R11
+	MOVQ aCols_len+200(FP), R12
 
 rest:
 	CMPQ        R12, $+1
@@ -18340,9 +23243,12 @@ rest:
 	JMP         rest
 
 summed:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+1, R14
+	JNE     accumulated
 	MOVQ    c_base+0(FP), R14
 	LEAQ    (R14)(R9*8), R14
-	MOVQ    cRows_base+96(FP), R15
+	MOVQ    cRows_base+144(FP), R15
 	ADDQ    R8, R15
 	MOVQ    (R15), AX
 	LEAQ    (R14)(AX*8), AX
@@ -18352,9 +23258,6 @@ summed:
 	LEAQ    (R14)(CX*8), CX
 	MOVQ    24(R15), DX
 	LEAQ    (R14)(DX*8), DX
-	MOVQ    mode+184(FP), R14
-	TESTQ   $+1, R14
-	JNE     biasing
 	VMOVUPS (AX), Z20
 	VADDPD  Z20, Z0, Z0
 	VMOVUPS 64(AX), Z20
@@ -18388,46 +23291,111 @@ summed:
 	VMOVUPS 192(DX), Z20
 	VADDPD  Z20, Z15, Z15
 
-biasing:
+accumulated:
+	MOVQ    mode+232(FP), R14
 	TESTQ   $+2, R14
-	JNE     rectifying
-	MOVQ    bias_base+72(FP), R15
-	VMOVUPS (R15)(R9*8), Z20
+	JEQ     scaled
+	MOVQ    gain_base+72(FP), R15
+	VMOVUPS (R15)(R9*8), Z16
+	VMOVUPS 64(R15)(R9*8), Z17
+	VMOVUPS 128(R15)(R9*8), Z18
+	VMOVUPS 192(R15)(R9*8), Z19
+	VMULPD  Z16, Z0, Z0
+	VMULPD  Z17, Z1, Z1
+	VMULPD  Z18, Z2, Z2
+	VMULPD  Z19, Z3, Z3
+	VMULPD  Z16, Z4, Z4
+	VMULPD  Z17, Z5, Z5
+	VMULPD  Z18, Z6, Z6
+	VMULPD  Z19, Z7, Z7
+	VMULPD  Z16, Z8, Z8
+	VMULPD  Z17, Z9, Z9
+	VMULPD  Z18, Z10, Z10
+	VMULPD  Z19, Z11, Z11
+	VMULPD  Z16, Z12, Z12
+	VMULPD  Z17, Z13, Z13
+	VMULPD  Z18, Z14, Z14
+	VMULPD  Z19, Z15, Z15
+
+scaled:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+4, R14
+	JEQ     biased
+	MOVQ    bias_base+96(FP), R15
+	VMOVUPS (R15)(R9*8), Z16
+	VMOVUPS 64(R15)(R9*8), Z17
+	VMOVUPS 128(R15)(R9*8), Z18
+	VMOVUPS 192(R15)(R9*8), Z19
+	VADDPD  Z16, Z0, Z0
+	VADDPD  Z17, Z1, Z1
+	VADDPD  Z18, Z2, Z2
+	VADDPD  Z19, Z3, Z3
+	VADDPD  Z16, Z4, Z4
+	VADDPD  Z17, Z5, Z5
+	VADDPD  Z18, Z6, Z6
+	VADDPD  Z19, Z7, Z7
+	VADDPD  Z16, Z8, Z8
+	VADDPD  Z17, Z9, Z9
+	VADDPD  Z18, Z10, Z10
+	VADDPD  Z19, Z11, Z11
+	VADDPD  Z16, Z12, Z12
+	VADDPD  Z17, Z13, Z13
+	VADDPD  Z18, Z14, Z14
+	VADDPD  Z19, Z15, Z15
+
+biased:
+	MOVQ    mode+232(FP), R14
+	TESTQ   $+8, R14
+	JEQ     added
+	MOVQ    addend_base+120(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
+	VMOVUPS (AX), Z20
 	VADDPD  Z20, Z0, Z0
-	VMOVUPS 64(R15)(R9*8), Z20
+	VMOVUPS 64(AX), Z20
 	VADDPD  Z20, Z1, Z1
-	VMOVUPS 128(R15)(R9*8), Z20
+	VMOVUPS 128(AX), Z20
 	VADDPD  Z20, Z2, Z2
-	VMOVUPS 192(R15)(R9*8), Z20
+	VMOVUPS 192(AX), Z20
 	VADDPD  Z20, Z3, Z3
-	VMOVUPS (R15)(R9*8), Z20
+	VMOVUPS (BX), Z20
 	VADDPD  Z20, Z4, Z4
-	VMOVUPS 64(R15)(R9*8), Z20
+	VMOVUPS 64(BX), Z20
 	VADDPD  Z20, Z5, Z5
-	VMOVUPS 128(R15)(R9*8), Z20
+	VMOVUPS 128(BX), Z20
 	VADDPD  Z20, Z6, Z6
-	VMOVUPS 192(R15)(R9*8), Z20
+	VMOVUPS 192(BX), Z20
 	VADDPD  Z20, Z7, Z7
-	VMOVUPS (R15)(R9*8), Z20
+	VMOVUPS (CX), Z20
 	VADDPD  Z20, Z8, Z8
-	VMOVUPS 64(R15)(R9*8), Z20
+	VMOVUPS 64(CX), Z20
 	VADDPD  Z20, Z9, Z9
-	VMOVUPS 128(R15)(R9*8), Z20
+	VMOVUPS 128(CX), Z20
 	VADDPD  Z20, Z10, Z10
-	VMOVUPS 192(R15)(R9*8), Z20
+	VMOVUPS 192(CX), Z20
 	VADDPD  Z20, Z11, Z11
-	VMOVUPS (R15)(R9*8), Z20
+	VMOVUPS (DX), Z20
 	VADDPD  Z20, Z12, Z12
-	VMOVUPS 64(R15)(R9*8), Z20
+	VMOVUPS 64(DX), Z20
 	VADDPD  Z20, Z13, Z13
-	VMOVUPS 128(R15)(R9*8), Z20
+	VMOVUPS 128(DX), Z20
 	VADDPD  Z20, Z14, Z14
-	VMOVUPS 192(R15)(R9*8), Z20
+	VMOVUPS 192(DX), Z20
 	VADDPD  Z20, Z15, Z15
 
-rectifying:
-	TESTQ  $+4, R14
-	JNE    storing
+added:
+	MOVQ   mode+232(FP), R14
+	TESTQ  $+16, R14
+	JEQ    rectified
 	VXORPS Z20, Z20, Z20
 	VMAXPD Z0, Z20, Z0
 	VMAXPD Z1, Z20, Z1
@@ -18446,7 +23414,19 @@ rectifying:
 	VMAXPD Z14, Z20, Z14
 	VMAXPD Z15, Z20, Z15
 
-storing:
+rectified:
+	MOVQ    c_base+0(FP), R14
+	LEAQ    (R14)(R9*8), R14
+	MOVQ    cRows_base+144(FP), R15
+	ADDQ    R8, R15
+	MOVQ    (R15), AX
+	LEAQ    (R14)(AX*8), AX
+	MOVQ    8(R15), BX
+	LEAQ    (R14)(BX*8), BX
+	MOVQ    16(R15), CX
+	LEAQ    (R14)(CX*8), CX
+	MOVQ    24(R15), DX
+	LEAQ    (R14)(DX*8), DX
 	VMOVUPS Z0, (AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
@@ -18464,11 +23444,11 @@ storing:
 	VMOVUPS Z14, 128(DX)
 	VMOVUPS Z15, 192(DX)
 	ADDQ    $+32, R9
-	MOVQ    width+168(FP), R14
+	MOVQ    width+216(FP), R14
 	CMPQ    R9, R14
 	JLT     panel
 	ADDQ    $+32, R8
-	MOVQ    aRows_len+128(FP), R14
+	MOVQ    aRows_len+176(FP), R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
 	ADDQ    R14, R14
@@ -18779,6 +23759,82 @@ quad:
 	VZEROUPPER
 	RET
 
+// func turnBackAVX512F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, mode int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·turnBackAVX512F64(SB), NOSPLIT, $0-168
+	MOVQ cRows_base+120(FP), R14
+	MOVQ addend_base+96(FP), R15
+	MOVQ c_base+0(FP), R10
+	MOVQ (R14), AX
+	LEAQ (R15)(AX*8), SI
+	LEAQ (R10)(AX*8), AX
+	MOVQ 8(R14), BX
+	LEAQ (R15)(BX*8), DI
+	LEAQ (R10)(BX*8), BX
+	MOVQ sums_base+24(FP), R10
+	MOVQ stride+144(FP), R11
+	MOVQ mode+160(FP), R13
+	MOVQ $+0, R12
+
+strip:
+	LEAQ        (R10), R14
+	LEAQ        (R14)(R11*8), R14
+	LEAQ        (R14)(R11*8), R14
+	VMOVUPS     (R10), X0
+	VINSERTF128 $0x01, (R14), Y0, Y0
+	LEAQ        (R10)(R11*8), R10
+	LEAQ        (R14)(R11*8), R14
+	VMOVUPS     (R10), X1
+	VINSERTF128 $0x01, (R14), Y1, Y1
+	LEAQ        (R10)(R11*8), R10
+	LEAQ        (R14)(R11*8), R14
+	LEAQ        (R14), R10
+	VUNPCKLPD   Y1, Y0, Y2
+	VUNPCKHPD   Y1, Y0, Y3
+	TESTQ       $+2, R13
+	JEQ         scaled
+	MOVQ        gain_base+48(FP), R15
+	VMOVUPS     (R15)(R12*8), X8
+	VINSERTF128 $0x01, 16(R15)(R12*8), Y8, Y8
+	VMULPD      Z8, Z2, Z2
+	VMULPD      Z8, Z3, Z3
+
+scaled:
+	TESTQ       $+4, R13
+	JEQ         biased
+	MOVQ        bias_base+72(FP), R15
+	VMOVUPS     (R15)(R12*8), X8
+	VINSERTF128 $0x01, 16(R15)(R12*8), Y8, Y8
+	VADDPD      Z8, Z2, Z2
+	VADDPD      Z8, Z3, Z3
+
+biased:
+	TESTQ       $+8, R13
+	JEQ         added
+	VMOVUPS     (SI)(R12*8), X8
+	VINSERTF128 $0x01, 16(SI)(R12*8), Y8, Y8
+	VADDPD      Z8, Z2, Z2
+	VMOVUPS     (DI)(R12*8), X8
+	VINSERTF128 $0x01, 16(DI)(R12*8), Y8, Y8
+	VADDPD      Z8, Z3, Z3
+
+added:
+	TESTQ  $+16, R13
+	JEQ    rectified
+	VXORPS Z8, Z8, Z8
+	VMAXPD Z2, Z8, Z2
+	VMAXPD Z3, Z8, Z3
+
+rectified:
+	VMOVUPS Y2, (AX)(R12*8)
+	VMOVUPS Y3, (BX)(R12*8)
+	ADDQ    $+4, R12
+	MOVQ    width+152(FP), R15
+	CMPQ    R12, R15
+	JLT     strip
+	VZEROUPPER
+	RET
+
 // func dotsAVX512F64(out []float64, x []float64, w []float64, stride int, vectors int)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·dotsAVX512F64(SB), NOSPLIT, $0-88
@@ -18796,27 +23852,51 @@ TEXT ·dotsAVX512F64(SB), NOSPLIT, $0-88
 	VXORPS Z3, Z3, Z3
 
 vector:
-	VMOVUPS     (DI), Z4
-	ADDQ        $+64, DI
-	VMOVUPS     (AX), Z5
-	ADDQ        $+64, AX
-	VFMADD231PD Z5, Z4, Z0
-	VMOVUPS     (BX), Z6
-	ADDQ        $+64, BX
-	VFMADD231PD Z6, Z4, Z1
-	VMOVUPS     (CX), Z7
-	ADDQ        $+64, CX
-	VFMADD231PD Z7, Z4, Z2
-	VMOVUPS     (DX), Z8
-	ADDQ        $+64, DX
-	VFMADD231PD Z8, Z4, Z3
-	ADDQ        $-1, R8
-	TESTQ       $-1, R8
-	JNE         vector
-	VMOVUPS     Z0, (SI)
-	VMOVUPS     Z1, 64(SI)
-	VMOVUPS     Z2, 128(SI)
-	VMOVUPS     Z3, 192(SI)
+	VMOVUPS       (DI), Z4
+	ADDQ          $+64, DI
+	VMOVUPS       (AX), Z5
+	ADDQ          $+64, AX
+	VFMADD231PD   Z5, Z4, Z0
+	VMOVUPS       (BX), Z6
+	ADDQ          $+64, BX
+	VFMADD231PD   Z6, Z4, Z1
+	VMOVUPS       (CX), Z7
+	ADDQ          $+64, CX
+	VFMADD231PD   Z7, Z4, Z2
+	VMOVUPS       (DX), Z8
+	ADDQ          $+64, DX
+	VFMADD231PD   Z8, Z4, Z3
+	ADDQ          $-1, R8
+	TESTQ         $-1, R8
+	JNE           vector
+	VEXTRACTF64X4 $0x01, Z0, Y4
+	VADDPD        Y4, Y0, Y0
+	VEXTRACTF128  $0x01, Y0, X4
+	VADDPD        X4, X0, X0
+	VMOVHLPS      X0, X0, X4
+	VADDPD        X4, X0, X0
+	VMOVSD        X0, (SI)
+	VEXTRACTF64X4 $0x01, Z1, Y4
+	VADDPD        Y4, Y1, Y1
+	VEXTRACTF128  $0x01, Y1, X4
+	VADDPD        X4, X1, X1
+	VMOVHLPS      X1, X1, X4
+	VADDPD        X4, X1, X1
+	VMOVSD        X1, 8(SI)
+	VEXTRACTF64X4 $0x01, Z2, Y4
+	VADDPD        Y4, Y2, Y2
+	VEXTRACTF128  $0x01, Y2, X4
+	VADDPD        X4, X2, X2
+	VMOVHLPS      X2, X2, X4
+	VADDPD        X4, X2, X2
+	VMOVSD        X2, 16(SI)
+	VEXTRACTF64X4 $0x01, Z3, Y4
+	VADDPD        Y4, Y3, Y3
+	VEXTRACTF128  $0x01, Y3, X4
+	VADDPD        X4, X3, X3
+	VMOVHLPS      X3, X3, X4
+	VADDPD        X4, X3, X3
+	VMOVSD        X3, 24(SI)
 	VZEROUPPER
 	RET
 

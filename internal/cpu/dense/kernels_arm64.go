@@ -44,6 +44,7 @@ func init() {
 			gather4NEONF32,
 		},
 		transpose: transposeNEONF32,
+		turnBack:  turnBackNEONF32,
 		dots:      dotsNEONF32,
 		blend:     blendNEONF32,
 		peak:      peakNEONF32,
@@ -94,58 +95,59 @@ func init() {
 			gather4NEONF64,
 		},
 		transpose: transposeNEONF64,
+		turnBack:  turnBackNEONF64,
 		dots:      dotsNEONF64,
 		blend:     blendNEONF64,
 	}
 }
 
 //go:noescape
-func tile6x1NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x1NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x2NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x2NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x3NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x3NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x4NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x4NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x1NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x1NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x2NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x2NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x3NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x3NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x4NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x4NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x1NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x1NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x2NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x2NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x3NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x3NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x4NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x4NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x1NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x1NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x2NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x2NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x3NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x3NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x4NEONF32(c []float32, a []float32, b []float32, bias []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x4NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
 func gather1NEONF32(dst []float32, src []float32, rows []int, first int, panels int)
@@ -161,6 +163,9 @@ func gather4NEONF32(dst []float32, src []float32, rows []int, first int, panels 
 
 //go:noescape
 func transposeNEONF32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
+
+//go:noescape
+func turnBackNEONF32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, mode int)
 
 //go:noescape
 func dotsNEONF32(out []float32, x []float32, w []float32, stride int, vectors int)
@@ -193,52 +198,52 @@ func winogradFilterGradNEONF32(pixels []*float32, spectrum []float32, bias []flo
 func winogradFilterGradAddNEONF32(pixels []*float32, spectrum []float32, bias []float32, tmp []float32, first int, stride int, groups int, vectors int, pixelSkip int, spectrumSkip int)
 
 //go:noescape
-func tile6x1NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x1NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x2NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x2NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x3NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x3NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile6x4NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile6x4NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x1NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x1NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x2NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x2NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x3NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x3NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func tile4x4NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func tile4x4NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x1NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x1NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x2NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x2NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x3NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x3NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise6x4NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise6x4NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x1NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x1NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x2NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x2NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x3NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x3NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func lanewise4x4NEONF64(c []float64, a []float64, b []float64, bias []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
+func lanewise4x4NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
 func gather1NEONF64(dst []float64, src []float64, rows []int, first int, panels int)
@@ -254,6 +259,9 @@ func gather4NEONF64(dst []float64, src []float64, rows []int, first int, panels 
 
 //go:noescape
 func transposeNEONF64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
+
+//go:noescape
+func turnBackNEONF64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, mode int)
 
 //go:noescape
 func dotsNEONF64(out []float64, x []float64, w []float64, stride int, vectors int)

@@ -13,33 +13,30 @@ func (o Operand[T]) matrix(name string, batch, rows, cols int) matrix[T] {
 	return matrix[T]{o.Data, straight(rows, o.Row), straight(cols, o.Col), o.Batch}
 }
 
-// MatMul is C[Batch, M, N] = A[Batch, M, K]·B[Batch, K, N] + Bias[N].
+// MatMul is C[Batch, M, N] = A[Batch, M, K]·B[Batch, K, N], and its epilogue.
 type MatMul[T Float] struct {
 	Batch, M, N, K int
-	C, Bias        []T // contiguous; Bias may be nil
+	C              []T // contiguous
 	A, B           Operand[T]
-	ReLU           bool   // rectifies C
-	Keep           Keeper // of B
+	Epilogue[T]
+	Keep Keeper // of B; not used if B is transposed, as a layer's weights are
 }
 
 // Run writes C.
 func (m *MatMul[T]) Run(mem Memory) {
 	need("C", m.C, m.Batch*m.M*m.N)
-	if m.Bias != nil {
-		need("the bias", m.Bias, m.N)
-	}
 	p := product[T]{
-		kernels: activeKernels[T](), batch: m.Batch, bias: m.Bias, relu: m.ReLU, keep: m.Keep,
+		kernels: activeKernels[T](), batch: m.Batch, end: m.ending(m.N, m.Batch*m.M*m.N),
 		c: matrix[T]{data: m.C, rows: straight(m.M, m.N), step: m.M * m.N},
 		a: m.A.matrix("A", m.Batch, m.M, m.K),
 		b: m.B.matrix("B", m.Batch, m.K, m.N),
 	}
-	if m.runRow(mem) {
-		return
-	}
-	if m.B.Batch == 0 { // one tall product
+	if m.B.Batch == 0 || m.Batch == 1 { // one tall product
 		p.batch = 1
 		p.c.rows, p.a.rows = straight(m.Batch*m.M, m.N), newAxis(0, dim{m.Batch, m.A.Batch}, dim{m.M, m.A.Row})
+	}
+	if !p.b.transposed() {
+		p.keep = m.Keep
 	}
 	p.run(mem)
 }

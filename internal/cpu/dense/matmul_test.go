@@ -8,9 +8,10 @@ import (
 )
 
 type matMulCase struct {
-	batch, m, n, k   int
-	a, b             operandLayout
-	withBias, isKept bool
+	batch, m, n, k int
+	a, b           operandLayout
+	ending         int
+	isKept         bool
 }
 
 type operandLayout struct {
@@ -36,9 +37,7 @@ func checkMatMul[T Float](t *trial, c matMulCase) {
 		Batch: c.batch, M: c.m, N: c.n, K: c.k, C: blank[T](t, c.batch*c.m*c.n),
 		A: randomOperand[T](t, c.a, c.batch, c.m, c.k), B: randomOperand[T](t, c.b, c.batch, c.k, c.n),
 	}
-	if c.withBias {
-		m.Bias = random[T](t, c.n)
-	}
+	m.Epilogue = randomEpilogue[T](t, c.ending, c.n, len(m.C))
 	if c.isKept {
 		m.Keep = keepAll(new(int))
 	}
@@ -48,10 +47,8 @@ func checkMatMul[T Float](t *trial, c matMulCase) {
 		for k := range c.k {
 			want[i] += float64(m.A.Data[item*m.A.Batch+row*m.A.Row+k*m.A.Col]) * float64(m.B.Data[item*m.B.Batch+k*m.B.Row+col*m.B.Col])
 		}
-		if c.withBias {
-			want[i] += float64(m.Bias[col])
-		}
 	}
+	m.applyTo(want, c.n)
 	m.Run(t.memory)
 	agree(t, "C", m.C, want)
 }
@@ -64,17 +61,17 @@ func TestMatMul(t *testing.T) {
 		limits := oneOf(t, [3]int{14, 70, 20}, [3]int{40, 140, 40}, [3]int{220, 70, 50}, [3]int{20, 40, 1500})
 		return matMulCase{
 			oneOf(t, 1, 1, 2, 5), size(t, 1, limits[0]), size(t, 1, limits[1]), size(t, 0, limits[2]),
-			layout(), layout(), oneOf(t, true, false), oneOf(t, true, false),
+			layout(), layout(), drawEnding(t), oneOf(t, true, false),
 		}
 	})
 	check(t, cases, 300, checkMatMul[float32], checkMatMul[float64])
 }
 
-func TestMatMulOfOneRow(t *testing.T) {
+func TestMatMulOfFewRows(t *testing.T) {
 	cases := rapid.Custom(func(t *rapid.T) matMulCase {
 		limits := oneOf(t, [2]int{9, 300}, [2]int{300, 9}, [2]int{700, 700})
 		return matMulCase{
-			batch: 1, m: 1, n: size(t, 1, limits[0]), k: size(t, 1, limits[1]), withBias: oneOf(t, true, false),
+			batch: 1, m: oneOf(t, 1, 1, 2, FewRows), n: size(t, 1, limits[0]), k: size(t, 1, limits[1]), ending: drawEnding(t),
 			b: operandLayout{transposed: oneOf(t, true, false), gap: oneOf(t, 0, 3)},
 		}
 	})
@@ -87,12 +84,14 @@ func TestMatMulOfOneRow(t *testing.T) {
 func TestMatMulAcrossBlocks(t *testing.T) {
 	turned := operandLayout{transposed: true}
 	for seed, c := range []matMulCase{
-		{batch: 1, m: 2*bandRows + 7, n: 19, k: 9, a: turned, withBias: true},
-		{batch: 1, m: 13, n: 1101, k: 2*maxDepth + 5, b: turned, withBias: true},
+		{batch: 1, m: 2*bandRows + 7, n: 19, k: 9, a: turned, ending: withGain | withBias | withAddend},
+		{batch: 1, m: 13, n: 1101, k: 2*maxDepth + 5, b: turned, ending: withGain | withBias | withAddend},
 		{batch: 1, m: 9, n: 1101, k: maxDepth + 1, isKept: true},
-		{batch: 2, m: 33, n: 35, k: 9000, a: turned, withBias: true},
+		{batch: 2, m: 33, n: 35, k: 9000, a: turned, ending: withGain | withBias | withAddend},
 		{batch: 1, m: 800, n: 130, k: 120, b: turned},
-		{batch: 1, m: 260, n: 270, k: 280, a: turned, withBias: true},
+		{batch: 1, m: 2*turnedRows + 9, n: 531, k: 450, b: turned, ending: withBias | withAddend | withReLU},
+		{batch: 1, m: FewRows, n: 1101, k: 320, a: turned, b: turned, ending: withAddend},
+		{batch: 1, m: 260, n: 270, k: 280, a: turned, ending: withGain | withBias | withAddend},
 	} {
 		run(t, seed, c, checkMatMul[float32], checkMatMul[float64])
 	}

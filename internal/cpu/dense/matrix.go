@@ -68,14 +68,22 @@ type matrix[T Float] struct {
 	step       int
 }
 
-func adjacent(offsets []int) bool {
+// transposed reports whether each column is adjacent in memory, and no row is.
+func (m *matrix[T]) transposed() bool {
+	return m.rows.dims[0] == dim{m.rows.len(), 1} && m.cols.dims[0].stride > 1
+}
+
+// leadingRun returns how many of the first offsets are adjacent.
+func leadingRun(offsets []int) int {
 	for i, offset := range offsets {
 		if offset != offsets[0]+i {
-			return false
+			return i
 		}
 	}
-	return true
+	return len(offsets)
 }
+
+func adjacent(offsets []int) bool { return leadingRun(offsets) == len(offsets) }
 
 // pack copies the elements src[rows[k]+cols[j]] to dst as panels of the given
 // width. The last panel may be narrower, and is filled up to whole vectors with
@@ -98,10 +106,9 @@ func (k *kernels[T]) pack(dst, src []T, rows, cols []int, panel int) {
 		case upright:
 			k.turn(dst, width, src, cols[:n], rows[0], depth)
 		default:
-			for i, row := range rows {
-				for j, col := range cols[:n] {
-					dst[i*width+j] = src[row+col]
-				}
+			for i, run := 0, 0; i < depth; i += run {
+				run = leadingRun(rows[i:])
+				k.turn(dst[i*width:], width, src, cols[:n], rows[i], run)
 			}
 		}
 		dst, cols = dst[depth*roundUp(n, width):], cols[n:]

@@ -75,7 +75,7 @@ func (p *Panels[T]) product(c []T, stride int, a Left[T], n, mode int) {
 		}
 		blk := block[T]{a: a.Data, cRows: fillTile(room.c[:rows]), aRows: fillTile(room.a[:rows])}
 		for col := 0; col < n; col += k.panel {
-			blk.c, blk.width, blk.mode = c[col:], min(k.panel, p.width-col), mode|noBias|noReLU
+			blk.c, blk.width, blk.mode = c[col:], min(k.panel, p.width-col), mode
 			for row := 0; row < depth; row += steps {
 				blk.aCols, blk.b = a.Cols[row:min(row+steps, depth)], p.data[col*p.depth+row*blk.width:]
 				k.multiply(&k.tile, &blk, false)

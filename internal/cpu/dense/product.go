@@ -12,15 +12,14 @@ const (
 	taskWork   = 1 << 19   // the fewest multiply-adds that are worth another core
 )
 
-// A product is c = a·b + bias, perhaps rectified, for each matrix of a batch.
+// A product is c = a·b, and its ending, for each matrix of a batch.
 type product[T Float] struct {
 	*kernels[T]
-	batch    int
-	c, a, b  matrix[T] // c's columns are adjacent, and c.cols is not used
-	keep     Keeper    // of b
-	bias     []T
-	biasStep int
-	relu     bool
+	batch   int
+	c, a, b matrix[T] // c's columns are adjacent, and c.cols is not used
+	keep    Keeper    // of b
+	end     ending[T]
+	grouped bool // each matrix has columns of its own in the ending's gain and bias
 	// depthwise selects the lanewise kernels, which may read up to a vector past
 	// the end of a row of a.
 	depthwise bool
@@ -41,6 +40,9 @@ func (p *product[T]) run(mem Memory) {
 	}
 	scratch := arena{mem: mem}
 	defer scratch.free()
+	if p.inPlace(&scratch) {
+		return
+	}
 
 	// Going down the columns of a would use a fraction of each cache line.
 	p.packA = !p.depthwise && p.a.cols.dims[0].stride > line && p.m >= p.lanes && p.a.rows.runsOf(p.lanes)
@@ -67,6 +69,30 @@ func (p *product[T]) run(mem Memory) {
 	if p.parts.k > 1 {
 		p.addPartials()
 	}
+}
+
+// inPlace runs p without packing b, if that is quicker.
+func (p *product[T]) inPlace(scratch *arena) (ran bool) {
+	// The gradients of convolutions have matrices that only tables describe.
+	plain := func(a axis) bool { return a == straight(a.len(), a.dims[0].stride) }
+	if p.batch > 1 || p.depthwise || p.k == 0 || p.c.rows != straight(p.m, p.n) || !plain(p.b.rows) || !plain(p.b.cols) {
+		return false
+	}
+	switch {
+	case p.m <= FewRows && p.b.rows.dims[0].stride == 1 && p.k >= leastStream:
+		p.dotColumns(p.fewRows(scratch))
+	case p.m == 1 && p.b.cols.dims[0].stride == 1 && p.n >= leastStream:
+		p.blendRows(scratch, p.fewRows(scratch)[0])
+	case p.b.transposed() && p.suitsTurning():
+		p.turned(scratch)
+		return true
+	default:
+		return false
+	}
+	if p.end.mode != 0 {
+		p.finishRows(p.c.data, steps(p.m, p.n), p.n, p.end)
+	}
+	return true
 }
 
 // rowGrain is the multiple of rows at which tasks start.
@@ -205,19 +231,16 @@ func (p *product[T]) task(w *workspace[T], task int) {
 				k0, k1 := i*p.depth, min((i+1)*p.depth, p.k)
 				blk := block[T]{
 					c: c.data[col:], a: p.a.data, aCols: p.a.cols.offsets(w.aCols, k0, k1, 0),
-					width: min(p.width, n1-col), mode: noBias | noReLU,
+					width: min(p.width, n1-col),
 				}
 				if p.depthwise {
 					blk.a = blk.a[col:]
 				}
+				if i == endBlock-1 && p.parts.k == 1 {
+					blk.ending = p.endOf(item).from(col)
+				}
 				if i == firstBlock {
 					blk.mode |= overwrite
-				}
-				if i == 0 && p.bias != nil {
-					blk.bias, blk.mode = p.bias[item*p.biasStep+col:], blk.mode&^noBias
-				}
-				if i == endBlock-1 && p.relu && p.parts.k == 1 {
-					blk.mode &^= noReLU
 				}
 				if p.packed != nil {
 					blk.b = p.packed[p.layout.offset(item, k0, col):]
@@ -233,6 +256,15 @@ func (p *product[T]) task(w *workspace[T], task int) {
 			}
 		}
 	}
+}
+
+// endOf returns the ending for one matrix of the batch.
+func (p *product[T]) endOf(item int) ending[T] {
+	end := p.end
+	if p.grouped {
+		end.gain, end.bias = rest(end.gain, item*p.n), rest(end.bias, item*p.n)
+	}
+	return end
 }
 
 // chunk multiplies some rows of a by a block of b.
@@ -261,10 +293,10 @@ func (p *product[T]) chunk(w *workspace[T], blk block[T], cRows, aRows []int) {
 	p.multiply(table, &blk, p.depthwise)
 	edge, rows := blk.from(blk.width, p.depthwise), straight(len(cRows), p.panel)
 	edge.c, edge.cRows = w.edge, fillTile(rows.offsets(w.edgeRows, 0, len(cRows), 0))
-	edge.width, edge.mode = roundUp(ragged, p.lanes), overwrite|noBias|noReLU
+	edge.width, edge.mode = roundUp(ragged, p.lanes), overwrite
 	p.multiply(table, &edge, p.depthwise)
 	for i, row := range cRows {
-		finish(blk.c[row+blk.width:], w.edge[i*p.panel:][:ragged], blk.bias, blk.width, blk.mode)
+		blk.finish(blk.c, w.edge[i*p.panel:][:ragged], row, blk.width)
 	}
 }
 
@@ -272,14 +304,14 @@ func (p *product[T]) chunk(w *workspace[T], blk block[T], cRows, aRows []int) {
 func (p *product[T]) addPartials() {
 	rows := p.batch * p.m
 	parallel.For(rows, copyGrain/(p.n*p.parts.k), func(lo, hi int) {
-		var offset [1]int
+		room := make([]int, 1+maxRepeats)
 		for i := lo; i < hi; i++ {
-			c := p.c.data[p.c.rows.offsets(offset[:], i%p.m, i%p.m+1, i/p.m*p.c.step)[0]:][:p.n]
+			row := p.c.rows.offsets(room, i%p.m, i%p.m+1, i/p.m*p.c.step)
 			for part := range p.parts.k - 1 {
-				addTo(c, p.partial[(part*rows+i)*p.n:])
+				addTo(p.c.data[row[0]:][:p.n], p.partial[(part*rows+i)*p.n:])
 			}
-			if p.relu {
-				finish(c, c, nil, 0, overwrite|noBias)
+			if p.end.mode != 0 {
+				p.finishRows(p.c.data, row, p.n, p.endOf(i/p.m))
 			}
 		}
 	})

@@ -42,7 +42,7 @@ func raceDetector() bool {
 // widened returns kernels in Go with the sizes, and the demands, of AVX-512's.
 func widened[T Float](plain *kernels[T]) *kernels[T] {
 	lanes := 64 / sizeOf[T]()
-	k := &kernels[T]{lanes: lanes, panel: maxVectors * lanes, strip: lanes / 2, transpose: plain.transpose}
+	k := &kernels[T]{lanes: lanes, panel: maxVectors * lanes, strip: lanes / 2, transpose: plain.transpose, turnBack: plain.turnBack}
 	for v := range maxVectors {
 		panel := (v + 1) * lanes
 		for i, rows := range []int{6, 4} {
@@ -56,14 +56,7 @@ func widened[T Float](plain *kernels[T]) *kernels[T] {
 			}
 		}
 	}
-	k.dots = func(out, x, w []T, stride, vectors int) {
-		clear(out[:streams*lanes])
-		for s := range streams {
-			for i, v := range x[:vectors*lanes] {
-				out[s*lanes+i%lanes] += v * w[s*stride+i]
-			}
-		}
-	}
+	k.dots = func(out, x, w []T, stride, vectors int) { plain.dots(out, x, w, stride, vectors*lanes/plainLanes) }
 	k.blend = func(out, x, w []T, stride, vectors int) { plain.blend(out, x, w, stride, vectors*lanes/plainLanes) }
 	for kind, transform := range plain.transform {
 		if transform != nil {
@@ -77,8 +70,8 @@ func widened[T Float](plain *kernels[T]) *kernels[T] {
 }
 
 func modelTile[T Float](rows, panel, laneStride int) tileFunc[T] {
-	return func(c, a, b, bias []T, cRows, aRows, aCols []int, width, _, mode int) {
-		sums := make([]T, panel)
+	return func(c, a, b, gain, bias, addend []T, cRows, aRows, aCols []int, width, _, mode int) {
+		sums, end := make([]T, panel), ending[T]{gain, bias, addend, mode}
 		for top := 0; top < len(aRows); top += rows {
 			for left := 0; left < width; left += panel {
 				for i := top; i < top+rows; i++ {
@@ -92,7 +85,7 @@ func modelTile[T Float](rows, panel, laneStride int) tileFunc[T] {
 							sums[j] += from[j*laneStride] * y
 						}
 					}
-					finish(c[cRows[i]+left:], sums, bias, left, mode)
+					end.finish(c, sums, cRows[i], left)
 				}
 			}
 		}

@@ -10,12 +10,15 @@ const (
 	streams      = 4
 	leastStream  = 4 * line // elements in a line of b that repay a call of a kernel
 	streamsGrain = 1 << 16  // the fewest elements of b that are worth another core
+
+	// FewRows is the most rows of a for which [Dots] is quicker than tiles.
+	FewRows = 3
 )
 
 // A streamFunc works on that many vectors, at least one, of lines of w that are stride apart.
 type streamFunc[T Float] func(out, x, w []T, stride, vectors int)
 
-// plainDots sets the sth vector of out to sums that add up to the product of x and line s.
+// plainDots sets out[s] to the product of x and line s, for each s.
 func plainDots[T Float](out, x, w []T, stride, vectors int) {
 	x = x[:vectors*plainLanes]
 	for s := range streams {
@@ -24,7 +27,7 @@ func plainDots[T Float](out, x, w []T, stride, vectors int) {
 			a, b := (*[plainLanes]T)(x[k:]), (*[plainLanes]T)(w[s*stride+k:])
 			s0, s1, s2, s3 = s0+a[0]*b[0], s1+a[1]*b[1], s2+a[2]*b[2], s3+a[3]*b[3]
 		}
-		copy(out[s*plainLanes:], []T{s0, s1, s2, s3})
+		out[s] = s0 + s1 + (s2 + s3)
 	}
 }
 
@@ -37,87 +40,96 @@ func plainBlend[T Float](out, x, w []T, stride, vectors int) {
 	}
 }
 
-// runRow writes C and reports true, if the product has one row and B has long lines.
-func (m *MatMul[T]) runRow(mem Memory) bool {
-	byColumns, byRows := m.B.Row == 1 && m.K >= leastStream, m.B.Col == 1 && m.N >= leastStream
-	if m.Batch != 1 || m.M != 1 || m.A.Col != 1 || m.N*m.K == 0 || !byColumns && !byRows {
-		return false
+// Dots multiplies a few rows by a transposed matrix that it reads in place, on the caller's goroutine.
+type Dots[T Float] struct {
+	C, W           []T
+	X              [][]T // the rows, all of one length
+	Stride, Column int   // between the rows of C, and between the columns of W
+	sums           [streams]T
+}
+
+// Run sets C[i·Stride+j] = Σₖ X[i][k]·W[j·Column+k] for every j from lo to hi.
+func (d *Dots[T]) Run(lo, hi int) {
+	k, depth := activeKernels[T](), len(d.X[0])
+	need("W", d.W, (hi-1)*d.Column+depth)
+	vectors := depth / k.lanes
+	dots := func(first, apart int) {
+		for i, x := range d.X {
+			if clear(d.sums[:]); vectors > 0 {
+				k.dots(d.sums[:], x[:depth], d.W[first*d.Column:], apart*d.Column, vectors)
+			}
+			for s, sum := range d.sums {
+				col := first + s*apart
+				for j := vectors * k.lanes; j < depth; j++ {
+					sum += x[j] * d.W[col*d.Column+j]
+				}
+				d.C[i*d.Stride+col] = sum
+			}
+		}
 	}
-	scratch := arena{mem: mem}
-	defer scratch.free()
-	if byColumns {
-		m.dotColumns(&scratch)
-	} else {
-		m.blendRows(&scratch)
+	apart := (hi - lo) / streams
+	for col := lo; col < lo+apart; col++ {
+		dots(col, apart)
 	}
-	if m.Bias != nil {
-		addTo(m.C[:m.N], m.Bias)
+	for col := lo + streams*apart; col < hi; col++ {
+		dots(col, 0)
 	}
-	if m.ReLU {
-		finish(m.C, m.C[:m.N], nil, 0, overwrite|noBias)
+}
+
+// fewRows returns the rows of a, each adjacent in memory.
+func (p *product[T]) fewRows(scratch *arena) [][]T {
+	var room [FewRows]int
+	rows := make([][]T, p.m)
+	for i, row := range p.a.rows.offsets(room[:], 0, p.m, p.a.cols.first) {
+		if p.a.cols.dims[0] == (dim{p.k, 1}) {
+			rows[i] = p.a.data[row:][:p.k]
+			continue
+		}
+		rows[i] = borrow[T](scratch, p.k)
+		for k, col := range p.a.cols.offsets(borrow[int](scratch, p.k), 0, p.k, -p.a.cols.first) {
+			rows[i][k] = p.a.data[row+col]
+		}
 	}
-	return true
+	return rows
 }
 
 // dotColumns gives each task some of the columns.
-func (m *MatMul[T]) dotColumns(scratch *arena) {
-	k, x, w := activeKernels[T](), m.A.Data[:m.K], m.B.Data
-	tasks, vectors := parallel.Chunks(m.N, max(streamsGrain/m.K, streams)), m.K/k.lanes
-	room := newBank[T](scratch, tasks, streams*k.lanes)
+func (p *product[T]) dotColumns(x [][]T) {
+	tasks := parallel.Chunks(p.n, max(streamsGrain/(p.m*p.k), streams))
 	parallel.Do(tasks, parallel.Workers(), func(task, _ int) {
-		sums := room.of(task)
-		dots := func(first, apart int) {
-			k.dots(sums, x, w[first*m.B.Col:], apart*m.B.Col, vectors)
-			for s := range streams {
-				col, sum := first+s*apart, T(0)
-				for _, part := range sums[s*k.lanes:][:k.lanes] {
-					sum += part
-				}
-				for i := vectors * k.lanes; i < m.K; i++ {
-					sum += x[i] * w[col*m.B.Col+i]
-				}
-				m.C[col] = sum
-			}
-		}
-		lo, hi := span(m.N, streams, tasks, task)
-		apart := (hi - lo) / streams
-		for col := lo; col < lo+apart; col++ {
-			dots(col, apart)
-		}
-		for col := lo + streams*apart; col < hi; col++ {
-			dots(col, 0)
-		}
+		d := Dots[T]{C: p.c.data, W: p.b.data, X: x, Stride: p.n, Column: p.b.cols.dims[0].stride}
+		d.Run(span(p.n, streams, tasks, task))
 	})
 }
 
 // blendRows gives each task some of the rows, and adds their results in a fixed order.
-func (m *MatMul[T]) blendRows(scratch *arena) {
-	k, x, w := activeKernels[T](), m.A.Data, m.B.Data
-	tasks, vectors := parallel.Chunks(m.K, max(streamsGrain/m.N, 16*streams)), m.N/k.lanes
-	room := newBank[T](scratch, tasks, m.N+streams)
+func (p *product[T]) blendRows(scratch *arena, x []T) {
+	w, stride := p.b.data, p.b.rows.dims[0].stride
+	tasks, vectors := parallel.Chunks(p.k, max(streamsGrain/p.n, 16*streams)), p.n/p.lanes
+	room := newBank[T](scratch, tasks, p.n+streams)
 	parallel.Do(tasks, parallel.Workers(), func(task, _ int) {
-		sums, factors := room.of(task)[:m.N], room.of(task)[m.N:]
+		sums, factors := room.of(task)[:p.n], room.of(task)[p.n:]
 		clear(sums)
 		addRow := func(row, from int) {
-			for j := from; j < m.N; j++ {
-				sums[j] += x[row] * w[row*m.B.Row+j]
+			for j := from; j < p.n; j++ {
+				sums[j] += x[row] * w[row*stride+j]
 			}
 		}
-		lo, hi := span(m.K, streams, tasks, task)
+		lo, hi := span(p.k, streams, tasks, task)
 		apart := (hi - lo) / streams
 		for row := lo; row < lo+apart; row++ {
 			for s := range factors {
 				factors[s] = x[row+s*apart]
-				addRow(row+s*apart, vectors*k.lanes)
+				addRow(row+s*apart, vectors*p.lanes)
 			}
-			k.blend(sums, factors, w[row*m.B.Row:], apart*m.B.Row, vectors)
+			p.blend(sums, factors, w[row*stride:], apart*stride, vectors)
 		}
 		for row := lo + streams*apart; row < hi; row++ {
 			addRow(row, 0)
 		}
 	})
-	copy(m.C, room.of(0)[:m.N])
+	copy(p.c.data, room.of(0)[:p.n])
 	for task := 1; task < tasks; task++ {
-		addTo(m.C[:m.N], room.of(task))
+		addTo(p.c.data[:p.n], room.of(task))
 	}
 }

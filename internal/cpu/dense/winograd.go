@@ -118,7 +118,7 @@ func (w winograd[T]) cutForward(workers int) (blocks, parts int) {
 }
 
 // convolve writes y. The filters have a row for each tap and input channel.
-func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, bias []T, relu bool) {
+func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e ending[T]) {
 	in, out := w.x.channels, w.y.channels
 	depth := maxChannels
 	for in%depth != 0 {
@@ -126,15 +126,12 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, b
 	}
 	layout := w.packing(filters, 1, depth)
 	packed := w.kept(keep, filters.data, &layout)
-	if packed == nil {
-		packed = w.packAll(borrow[T](scratch, layout.len()), filters.data, &layout)
-	}
-	zeros := aligned[T](max(in, out))
+	zeros, bias := aligned[T](max(in, out)), e.bias
 	if bias == nil {
 		bias = zeros
 	}
 	output := w.transform[transformOutput]
-	if relu {
+	if e.mode&(withReLU|withAddend) == withReLU {
 		output = w.transform[transformOutputReLU]
 	}
 
@@ -144,6 +141,15 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, b
 	most, width := roundUp(ceilDiv(w.y.tiles(), blocks), 2), maxChannels
 	if most <= 16 { // the filters' spectrum is most of the traffic, so keep it small
 		width = max(w.panel, width/2)
+	}
+	// Filters that only one task reads are packed a panel at a time, and stay in the caches.
+	var strips bank[T]
+	if packed == nil && blocks == 1 {
+		width = w.panel
+		layout.cols = straight(width, filters.cols.dims[0].stride)
+		strips = newBank[T](scratch, workers, layout.len())
+	} else if packed == nil {
+		packed = w.packAll(borrow[T](scratch, layout.len()), filters.data, &layout)
 	}
 	xStride, uStride, yStride := spectrumStride(most*depth), spectrumStride(depth*width), spectrumStride(most*width)
 	xBlock := frequencies * xStride
@@ -175,13 +181,21 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, b
 		w.point(outputs, &w.y, first, 4, discard)
 		blk := block[T]{cRows: fillTile(steps(tiles, width)), aRows: fillTile(steps(tiles, depth)), aCols: cols}
 		for col := lo; col < hi; col += width {
-			blk.width, blk.mode = min(width, hi-col), overwrite|noBias|noReLU
+			blk.width, blk.ending = min(width, hi-col), ending[T]{gain: rest(e.gain, col), mode: overwrite}
+			source, from := packed, col
+			if packed == nil {
+				source, from = strips.of(worker), 0
+				w.packStrip(source, filters, &layout, col, blk.width)
+			}
 			for channel := 0; channel < in; channel += depth {
 				taps := inputs[:9]
 				for tap := range taps {
-					taps[tap] = &packed[layout.offset(0, tap*in+channel, col)]
+					taps[tap] = &source[layout.offset(0, tap*in+channel, from)]
 				}
 				w.transform[transformFilter](taps, u.data, nil, tmp, 0, uStride, 1, depth*blk.width/w.lanes, 0, 0)
+				if channel+depth == in {
+					blk.mode |= e.mode & withGain
+				}
 				w.multiplySpectra(&blk, y, spectrum[T]{x[channel/depth*xBlock:], xStride}, u)
 				blk.mode &^= overwrite
 			}
@@ -190,6 +204,22 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, b
 			}
 		}
 	})
+	if e.addend != nil {
+		pixels := straight(w.y.pixels(), out)
+		parallel.For(pixels.len(), copyGrain/out, func(lo, hi int) {
+			rows := pixels.offsets(make([]int, hi-lo+maxRepeats), lo, hi, 0)
+			w.finishRows(w.y.data, rows, out, ending[T]{addend: e.addend, mode: e.mode &^ (withGain | withBias)})
+		})
+	}
+}
+
+// packStrip packs some columns of the filters, as if they were the first.
+func (w winograd[T]) packStrip(dst []T, filters *matrix[T], layout *packing, col, width int) {
+	var rowRoom, colRoom [maxChannels]int
+	cols := filters.cols.offsets(colRoom[:], col, col+width, 0)
+	for row := 0; row < filters.rows.len(); row += layout.depth {
+		w.pack(dst[layout.offset(0, row, 0):], filters.data, filters.rows.offsets(rowRoom[:], row, row+layout.depth, 0), cols, w.panel)
+	}
 }
 
 // cutGrad chooses into how many parts to cut the tiles, the output channels and
@@ -254,7 +284,7 @@ func (w winograd[T]) filterGrad(scratch *arena, dw []T) {
 				w.transform[transformGrad](outputs, y[t*line:], nil, tmp, o0, yStride, (o1-o0)/line, line/w.lanes, 0, yBlock-line)
 			}
 			w.point(inputs[:tiles*36], &w.x, first, 6, zeros)
-			blk := block[T]{cRows: cRows, aRows: aRows, aCols: aCols[:tiles], mode: overwrite | noBias | noReLU}
+			blk := block[T]{cRows: cRows, aRows: aRows, aCols: aCols[:tiles], ending: ending[T]{mode: overwrite}}
 			for col := i0; col < i1; col += width {
 				blk.width = min(width, i1-col)
 				panel := min(w.panel, blk.width)

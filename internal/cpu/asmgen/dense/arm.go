@@ -68,6 +68,11 @@ func (m *arm) jumpIfBits(r gpr, mask int, label string) {
 	m.Op("BNE %s", label)
 }
 
+func (m *arm) jumpUnlessBits(r gpr, mask int, label string) {
+	m.Op("TST $%d, R%d", mask, r)
+	m.Op("BEQ %s", label)
+}
+
 func (m *arm) arg(d gpr, name string)   { m.Op("MOVD %s+%d(FP), R%d", name, m.args[name], d) }
 func (m *arm) set(d gpr, n int)         { m.Op("MOVD $%d, R%d", n, d) }
 func (m *arm) addInt(d gpr, n int)      { m.point(d, at(d, n)) }
@@ -105,6 +110,13 @@ func (m *arm) mul(d, a, b vec)     { m.arithmetic("FMUL", 0x6e20dc00, d, a, b) }
 func (m *arm) rectify(d, zero vec) { m.arithmetic("FMAX", 0x4e20f400, d, d, zero) }
 func (m *arm) mulAdd(d, a, b vec)  { m.Op("VFMLA %s, %s, %s", m.v(b), m.v(a), m.v(d)) }
 func (m *arm) mulSub(d, a, b vec)  { m.Op("VFMLS %s, %s, %s", m.v(b), m.v(a), m.v(d)) }
+
+func (m *arm) storeSum(a address, s, _ vec) {
+	for n := m.lanes(); n > 1; n /= 2 {
+		m.arithmetic("FADDP", 0x6e20d400, s, s, s)
+	}
+	m.Op("%s F%d, %s", pick(m.target, "FMOVS", "FMOVD"), s, m.mem(a))
+}
 
 func (m *arm) quads() int                      { return 1 }
 func (m *arm) loadQuads(d vec, from []address) { m.load(d, from[0]) }

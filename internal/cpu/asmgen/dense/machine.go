@@ -50,6 +50,7 @@ type machine interface {
 	jumpIfLess(r gpr, n int, label string)
 	jumpIfBefore(a, b gpr, label string)
 	jumpIfBits(r gpr, mask int, label string)
+	jumpUnlessBits(r gpr, mask int, label string)
 
 	// arg loads an int parameter, or a slice's name_base or name_len.
 	arg(d gpr, name string)
@@ -72,6 +73,8 @@ type machine interface {
 	mulAdd(d, a, b vec)  // d += a·b
 	mulSub(d, a, b vec)  // d -= a·b
 	rectify(d, zero vec) // keeps a NaN
+	// storeSum stores the sum of the lanes of s. It overwrites s and tmp, which are below 16.
+	storeSum(a address, s, tmp vec)
 
 	// The transposition works on 16-byte quads, of which its vectors hold quads().
 	quads() int

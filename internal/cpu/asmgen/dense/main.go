@@ -102,6 +102,7 @@ func (l *listing) writeKernels(m machine) {
 	}
 	entry("},")
 	writeTranspose(m, declare("transpose: ", "transpose", transposeParams))
+	writeTurnBack(m, declare("turnBack: ", "turnBack", turnBackParams))
 	writeDots(m, declare("dots: ", "dots", streamParams))
 	writeBlend(m, declare("blend: ", "blend", streamParams))
 	if t.size == 4 {

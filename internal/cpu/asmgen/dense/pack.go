@@ -75,14 +75,7 @@ func writeTranspose(m machine, name string) {
 			}
 			m.loadQuads(vec(i), from)
 		}
-		// log₂ n perfect shuffles transpose n vectors of n elements.
-		in, out, half := vec(0), vec(n), vec(n/2)
-		for done := 1; done < n; done *= 2 {
-			for i := range half {
-				m.zip(out+2*i, out+2*i+1, in+i, in+half+i)
-			}
-			in, out = out, in
-		}
+		in := transposeQuads(m)
 		for i := range vec(n) {
 			m.storeQuads(at(dst, 0), in+i)
 			m.point(dst, indexed(dst, stride, 0))
@@ -90,4 +83,19 @@ func writeTranspose(m machine, name string) {
 		m.addInt(index, n)
 	})
 	m.end()
+}
+
+// transposeQuads transposes the square that each quad of the first vectors makes. It
+// overwrites as many more, and returns the first vector of the result.
+func transposeQuads(m machine) vec {
+	// log₂ n perfect shuffles transpose n vectors of n elements.
+	n := vec(16 / m.shape().size)
+	in, out := vec(0), n
+	for done := vec(1); done < n; done *= 2 {
+		for i := range n / 2 {
+			m.zip(out+2*i, out+2*i+1, in+i, in+n/2+i)
+		}
+		in, out = out, in
+	}
+	return in
 }

@@ -3,8 +3,10 @@ package main
 // The bits of a tile kernel's mode, as in package dense.
 const (
 	overwrite = 1 << iota
-	noBias
-	noReLU
+	withGain
+	withBias
+	withAddend
+	withReLU
 )
 
 const (
@@ -13,8 +15,8 @@ const (
 )
 
 var tileParams = signature{
-	"c []T", "a []T", "b []T", "bias []T", "cRows []int", "aRows []int", "aCols []int",
-	"width int", "ahead int", "mode int",
+	"c []T", "a []T", "b []T", "gain []T", "bias []T", "addend []T",
+	"cRows []int", "aRows []int", "aCols []int", "width int", "ahead int", "mode int",
 }
 
 // A tile writes the kernel that dense.plainTile documents.
@@ -57,16 +59,11 @@ func (t tile) write(name string) {
 	t.set(tileColumn, 0)
 
 	t.label("panel")
-	t.pointAtRows("c", true)
-	t.each(func(sum vec, row gpr, bytes int) {
-		t.zero(sum)
-		if bytes%line == 0 {
-			t.prefetch(at(row, bytes))
-		}
-	})
-	t.pointAtRows("a", t.lanewise)
+	t.each(func(sum vec, _ gpr, _ int) { t.zero(sum) })
+	t.fetch("c")
+	t.ifMode(withAddend, "fetchedAddend", func() { t.fetch("addend") })
+	t.pointAtRows("a", "aRows", t.lanewise)
 	t.accumulate()
-	t.pointAtRows("c", true)
 	t.finish()
 
 	t.addInt(tileColumn, t.vectors*t.shape().lanes())
@@ -81,12 +78,30 @@ func (t tile) write(name string) {
 	t.end()
 }
 
-func (t tile) pointAtRows(matrix string, atColumn bool) {
+// ifMode runs body if the mode has a bit. The label marks its end.
+func (t tile) ifMode(bit int, label string, body func()) {
+	t.arg(tileT0, "mode")
+	t.jumpUnlessBits(tileT0, bit, label)
+	body()
+	t.label(label)
+}
+
+// fetch prefetches the tile's place in a matrix that is laid out like c.
+func (t tile) fetch(matrix string) {
+	t.pointAtRows(matrix, "cRows", true)
+	t.each(func(_ vec, row gpr, bytes int) {
+		if bytes%line == 0 {
+			t.prefetch(at(row, bytes))
+		}
+	})
+}
+
+func (t tile) pointAtRows(matrix, rows string, atColumn bool) {
 	t.arg(tileT0, matrix+"_base")
 	if atColumn {
 		t.point(tileT0, indexed(tileT0, tileColumn, 0))
 	}
-	t.arg(tileT1, matrix+"Rows_base")
+	t.arg(tileT1, rows+"_base")
 	t.addReg(tileT1, tileRow)
 	for row := range gpr(t.rows) {
 		t.loadInt(row, at(tileT1, 8*int(row)))
@@ -161,22 +176,32 @@ func (t tile) steps(n int) {
 // finish applies the mode and stores the tile. It reads all of c before it
 // writes any, so a row may be listed twice.
 func (t tile) finish() {
-	addFrom := func(sum vec, a address) {
-		t.load(t.spare(0), a)
-		t.add(sum, sum, t.spare(0))
+	byRow := func(matrix string) {
+		t.pointAtRows(matrix, "cRows", true)
+		t.each(func(sum vec, row gpr, bytes int) {
+			t.load(t.spare(0), at(row, bytes))
+			t.add(sum, sum, t.spare(0))
+		})
+	}
+	byColumn := func(vector string, op func(d, a, b vec)) {
+		t.arg(tileT1, vector+"_base")
+		for v := range t.vectors {
+			t.load(t.b(v), indexed(tileT1, tileColumn, v*t.shape().bytes))
+		}
+		t.each(func(sum vec, _ gpr, bytes int) { op(sum, sum, t.b(bytes/t.shape().bytes)) })
 	}
 	t.arg(tileT0, "mode")
-	t.jumpIfBits(tileT0, overwrite, "biasing")
-	t.each(func(sum vec, row gpr, bytes int) { addFrom(sum, at(row, bytes)) })
-	t.label("biasing")
-	t.jumpIfBits(tileT0, noBias, "rectifying")
-	t.arg(tileT1, "bias_base")
-	t.each(func(sum vec, _ gpr, bytes int) { addFrom(sum, indexed(tileT1, tileColumn, bytes)) })
-	t.label("rectifying")
-	t.jumpIfBits(tileT0, noReLU, "storing")
-	t.zero(t.spare(0))
-	t.each(func(sum vec, _ gpr, _ int) { t.rectify(sum, t.spare(0)) })
-	t.label("storing")
+	t.jumpIfBits(tileT0, overwrite, "accumulated")
+	byRow("c")
+	t.label("accumulated")
+	t.ifMode(withGain, "scaled", func() { byColumn("gain", t.mul) })
+	t.ifMode(withBias, "biased", func() { byColumn("bias", t.add) })
+	t.ifMode(withAddend, "added", func() { byRow("addend") })
+	t.ifMode(withReLU, "rectified", func() {
+		t.zero(t.spare(0))
+		t.each(func(sum vec, _ gpr, _ int) { t.rectify(sum, t.spare(0)) })
+	})
+	t.pointAtRows("c", "cRows", true)
 	t.each(func(sum vec, row gpr, bytes int) { t.store(at(row, bytes), sum) })
 }
 

@@ -46,7 +46,7 @@ func writeDots(m machine, name string) {
 		eachStream(m, func(sum, w vec) { m.mulAdd(sum, x, w) })
 	})
 	for s := range streams {
-		m.store(at(streamOut, s*m.shape().bytes), vec(s))
+		m.storeSum(at(streamOut, s*m.shape().size), vec(s), x)
 	}
 	m.end()
 }

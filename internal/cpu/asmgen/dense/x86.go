@@ -64,6 +64,11 @@ func (m *x86) jumpIfBits(r gpr, mask int, label string) {
 	build.JNE(operand.LabelRef(label))
 }
 
+func (m *x86) jumpUnlessBits(r gpr, mask int, label string) {
+	build.TESTQ(operand.I32(mask), x86Integers[r])
+	build.JEQ(operand.LabelRef(label))
+}
+
 func (m *x86) arg(d gpr, name string) {
 	build.MOVQ(operand.NewParamAddr(name, m.args[name]), x86Integers[d])
 }
@@ -103,6 +108,25 @@ func (m *x86) mulSub(d, a, b vec) { m.arithmetic(build.VFNMADD231PS, build.VFNMA
 
 // VMAX returns its second source when either is a NaN.
 func (m *x86) rectify(d, zero vec) { m.arithmetic(build.VMAXPS, build.VMAXPD, d, zero, d) }
+
+func (m *x86) storeSum(a address, s, tmp vec) {
+	add := pick(m.target, build.VADDPS, build.VADDPD)
+	if m.bytes == 64 {
+		sum, half := x86Vector(s, reg.S256), x86Vector(tmp, reg.S256)
+		build.VEXTRACTF64X4(operand.U8(1), m.v(s), half)
+		add(half, sum, sum)
+	}
+	sum, half := x86Vector(s, reg.S128), x86Vector(tmp, reg.S128)
+	build.VEXTRACTF128(operand.U8(1), x86Vector(s, reg.S256), half)
+	add(half, sum, sum)
+	build.VMOVHLPS(sum, sum, half)
+	add(half, sum, sum)
+	if m.size == 4 {
+		build.VMOVSHDUP(sum, half)
+		add(half, sum, sum)
+	}
+	pick(m.target, build.VMOVSS, build.VMOVSD)(sum, m.mem(a))
+}
 
 func (m *x86) quads() int { return 2 }
 
