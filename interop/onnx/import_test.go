@@ -232,3 +232,12 @@ func roundTrip(t *testing.T, path string, f Func, x ten) {
 	check(t, err)
 	check(t, autograd.Infer(t.Context(), tensor.Host(), func(t tape) error { return differ(got, f(t, []ten{t.Input(x)}), 1e-5, 1e-4) }))
 }
+
+func TestWhatALoopCarriesOnlyForShapesIsNoParameter(t *testing.T) {
+	m := imported(t, modelOf(18, takes("x"), gives("y"), given("n", tensor.Scalar(2)), given("size", floats(1)), given("w", floats(3)),
+		op("y sizes = Loop n _ x size", nil, subgraph("body", takes("i c v s"), gives("c next s"),
+			op("shape = Cast s", attrs{"to": 7}), op("flat = Reshape v shape", nil), op("next = Mul flat w", nil)))))
+	if params := nn.Params(m); len(params) != 1 || params[0].Name() != "w" {
+		t.Errorf("there are %d parameters, want only w", len(params))
+	}
+}

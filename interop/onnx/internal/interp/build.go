@@ -38,15 +38,17 @@ type Program struct {
 
 // A slot is a value of any of the model's graphs. A nil one is an input that was left out.
 type slot struct {
-	index int
-	name  string
-	maker *node
+	index   int
+	name    string
+	maker   *node
+	sources []*slot // that an If or a Loop passes on as this one
 	// A tensor from the file ends as a constant or as a param.
 	constant *tensor.Tensor
 	param    *autograd.Param
 	weight   bool // it is an initializer that could learn
 	reached  bool // by the gradient of an output
-	filter   bool // of a convolution, which is quickest with channels last
+	// A convolution's filter and a product's right factor are quickest with their inputs innermost.
+	filter, factor bool
 }
 
 type graph struct {
@@ -64,6 +66,7 @@ type node struct {
 	bodies          map[string]*graph
 	value           *tensor.Tensor // the attribute of that name
 	dying           []*slot        // that no later node of its graph reads
+	phrase          *phrase        // that it stands for
 	memo            atomic.Pointer[memo]
 }
 
@@ -137,8 +140,9 @@ func (sc *scope) node(from *proto.Node) []*slot {
 	for i, name := range inputs {
 		in := sc.resolve(name)
 		n.inputs = append(n.inputs, in)
-		if in != nil && i == 1 && strings.HasPrefix(n.op, "Conv") {
-			in.filter = true
+		if in != nil && i == 1 {
+			in.filter = in.filter || strings.HasPrefix(n.op, "Conv")
+			in.factor = in.factor || n.op == "MatMul" || n.op == "Gemm" && !n.is("transB")
 		}
 	}
 	sc.require(n)
@@ -147,6 +151,7 @@ func (sc *scope) node(from *proto.Node) []*slot {
 		s.maker = n
 		n.outputs = append(n.outputs, s)
 	}
+	n.linkBodies()
 	sc.graph.nodes = append(sc.graph.nodes, n)
 	return n.outputs
 }

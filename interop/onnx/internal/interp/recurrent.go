@@ -75,7 +75,8 @@ func recur(kind cell) operator {
 func (p *pass) sequence(x, weight, bias, h, memory *tensor.Tensor) (_, _, _ *tensor.Tensor) {
 	names, lengths := p.attrs["activations"].Strings, p.optional(4)
 	usual := len(names) == 0 || slices.Equal(names, slices.Repeat(p.activations, len(names)/len(p.activations)))
-	if !usual || p.has(7) || p.float("clip", 0) != 0 || p.is("input_forget") || p.op == "GRU" && !p.is("linear_before_reset") {
+	// The tape's layer needs the weights in another order, and one step does not repay copying them.
+	if !usual || x.Dim(1) == 1 || p.has(7) || p.float("clip", 0) != 0 || p.is("input_forget") || p.op == "GRU" && !p.is("linear_before_reset") {
 		return p.stepByStep(p.Linear(x, weight, bias), h, memory)
 	}
 	cfg := ops.RecurrentConfig{Cell: p.own, H: p.Unsqueeze(h, 0), Lengths: lengths}
@@ -83,18 +84,18 @@ func (p *pass) sequence(x, weight, bias, h, memory *tensor.Tensor) (_, _, _ *ten
 		cfg.C = p.Unsqueeze(memory, 0)
 	}
 	if bias != nil {
-		bias, cfg.Bias = p.reordered(bias), p.Unsqueeze(p.reordered(p.bias), 0)
+		cfg.Bias = p.Unsqueeze(p.reordered(p.bias, 0), 0)
 	}
-	y, h, end := p.Recurrent(p.Linear(x, p.reordered(weight), bias), p.Unsqueeze(p.reordered(p.weight), 0), cfg)
+	y, h, end := p.Recurrent(p.reordered(p.Linear(x, weight, bias), -1), p.Unsqueeze(p.reordered(p.weight, 0), 0), cfg)
 	if p.op == "LSTM" {
 		memory = p.like(p.Squeeze(end, 0))
 	}
 	return p.like(y), p.like(p.Squeeze(h, 0)), memory
 }
 
-func (p *pass) reordered(x *tensor.Tensor) *tensor.Tensor {
-	parts := p.Chunk(x, len(p.gates), 0)
-	return p.Concat(0, mapped(p.gates, func(gate int) *tensor.Tensor { return parts[gate] })...)
+func (p *pass) reordered(x *tensor.Tensor, axis int) *tensor.Tensor {
+	parts := p.Chunk(x, len(p.gates), axis)
+	return p.Concat(axis, mapped(p.gates, func(gate int) *tensor.Tensor { return parts[gate] })...)
 }
 
 func (p *pass) stepByStep(x, h, memory *tensor.Tensor) (_, _, _ *tensor.Tensor) {

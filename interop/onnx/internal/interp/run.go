@@ -101,6 +101,9 @@ func (f *frame) graph(g *graph, inputs []value) []value {
 	var live []*slot
 	var kept []*tensor.Tensor
 	for _, n := range g.nodes {
+		if f.recall(n) {
+			continue
+		}
 		place.Layer = n.label
 		outputs := f.node(n, mapped(n.inputs, f.read))
 		for i, s := range n.outputs {
@@ -122,8 +125,26 @@ func (f *frame) graph(g *graph, inputs []value) []value {
 	return mapped(g.outputs, f.read)
 }
 
+// recall reports whether a node's memo has given it its output. Most nodes of an exported
+// model only compute shapes, and this is their quick way.
+func (f *frame) recall(n *node) bool {
+	m := n.memo.Load()
+	if m == nil || len(m.outputs) != 1 || len(n.outputs) != 1 || len(m.inputs) != len(n.inputs) {
+		return false
+	}
+	for i, s := range n.inputs {
+		if s != nil && s.param != nil || f.read(s) != m.inputs[i] {
+			return false
+		}
+	}
+	f.values[n.outputs[0].index] = m.outputs[0]
+	return true
+}
+
 func (f *frame) node(n *node, inputs []value) []value {
 	switch {
+	case n.phrase != nil:
+		return f.say(n, inputs)
 	case n.run == nil && sequences[n.op] != nil:
 		return []value{sequences[n.op](&call{Tape: f.tape, node: n, frame: f, args: inputs})}
 	case n.run == nil:

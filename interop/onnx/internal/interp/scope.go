@@ -71,6 +71,7 @@ func (b *builder) graph(from *proto.Graph, outer *scope) (g *graph, inputs []pro
 		}
 	}
 	g.outputs, g.ports = sc.results(from), from.Outputs
+	g.shorten()
 	g.noteDeaths()
 	return g, inputs
 }

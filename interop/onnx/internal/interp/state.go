@@ -2,13 +2,16 @@ package interp
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/interop/onnx/internal/proto"
 	"github.com/spoolml/spool/nn"
+	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -27,8 +30,10 @@ func reach(slots ...*slot) {
 		if s == nil || s.reached {
 			continue
 		}
+		s.reached = true
+		reach(s.sources...)
 		n := s.maker
-		if s.reached = true; n == nil || n.op == "Cast" && !n.dtype("to", 0).IsFloat() {
+		if n == nil || n.bodies != nil || n.op == "Cast" && !n.dtype("to", 0).IsFloat() {
 			continue
 		}
 		if count, ok := learning[n.op]; ok {
@@ -39,9 +44,28 @@ func reach(slots ...*slot) {
 			sibling.reached = true
 		}
 		reach(n.inputs...)
-		for _, body := range n.bodies {
-			reach(body.outputs...)
+	}
+}
+
+// linkBodies tells the outputs of an If or a Loop, and what a Loop carries, where their values come from.
+func (n *node) linkBodies() {
+	link := func(to, from []*slot, skip int) {
+		for i, s := range to {
+			if i+skip < len(from) {
+				s.sources = append(s.sources, from[i+skip])
+			}
 		}
+	}
+	for _, body := range n.bodies {
+		if n.op != "Loop" {
+			link(n.outputs, body.outputs, 0)
+			continue
+		}
+		carried := body.inputs[min(2, len(body.inputs)):] // after the count and the condition
+		link(carried, n.inputs, 2)
+		link(carried, body.outputs, 1)
+		link(n.outputs, n.inputs, 2)
+		link(n.outputs, body.outputs, 1)
 	}
 }
 
@@ -51,8 +75,11 @@ func (b *builder) place(s *slot) {
 	if x == nil || x.Len() <= hostLimit && (!s.weight || !s.reached) {
 		return
 	}
-	if s.filter && x.Rank() > 2 {
-		x = channelsLast(x)
+	switch {
+	case s.filter && x.Rank() > 2:
+		x = storedLast(x, 1)
+	case s.factor && x.Rank() == 2:
+		x = storedLast(x, 0)
 	}
 	if s.weight && s.reached {
 		s.param = autograd.NewParam(x)
@@ -63,10 +90,16 @@ func (b *builder) place(s *slot) {
 	b.keep(s.name, s.param)
 }
 
-func channelsLast(x *tensor.Tensor) *tensor.Tensor {
+// storedLast returns a copy of x with an axis innermost in memory.
+func storedLast(x *tensor.Tensor, axis int) *tensor.Tensor {
 	axes := upTo(x.Rank())
-	stored := x.Permute(slices.Concat(axes[:1], axes[2:], axes[1:2])...)
-	return tensor.FromBytes(x.DType(), tensor.ToBytes(stored), stored.Shape()...).Permute(slices.Insert(axes[:x.Rank()-1], 1, -1)...)
+	stored := x.Permute(append(slices.Delete(slices.Clone(axes), axis, axis+1), axis)...)
+	y := tensor.Zeros(x.DType(), stored.Shape()...)
+	kernel.Check(ops.Run(context.Background(), tensor.Host(), func(c *ops.Context) error {
+		ops.Copy(c, y, stored)
+		return nil
+	}))
+	return y.Permute(slices.Insert(axes[:x.Rank()-1], axis, -1)...)
 }
 
 // keep adds to the state. Graphs inside others may use the same names.
