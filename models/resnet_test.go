@@ -26,6 +26,9 @@ func TestSizesAreTorchvisions(t *testing.T) {
 		{models.NewResNet18, 11_689_512, 122, "layer2.0.downsample.0.weight", []int{128, 64, 1, 1}},
 		{models.NewResNet34, 21_797_672, 218, "layer3.5.bn2.running_var", []int{256}},
 		{models.NewResNet50, 25_557_032, 320, "layer1.0.downsample.1.bias", []int{256}},
+		{func(classes int, _ ...models.ResNetOption) *models.ResNet {
+			return models.NewResNet50(classes, models.WithGroups(32, 4))
+		}, 25_028_904, 320, "layer2.0.conv2.weight", []int{256, 8, 3, 3}},
 	} {
 		model, params := c.build(1000), 0
 		for _, p := range nn.Params(model) {

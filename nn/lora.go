@@ -3,6 +3,7 @@ package nn
 import (
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 
@@ -27,6 +28,8 @@ func (l *LoRA) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 	return l.B.Forward(t, t.Scale(l.A.Forward(t, x), l.Scale))
 }
 
+const maxRank = 1 << 16 // beyond any layer's width
+
 // AddLoRA freezes a model, and gives a [LoRA] with a Scale of alpha/rank to each Linear
 // layer whose name ends in one of names, such as "q_proj" or "attn.c_proj". With no names,
 // every Linear layer gets one. A name that fits none is an error, and changes nothing.
@@ -47,8 +50,10 @@ func AddLoRA(model any, rank int, alpha float64, names ...string) error {
 		}
 	}
 	switch {
-	case rank < 1:
-		return refuse("the rank, %d, must be positive", rank)
+	case rank < 1 || rank > maxRank:
+		return refuse("the rank, %d, must be from 1 to %d", rank, maxRank)
+	case !(alpha > 0) || math.IsInf(alpha, 0):
+		return refuse("alpha, %g, must be a positive number", alpha)
 	case len(unused) > 0:
 		return refuse("no Linear layer's name ends in %q; the last is %q", unused[0], last)
 	case len(chosen) == 0:

@@ -154,7 +154,8 @@ func (s *source) llama() (models.LanguageModel, error) {
 }
 
 // Continue yields the text that follows a prompt, a piece at a time and in whole characters.
-// The model is on dev. If cfg.Stop is nil, it is m.Stop. For a batch, see [models.Generate].
+// The model is on dev. If cfg.Stop is nil, it is m.Stop; such a token is left out.
+// For a batch, see [models.Generate].
 func (m *LanguageModel) Continue(ctx context.Context, dev tensor.Device, prompt string, cfg models.GenerateConfig) iter.Seq2[string, error] {
 	if cfg.Stop == nil {
 		cfg.Stop = m.Stop
@@ -171,6 +172,9 @@ func (m *LanguageModel) Continue(ctx context.Context, dev tensor.Device, prompt 
 			if err != nil {
 				yield("", err)
 				return
+			}
+			if slices.Contains(cfg.Stop, token.ID) {
+				break
 			}
 			if text := stream.Next(token.ID); text != "" && !yield(text, nil) {
 				return

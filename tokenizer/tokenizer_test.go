@@ -128,6 +128,25 @@ func TestBytesSpellAnyText(t *testing.T) {
 	}
 }
 
+// A file that loads must take any text and any tokens.
+func FuzzLoad(f *testing.F) {
+	for _, name := range []string{"bert", "llama3", "mistral", "roberta", "unigram"} {
+		file, err := os.ReadFile("testdata/" + name + "/tokenizer.json")
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(string(file), "Zürich's <mask> \xff 🙂")
+	}
+	f.Add(`{"normalizer": {"type": "Precompiled", "precompiled_charsmap": "BAAAAAAAAABhAA=="}, "model": {"vocab": [["a", 0]], "unk_id": 0}}`, "ab")
+	f.Add(`{"decoder": {"type": "Sequence", "decoders": [null]}, "model": {"type": "BPE", "vocab": {"a": -1, "aa": 0}, "merges": ["a a"]}}`, "aaa")
+	f.Fuzz(func(_ *testing.T, file, text string) {
+		if tok, err := tokenizer.Load(folder(map[string]string{"tokenizer.json": file})); err == nil {
+			ids, _ := tok.EncodePair(9, text, text)
+			tok.Decode(append(ids, -1, 0, 1<<30))
+		}
+	})
+}
+
 func TestRefusals(t *testing.T) {
 	const model = `"model": {"type": "BPE", "vocab": {"a": 0}}`
 	for file, want := range map[string]string{
