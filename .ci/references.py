@@ -38,7 +38,9 @@ def same(a: object, b: object) -> bool:
 
 
 def references(folder: Path) -> dict[Path, object]:
-    return {p.relative_to(folder): read(p) for suffix in ("json", "safetensors") for p in folder.rglob(f"*.{suffix}")}
+    paths = [p for suffix in ("json", "safetensors") for p in folder.rglob(f"*.{suffix}")]
+    # The image files, and so their checksums, differ between builds of Pillow's encoders.
+    return {p.relative_to(folder): read(p) for p in paths if p.name != "pillow.json"}
 
 
 def stale(script: Path) -> list[Path]:
