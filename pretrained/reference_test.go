@@ -109,18 +109,19 @@ func picture(height, width int) *tensor.Tensor {
 	return tensor.Wrap(pixels, 3, height, width)
 }
 
-// near compares within a tolerance, which is relative to the largest value if that is above 1.
-func near(t *testing.T, what string, got []float64, want *tensor.Tensor, tolerance float64) {
+// near compares within a tolerance or, if that is more, a share of the largest value. A language
+// model's scores reach 150, where one float32 is 1.5e-5 from the next.
+func near(t *testing.T, what string, got []float64, want *tensor.Tensor, tolerance, share float64) {
 	t.Helper()
 	if len(got) != want.Len() {
 		t.Fatalf("%s: %d values, want %v", what, len(got), want.Shape())
 	}
-	worst, scale := 0.0, 1.0
+	worst, scale := 0.0, 0.0
 	for i, v := range tensor.ToSlice[float64](want) {
 		worst, scale = max(worst, math.Abs(got[i]-v)), max(scale, math.Abs(v))
 	}
-	if t.Logf("%s: off by %.2g, of %.3g", what, worst, scale); !(worst <= tolerance*scale) {
-		t.Errorf("%s: that is more than %g of it", what, tolerance)
+	if t.Logf("%s: off by %.2g, of %.3g", what, worst, scale); !(worst <= max(tolerance, share*scale)) {
+		t.Errorf("%s: that is more than %g, and than %g of it", what, tolerance, share)
 	}
 }
 
@@ -146,7 +147,7 @@ func compare(t *testing.T, name string, want map[string]*tensor.Tensor) (model s
 			check(t, err)
 			pixels = append(pixels, tensor.ToSlice[float64](x)...)
 		}
-		near(t, "pixels", pixels, want["pixels"], 1e-6)
+		near(t, "pixels", pixels, want["pixels"], 1e-6, 0)
 		if len(m.Labels) != want["out"].Dim(1) {
 			t.Errorf("there are %d labels", len(m.Labels))
 		}
@@ -172,7 +173,7 @@ func compare(t *testing.T, name string, want map[string]*tensor.Tensor) (model s
 		some := append(slices.Clone(texts[:3]), strings.Join(texts, " "))
 		vectors, err := m.Embed(ctx, dev, some...)
 		check(t, err)
-		near(t, "vectors", tensor.ToSlice[float64](tensor.FromSlice(slices.Concat(vectors...))), want["out"], 1e-4)
+		near(t, "vectors", tensor.ToSlice[float64](tensor.FromSlice(slices.Concat(vectors...))), want["out"], 1e-4, 1e-5)
 		tok, forward = m.Tokenizer, func(tp *autograd.Tape) *tensor.Tensor { return m.Net.Forward(tp, m.Encode(some...).On(tp)) }
 	default:
 		m, err := pretrained.LoadTextModel(ctx, name)
@@ -193,9 +194,9 @@ func compare(t *testing.T, name string, want map[string]*tensor.Tensor) (model s
 	}
 	check(t, autograd.Train(ctx, dev, func(tp *autograd.Tape) error {
 		y := forward(tp)
-		near(t, "results", tensor.ToSlice[float64](y), want["out"], 1e-4)
+		near(t, "results", tensor.ToSlice[float64](y), want["out"], 1e-4, 1e-5)
 		if norm := want["gradient_norm"]; norm != nil {
-			near(t, "the gradient's norm", tensor.ToSlice[float64](tp.Backward(tp.Sum(tp.Sin(y))).Norm()), norm, 1e-4)
+			near(t, "the gradient's norm", tensor.ToSlice[float64](tp.Backward(tp.Sum(tp.Sin(y))).Norm()), norm, 0, 1e-4)
 		}
 		return nil
 	}, autograd.WithEvalMode()))
@@ -223,7 +224,7 @@ func TestTinyModelsAreTheOriginals(t *testing.T) {
 	}
 }
 
-// TestPublishedModels downloads about 2 GB. Python runs offline, on the cache that Go has filled.
+// TestPublishedModels downloads about 2.3 GB. Python runs offline, on the cache that Go has filled.
 // It also reads the folders that Save writes.
 func TestPublishedModels(t *testing.T) {
 	if os.Getenv("SPOOL_HUB") == "" {

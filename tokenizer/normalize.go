@@ -3,11 +3,13 @@ package tokenizer
 import (
 	"encoding/binary"
 	"errors"
+	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/rivo/uniseg"
 	"golang.org/x/text/unicode/norm"
+	"golang.org/x/text/unicode/rangetable"
 )
 
 // A normalizer rewrites text before it is split.
@@ -26,7 +28,7 @@ func newNormalizer(s *stage) (normalizer, error) {
 	case "Lowercase":
 		return lowercase, nil
 	case "StripAccents":
-		return without(unicode.M), nil
+		return without(unicode.IsMark), nil
 	case "BertNormalizer":
 		return s.bertNormalizer(), nil
 	case "Precompiled":
@@ -77,10 +79,10 @@ func normalForm(form norm.Form) normalizer {
 // lowercase takes each letter by itself. Only İ becomes two.
 func lowercase(text string) string { return strings.ToLower(strings.ReplaceAll(text, "İ", "i\u0307")) }
 
-func without(class *unicode.RangeTable) normalizer {
+func without(drop func(rune) bool) normalizer {
 	return func(text string) string {
 		return strings.Map(func(r rune) rune {
-			if unicode.Is(class, r) {
+			if drop(r) {
 				return -1
 			}
 			return r
@@ -105,6 +107,22 @@ func (s *stage) replacer() (normalizer, error) {
 	}, err
 }
 
+var unicode8 = rangetable.Assigned("8.0.0")
+
+// inOlder is unicode.In as the original's stages for BERT have it. Their tables are those of
+// Unicode 8, so a later character is in no class.
+func inOlder(r rune, classes ...*unicode.RangeTable) bool {
+	if class, ok := formerly[r]; ok {
+		return slices.Contains(classes, class)
+	}
+	return unicode.In(r, classes...) && unicode.Is(unicode8, r)
+}
+
+// formerly has the characters whose class has changed since, in a way that matters.
+var formerly = map[rune]*unicode.RangeTable{
+	0x166D: unicode.P, 0x1734: unicode.Mn, 0x1885: unicode.L, 0x1886: unicode.L, 0xA9BD: unicode.Mc, 0x111C9: unicode.P,
+}
+
 // ideographs are the blocks whose characters BERT takes for words.
 var ideographs = &unicode.RangeTable{
 	R16: []unicode.Range16{{Lo: 0x3400, Hi: 0x4DBF, Stride: 1}, {Lo: 0x4E00, Hi: 0x9FFF, Stride: 1}, {Lo: 0xF900, Hi: 0xFAFF, Stride: 1}},
@@ -118,7 +136,7 @@ func (s *stage) bertNormalizer() normalizer {
 	steps := []normalizer{func(text string) string {
 		var b strings.Builder
 		for _, r := range text {
-			control := unicode.In(r, unicode.Cc, unicode.Cf, unicode.Co) && r != '\t' && r != '\n' && r != '\r'
+			control := inOlder(r, unicode.Cc, unicode.Cf, unicode.Co) && r != '\t' && r != '\n' && r != '\r'
 			switch {
 			case s.CleanText && (control || r == unicode.ReplacementChar):
 			case s.CleanText && unicode.IsSpace(r):
@@ -132,7 +150,7 @@ func (s *stage) bertNormalizer() normalizer {
 		return b.String()
 	}}
 	if s.StripAccents == nil && s.Lowercase || s.StripAccents != nil && *s.StripAccents {
-		steps = append(steps, normalForm(norm.NFD), without(unicode.Mn))
+		steps = append(steps, normalForm(norm.NFD), without(func(r rune) bool { return inOlder(r, unicode.Mn) }))
 	}
 	if s.Lowercase {
 		steps = append(steps, lowercase)

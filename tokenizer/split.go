@@ -54,7 +54,7 @@ func newSplitter(s *stage) (splitter, error) {
 
 // isPunctuation includes all of ASCII's symbols, such as $ and +.
 func isPunctuation(r rune) bool {
-	return unicode.IsPunct(r) || r < unicode.MaxASCII && unicode.IsSymbol(r)
+	return inOlder(r, unicode.P) || r < unicode.MaxASCII && unicode.IsSymbol(r)
 }
 
 func nested(steps ...splitter) splitter {

@@ -97,7 +97,8 @@ def record(name: str, with_gradient: bool) -> Tensors:
     if (kind := config.get("model_type")) in (None, "vit", "resnet", "convnext"):
         model, want = classify(name, kind)
     else:
-        tokenizer = hf.AutoTokenizer.from_pretrained(name)
+        # Given SmolLM2's tokenizer_class, AutoTokenizer 5 drops the splitting of digits that its file asks for.
+        tokenizer = (hf.TokenizersBackend if kind == "llama" else hf.AutoTokenizer).from_pretrained(name)
         embeds = settings(name, "modules.json") is not None
         model, want = embed(name, tokenizer) if embeds else read(name, config["architectures"][0], tokenizer)
         if not with_gradient:
