@@ -268,12 +268,29 @@ func TestCompileInferFoldsBatchNormAndFollowsTheWeights(t *testing.T) {
 	}
 }
 
+func TestCompileInferLeavesAResidualUnfolded(t *testing.T) {
+	dev, x := testdev.Shared(t), coreRandom(1, 4, 3, 6, 6)
+	conv, norm := nn.NewConv2d(3, 8, 1), nn.NewBatchNorm(8)
+	parts := nn.NewSequential(conv, norm)
+	coreMust(t, nn.To(parts, dev))
+	withStatistics(t, parts, 1)
+	model := nn.NewSequential(conv, nn.Func(func(tp *autograd.Tape, y *tensor.Tensor) *tensor.Tensor { return norm.ForwardAdd(tp, y, y) }))
+	inference := autograd.CompileInfer(dev, func(tp *autograd.Tape, in tensors) (tensors, error) {
+		return tensors{model.Forward(tp, in[0])}, nil
+	})
+	defer inference.Release()
+	out, err := inference.Run(t.Context(), x)
+	coreMust(t, err)
+	defer out[0].Release()
+	coreClose(t, "norm(y) + y", coreValues(out[0]), coreInfer(t, dev, model, x), 1e-5)
+}
+
 func TestCompileInferServesManyCallers(t *testing.T) {
 	r := coreStart(t, testdev.Open(t), 0.5)
 	live := r.dev.Memory().Live
 	inference := autograd.CompileInfer(r.dev, func(tp *autograd.Tape, in tensors) (tensors, error) {
 		return tensors{r.model.Forward(tp, in[0])}, nil
-	})
+	}, autograd.WithListing(new(strings.Builder))) // which is not safe for concurrent use itself
 	var wg sync.WaitGroup
 	for caller := range 6 {
 		x, _ := coreBatch(uint64(caller), 1+caller%2)

@@ -61,6 +61,9 @@ func (p *program) folding(u []usage, j int, k *kernel.BatchNorm) (_ *folding, at
 		if other && (o.writes() || u[o.value].writtenIn(at, j)) {
 			return nil, 0
 		}
+		if o.value == x.value && o.slot != &k.X { // a residual wants the result as it is
+			return nil, 0
+		}
 	}
 	if y := f.norm.field(&k.Y); p.values[y.value].kind == outside || !p.covers(&y.view) || u[y.value].writes[0] != j {
 		return nil, 0

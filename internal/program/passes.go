@@ -3,6 +3,7 @@ package program
 import (
 	"fmt"
 	"io"
+	"sync"
 )
 
 // Options say how programs are rewritten.
@@ -53,7 +54,14 @@ var passes = []pass{
 	{"memory", planMemory, false},
 }
 
+// listing keeps apart the programs of concurrent callers, who may share a writer.
+var listing sync.Mutex
+
 func (p *program) rewrite() {
+	if p.Listing != nil {
+		listing.Lock()
+		defer listing.Unlock()
+	}
 	p.list("as recorded")
 	for _, pass := range passes {
 		if pass.fuses && p.Unfused {
