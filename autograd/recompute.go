@@ -39,12 +39,10 @@ func (t *Tape) Recompute(f func(xs ...*tensor.Tensor) *tensor.Tensor, xs ...*ten
 		if y == nil {
 			return nil
 		}
-		return t.Input(y) // it may be one of r.xs
+		// It may be one of r.xs. A node of its own would add up its gradients in another way.
+		return t.same(t.ops.Input(y), y)
 	})
 	r.nodes = operations(t.nodes[start:])
-	if y != nil && t.source(y) != nil {
-		r.nodes = r.nodes[:len(r.nodes)-1]
-	}
 	for _, n := range r.nodes {
 		if n.region != nil {
 			n.region.release()

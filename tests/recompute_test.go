@@ -27,7 +27,8 @@ func (c *counter) Forward(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 func statefulModel(wrap func(nn.Module) nn.Module) nn.Module {
 	shared := wrap(nn.NewSequential(nn.NewSpectralNorm(nn.NewLinear(8, 8)), nn.NewBatchNorm(6), nn.NewReLU(), nn.NewDropout(0.3),
 		&counter{autograd.NewBuffer(tensor.Scalar(float32(0)))}))
-	return nn.NewSequential(shared, wrap(nn.NewSequential(nn.NewDropout(0.2), wrap(nn.NewTransformerEncoderLayer(8, 2, 16)), wrap(nn.NewGRU(8, 8)))), shared, nn.NewDropout(0.1))
+	return nn.NewSequential(shared, wrap(nn.NewSequential(nn.NewDropout(0.2), wrap(nn.NewTransformerEncoderLayer(8, 2, 16)), wrap(nn.NewGRU(8, 8)))), shared, nn.NewDropout(0.1),
+		wrap(nn.NewSequential(nn.NewLinear(8, 8), nn.NewBatchNorm(6))))
 }
 
 func TestRecomputeChangesNoBit(t *testing.T) {
@@ -64,7 +65,7 @@ func TestRecomputeChangesNoBit(t *testing.T) {
 	for _, c := range []struct {
 		penalty   bool
 		precision tensor.DType
-	}{{false, tensor.Float32}, {false, tensor.BFloat16}, {true, tensor.Float32}} {
+	}{{false, tensor.Float32}, {false, tensor.BFloat16}, {true, tensor.Float32}, {true, tensor.BFloat16}} {
 		want := train(plain, false, c.penalty, c.precision)
 		for _, compiled := range []bool{false, true} {
 			coreClose(t, fmt.Sprint(c, ", compiled ", compiled), train(recomputed, compiled, c.penalty, c.precision), want, 0)
