@@ -26,6 +26,7 @@ func (t *Tape) Gather(x *tensor.Tensor, axis int, index *tensor.Tensor) *tensor.
 // ScatterAdd returns a copy of x with src added at the indexed places; for axis
 // 1, y[i][index[i][j][k]][k] += src[i][j][k].
 func (t *Tape) ScatterAdd(x *tensor.Tensor, axis int, index, src *tensor.Tensor) *tensor.Tensor {
+	x, src = t.matched(x, src)
 	y := ops.ScatterAdd(t.ops, x, axis, index, src)
 	for i, size := range kernel.Shape(index) {
 		if size < src.Dim(i) {

@@ -35,6 +35,15 @@ func (t *Tape) widened(x *tensor.Tensor) *tensor.Tensor {
 	return t.Cast(x, tensor.Float32)
 }
 
+// matched returns a and b in one type if mixed precision has made them differ, for an
+// operation that puts the elements of one among those of the other.
+func (t *Tape) matched(a, b *tensor.Tensor) (_, _ *tensor.Tensor) {
+	if a == nil || b == nil || a.DType() == b.DType() {
+		return a, b
+	}
+	return t.widened(a), t.widened(b)
+}
+
 // arranged returns x dense in the given type and order, in one pass or none.
 // Saving the result spares the backward from converting again.
 func (t *Tape) arranged(x *tensor.Tensor, dtype tensor.DType, order layout.Order) *tensor.Tensor {

@@ -29,6 +29,7 @@ func (t *Tape) Index(x *tensor.Tensor, indices ...*tensor.Tensor) *tensor.Tensor
 // to the shape that Index would give. A place that is named twice gets the last of its values.
 func (t *Tape) IndexPut(x, values *tensor.Tensor, indices ...*tensor.Tensor) *tensor.Tensor {
 	return t.derive("IndexPut", x, func() *tensor.Tensor {
+		x, values := t.matched(x, values)
 		s := t.subscript(x, indices)
 		values, n := s.spread(t, values), s.rows.Dim(0)
 		// Each row comes from itself, or from among the values that are joined after the rows.
@@ -48,6 +49,7 @@ func (t *Tape) IndexPut(x, values *tensor.Tensor, indices ...*tensor.Tensor) *te
 // is named twice.
 func (t *Tape) IndexPutAdd(x, values *tensor.Tensor, indices ...*tensor.Tensor) *tensor.Tensor {
 	return t.derive("IndexPutAdd", x, func() *tensor.Tensor {
+		x, values := t.matched(x, values)
 		s := t.subscript(x, indices)
 		return s.restore(t, t.IndexAdd(s.rows, 0, s.places, s.spread(t, values)))
 	}, append(present(indices), values)...)
@@ -57,6 +59,7 @@ func (t *Tape) IndexPutAdd(x, values *tensor.Tensor, indices ...*tensor.Tensor) 
 // int64 vector index names. It is the adjoint of IndexSelect.
 func (t *Tape) IndexAdd(x *tensor.Tensor, axis int, index, src *tensor.Tensor) *tensor.Tensor {
 	return t.derive("IndexAdd", x, func() *tensor.Tensor {
+		x, src := t.matched(x, src)
 		axis, shape := exec.Axis(x, axis), x.Shape()
 		exec.Expect("the index", index, tensor.Int64, index.Len())
 		shape[axis] = index.Len()

@@ -46,6 +46,29 @@ func TestRepeatedPlacesAndZeroDivisors(t *testing.T) {
 	}
 }
 
+// Experts' results in half precision go into a float32 tensor, or the other way round.
+func TestWritesMixTypesUnderMixedPrecision(t *testing.T) {
+	if err := onTape(t, func(tp *autograd.Tape) {
+		place := tp.Ones(tensor.Int64, 1)
+		for _, types := range [][2]tensor.DType{{tensor.Float32, tensor.BFloat16}, {tensor.BFloat16, tensor.Float32}} {
+			x, v := tp.Watch(tp.Ones(types[0], 2)), tp.Watch(tp.Full(types[1], 256, 1))
+			for name, c := range map[string]struct {
+				y    *tensor.Tensor
+				want float64
+			}{
+				"IndexPut": {tp.IndexPut(x, v, place), 256}, "Scatter": {tp.Scatter(x, 0, place, v), 256},
+				"IndexPutAdd": {tp.IndexPutAdd(x, v, place), 257}, "IndexAdd": {tp.IndexAdd(x, 0, place, v), 257},
+				"ScatterAdd": {tp.ScatterAdd(x, 0, place, v), 257},
+			} {
+				expectValues(t, name, c.y, 1, c.want)
+				expectValues(t, name+"'s gradient", tp.Grad(tp.Sum(c.y), v)[0], 1.0)
+			}
+		}
+	}, autograd.WithPrecision(tensor.BFloat16)); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // A detector finds nothing in some images, and a warp may diverge.
 func TestNothingToSelect(t *testing.T) {
 	if err := onTape(t, func(tp *autograd.Tape) {
