@@ -9,6 +9,7 @@ import (
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/program"
+	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -55,7 +56,8 @@ type variant struct {
 	key             string
 	capture         *exec.Capture // nil until the second run
 	inputs, outputs []*tensor.Tensor
-	refs            []int // of each output's buffer, while the caller has none
+	refs            []int    // of each output's buffer, while the caller has none
+	versions        []uint64 // of each input's buffer, as it was filled
 }
 
 // Compile returns a Step that does what [Train] does with f, but sees the whole step
@@ -72,11 +74,12 @@ type variant struct {
 // Learning-rate schedules, dropout, loss scaling and BatchNorm's statistics all go on
 // advancing, but whatever else f decides or computes in Go is fixed, and reading a value
 // that it has just computed is an error. Moving a model, restoring a checkpoint, seeding,
-// freezing, and changing the fields of a BatchNorm or Dropout layer are noticed; after any
-// other change, call Release.
+// freezing, adding or merging a LoRA, and changing the fields of a BatchNorm or Dropout layer
+// are noticed; after any other change, call Release.
 //
-// Every Run calls f while profiling or checking for NaN, and if f reads an input's values,
-// sets a parameter, seeds a generator, or makes or replaces state such as an optimizer's.
+// Every Run calls f while profiling or checking for NaN, and if f reads the values of an input
+// or of state that keeps changing, sets a parameter, seeds a generator, or makes or replaces
+// state such as an optimizer's.
 func Compile(dev tensor.Device, f StepFunc, opts ...Option) *Step {
 	return &Step{dev: dev, f: f, opts: slices.Clone(opts)}
 }
@@ -132,6 +135,7 @@ func (s *Step) run(c *exec.Context, inputs []*tensor.Tensor) ([]*tensor.Tensor, 
 			return s.capture(c, v, inputs)
 		}
 		if v.fill(c, inputs); v.capture.Replay(c) {
+			v.writeBack(c, inputs)
 			return s.handOut(c, v), nil
 		}
 		s.take(key).release()
@@ -187,7 +191,7 @@ func (s *Step) profile(c *exec.Context, inputs []*tensor.Tensor, p *Profile) ([]
 }
 
 // capture takes a step on inputs of v's own, and keeps it for replay if it can.
-func (s *Step) capture(c *exec.Context, v *variant, inputs []*tensor.Tensor) (outputs []*tensor.Tensor, err error) {
+func (s *Step) capture(c *exec.Context, v *variant, inputs []*tensor.Tensor) (_ []*tensor.Tensor, err error) {
 	defer func() {
 		if v.capture == nil {
 			v.release()
@@ -197,12 +201,14 @@ func (s *Step) capture(c *exec.Context, v *variant, inputs []*tensor.Tensor) (ou
 		v.inputs = append(v.inputs, kernel.New(c.Backend().Allocator(), x.DType(), kernel.Order(x), kernel.Shape(x)...))
 	}
 	v.fill(c, inputs)
-	if outputs, v.capture, err = s.record(c, v.inputs, true); v.capture == nil {
-		return outputs, err
+	if v.outputs, v.capture, err = s.record(c, v.inputs, true); err != nil {
+		return nil, err
 	}
-	v.outputs = outputs
-	for _, y := range outputs {
+	for _, y := range v.outputs {
 		v.refs = append(v.refs, kernel.Handle(y).Buffer.Refs())
+	}
+	if v.writeBack(c, inputs); v.capture == nil {
+		return retainAll(v.outputs), nil
 	}
 	return s.handOut(c, v), nil
 }
@@ -213,6 +219,19 @@ func (v *variant) fill(c *exec.Context, inputs []*tensor.Tensor) {
 		o.Refill(v.inputs[i], x)
 	}
 	o.End()
+	v.versions = v.versions[:0]
+	for _, x := range v.inputs {
+		v.versions = append(v.versions, kernel.Handle(x).Buffer.Version())
+	}
+}
+
+// writeBack gives the caller's inputs what the step has written to v's, as to a cache of keys.
+func (v *variant) writeBack(c *exec.Context, inputs []*tensor.Tensor) {
+	for i, x := range v.inputs {
+		if kernel.Handle(x).Buffer.Version() != v.versions[i] {
+			ops.Copy((*ops.Context)(c), inputs[i], x)
+		}
+	}
 }
 
 // handOut returns a replay's outputs for the caller to release.

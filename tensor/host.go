@@ -128,6 +128,9 @@ func (x *Tensor) read(op string) []byte {
 	if f := buf.OnRead.Load(); f != nil {
 		(*f)()
 	}
+	if store.Looking != nil {
+		store.Looking(&x.h)
+	}
 	check := func(err error) {
 		if err != nil {
 			panic(&Error{Op: op, Shapes: [][]int{x.Shape()}, Err: err})

@@ -133,6 +133,7 @@ func TestStepThatCannotBeReplayedIsRecordedEachTime(t *testing.T) {
 	dev := testdev.Shared(t)
 	var run float32
 	state, log, carried := onDevice(t, dev, 0), onDevice(t, dev, 0), vectorOf(0)
+	count := onDevice(t, dev, 0)
 	for name, f := range map[string]func(tp *autograd.Tape, in tensors) *tensor.Tensor{
 		"Set of a host value": func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
 			coreMust(t, state.Set(vectorOf(run)))
@@ -151,6 +152,11 @@ func TestStepThatCannotBeReplayedIsRecordedEachTime(t *testing.T) {
 		"a look at an input": func(tp *autograd.Tape, in tensors) *tensor.Tensor {
 			return tp.Full(tensor.Float32, tensor.Item[float64](in[0]), 1)
 		},
+		"a look at state that the step changes": func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
+			before := tensor.Item[float64](count.Value())
+			ops.Copy(tp.Ops(), tp.Param(count), tp.Shift(tp.Param(count), 1))
+			return tp.Full(tensor.Float32, before, 1)
+		},
 		"state that is exchanged": func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
 			old := carried
 			defer old.Release()
@@ -166,6 +172,39 @@ func TestStepThatCannotBeReplayedIsRecordedEachTime(t *testing.T) {
 		})
 	}
 	carried.Release()
+}
+
+func TestReplayFollowsStateThatItsFunctionRead(t *testing.T) {
+	dev := testdev.Shared(t)
+	factor := onDevice(t, dev, 1)
+	for name, read := range map[string]func(tp *autograd.Tape) *tensor.Tensor{
+		"in Go": func(tp *autograd.Tape) *tensor.Tensor {
+			return tp.Full(tensor.Float32, tensor.Item[float64](tp.Param(factor)))
+		},
+		"on another tape": func(*autograd.Tape) (y *tensor.Tensor) {
+			coreTrain(t, dev, func(tp *autograd.Tape) { y = tp.Keep(tp.Detach(tp.Scale(tp.Param(factor), 1))) })
+			return y
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			calls := 0
+			step := compiledOf(t, dev, func(tp *autograd.Tape, in tensors) *tensor.Tensor {
+				calls++
+				y := read(tp)
+				defer y.Release()
+				return tp.Mul(in[0], y)
+			}, autograd.WithReplay())
+			for _, value := range []float32{2, 3} {
+				coreMust(t, factor.Set(vectorOf(value)))
+				for range 4 {
+					wantRun(t, step, []float64{10 * float64(value)}, vectorOf(10))
+				}
+			}
+			if calls != 4 {
+				t.Errorf("the function ran %d times, want twice for each value", calls)
+			}
+		})
+	}
 }
 
 func TestReplayNoticesARestoredMeter(t *testing.T) {

@@ -103,6 +103,52 @@ func TestCompiledStepFollowsChangesBetweenRuns(t *testing.T) {
 	}
 }
 
+func TestReplayNoticesALoRA(t *testing.T) {
+	dev, x := testdev.Shared(t), coreRandom(3, 8, 4)
+	model := nn.NewLinear(4, 4)
+	nn.Freeze(model)
+	inference := autograd.CompileInfer(dev, func(tp *autograd.Tape, in tensors) (tensors, error) {
+		return tensors{model.Forward(tp, in[0])}, nil
+	}, autograd.WithReplay())
+	defer inference.Release()
+	for i, change := range []func(){
+		func() {},
+		func() { coreMust(t, nn.AddLoRA(model, 2, 2)); nn.Constant(model.LoRA.B.Weight, 0.5) },
+		func() { model.LoRA.Scale = 3 },
+		func() { coreMust(t, nn.MergeLoRA(t.Context(), dev, model)) },
+	} {
+		change()
+		coreMust(t, nn.To(model, dev))
+		for range 3 {
+			out, err := inference.Run(t.Context(), x)
+			coreMust(t, err)
+			coreClose(t, fmt.Sprint("after change ", i), coreValues(out[0]), coreInfer(t, dev, model, x), 1e-5)
+			out[0].Release()
+		}
+	}
+}
+
+func TestReplayWritesToItsInputs(t *testing.T) {
+	dev := testdev.Shared(t)
+	cache := autograd.NewBuffer(tensor.Zeros(tensor.Float32, 2))
+	coreMust(t, nn.To([]*autograd.Param{cache}, dev))
+	calls := 0
+	step := autograd.Compile(dev, func(tp *autograd.Tape, in tensors) (tensors, error) {
+		calls++
+		ops.Copy(tp.Ops(), in[0], tp.Add(in[0], in[1]))
+		return nil, nil
+	}, autograd.WithReplay())
+	defer step.Release()
+	for range 5 {
+		_, err := step.Run(t.Context(), cache.Value(), tensor.FromSlice([]float32{1, 2}))
+		coreMust(t, err)
+	}
+	coreClose(t, "the sum", coreValues(cache.Value()), []float64{5, 10}, 0)
+	if calls != 2 {
+		t.Errorf("the function ran %d times", calls)
+	}
+}
+
 func TestCompiledStepRefusesWhatAReplayWouldGetWrong(t *testing.T) {
 	ctx, dev, x := context.Background(), testdev.Shared(t), coreRandom(3, 8, 4)
 	m := newChanging(t, dev)

@@ -29,6 +29,13 @@ type Capture struct {
 
 // seal runs the recording as a replay, if one would do all that the step does.
 func (p *Capture) seal(r *recording) bool {
+	for key, version := range r.seen.Range {
+		h := key.(*store.Handle)
+		p.used[h], p.followed = struct{}{}, append(p.followed, &contents{h.Buffer, version.(uint64)})
+		if h.Buffer.Version() != version {
+			return false
+		}
+	}
 	// Most handles that are gone were the step's own aliases of one that is still there.
 	alive := map[*store.Buffer]bool{}
 	for h := range p.used {
@@ -65,6 +72,15 @@ func (s *snapshot[T]) changed() bool {
 	bits := func(v *T) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(v)), unsafe.Sizeof(*v)) }
 	return !bytes.Equal(bits(s.at), bits(&s.was))
 }
+
+// The contents of a buffer are a variable once Go has read them.
+type contents struct {
+	buf     *store.Buffer
+	version uint64
+}
+
+func (*contents) note()           {}
+func (c *contents) changed() bool { return c.buf.Version() != c.version }
 
 // Follow notes that the work is right only while the variables keep their values, so
 // that a step is recorded again when one changes.

@@ -19,6 +19,9 @@ type recording struct {
 	context *Context // once there is one
 	// bypassed says that the step has written through another Context.
 	bypassed atomic.Bool
+	// seen has, by handle, the version of each older tensor that the step has read in Go or
+	// through another Context. A replay is right only while those keep their values.
+	seen sync.Map
 }
 
 func (r *recording) origin() program.Origin {
@@ -54,7 +57,7 @@ func (c *Context) Record(runner *program.Runner, inputs []*tensor.Tensor, replay
 }
 
 // capturing holds the recordings for replay by goroutine, so that one can tell when its
-// function writes through another Context, as Param.Set does.
+// function goes round it: by reading a value, or through another Context, as Param.Set does.
 var capturing struct {
 	count atomic.Int32
 	by    sync.Map
@@ -83,14 +86,25 @@ func (c *Context) settle(x *tensor.Tensor, access store.Access) {
 			capture.used[kernel.Handle(x).Root()] = struct{}{}
 		}
 	}
-	if access == store.Write && capturing.count.Load() > 0 {
-		if found, ok := capturing.by.Load(goid.Current()); ok {
-			if r := found.(*recording); r != c.recording && !r.Made(buf) {
-				r.bypassed.Store(true)
-			}
-		}
-	}
+	noteAccess(c.recording, kernel.Handle(x), access)
 	kernel.Check(buf.Settle(own, access))
+}
+
+func init() { store.Looking = func(h *store.Handle) { noteAccess(nil, h, store.Read) } }
+
+// noteAccess tells the goroutine's capture, if it is not own, of an access that no replay would make.
+func noteAccess(own *recording, h *store.Handle, access store.Access) {
+	if capturing.count.Load() == 0 {
+		return
+	}
+	found, _ := capturing.by.Load(goid.Current())
+	switch r, _ := found.(*recording); {
+	case r == nil || r == own || r.Made(h.Buffer):
+	case access == store.Write:
+		r.bypassed.Store(true)
+	default:
+		r.seen.LoadOrStore(h.Root(), h.Buffer.Version())
+	}
 }
 
 // Capturing reports whether the Context's work is to be replayed.

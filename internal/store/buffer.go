@@ -130,6 +130,9 @@ func (b *Buffer) Exclusive() bool {
 // Version counts the writes in place that Touch was told of.
 func (b *Buffer) Version() uint64 { return b.version.Load() }
 
+// Looking, if set, is told of each tensor whose values Go is given a copy of.
+var Looking func(*Handle)
+
 // Touch notes a write in place, in the order in which the program asks for them.
 // It includes Written, so it is all that a write which has ended needs.
 func (b *Buffer) Touch() {
