@@ -14,23 +14,48 @@ import (
 type EfficientNet struct {
 	ConvStem   *nn.Conv2d
 	BN1        *nn.BatchNorm
-	Blocks     *nn.Sequential // of stages, each a Sequential of *InvertedResidual
+	Blocks     *nn.Sequential // of stages, each a Sequential of *SeparableBlock or *InvertedResidual
 	ConvHead   *nn.Conv2d
 	BN2        *nn.BatchNorm
 	Pool       *nn.GlobalAvgPool
 	Classifier *nn.Linear
 }
 
-// An InvertedResidual widens its input, filters each channel by itself, and narrows it again.
+// A SeparableBlock filters each channel by itself, and then mixes the channels. A BatchNorm
+// includes its activation, and the last has none.
+type SeparableBlock struct {
+	Filter   *nn.Conv2d `spool:"conv_dw"`
+	BN1      *nn.BatchNorm
+	SE       nn.Module  // a *SqueezeExcite, or in MobileNetV2 an *nn.Identity
+	Project  *nn.Conv2d `spool:"conv_pw"`
+	BN2      *nn.BatchNorm
+	Shortcut bool
+}
+
+// Forward applies the block.
+func (b *SeparableBlock) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
+	y := chain(t, x, b.Filter, b.BN1, b.SE, b.Project, b.BN2)
+	if b.Shortcut {
+		return t.Add(y, x)
+	}
+	return y
+}
+
+// An InvertedResidual is a [SeparableBlock] that first widens its input.
 type InvertedResidual struct {
-	Layers   map[string]nn.Module `spool:",inline"` // under timm's names
-	Order    []string             // in which they run
+	Expand   *nn.Conv2d `spool:"conv_pw"`
+	BN1      *nn.BatchNorm
+	Filter   *nn.Conv2d `spool:"conv_dw"`
+	BN2      *nn.BatchNorm
+	SE       nn.Module
+	Project  *nn.Conv2d `spool:"conv_pwl"`
+	BN3      *nn.BatchNorm
 	Shortcut bool
 }
 
 // Forward applies the block.
 func (b *InvertedResidual) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
-	y := through(t, x, len(b.Order), func(i int, x *tensor.Tensor) *tensor.Tensor { return b.Layers[b.Order[i]].Forward(t, x) })
+	y := chain(t, x, b.Expand, b.BN1, b.Filter, b.BN2, b.SE, b.Project, b.BN3)
 	if b.Shortcut {
 		return t.Add(y, x)
 	}
@@ -103,23 +128,16 @@ func (m mobile) build(stages []mobileStage, classes int) *EfficientNet {
 	return net
 }
 
-func (m mobile) block(in, out int, s mobileStage) *InvertedResidual {
-	b := &InvertedResidual{Layers: map[string]nn.Module{}, Shortcut: in == out && s.stride == 1}
-	add := func(name string, layer nn.Module) { b.Order, b.Layers[name] = append(b.Order, name), layer }
-	wide, names := in*s.expansion, [...]string{"bn1", "conv_pw", "bn2"}
-	if s.expansion > 1 {
-		add("conv_pw", conv(in, wide, 1, 1))
-		add("bn1", m.norm(wide))
-		names = [...]string{"bn2", "conv_pwl", "bn3"}
-	}
-	add("conv_dw", nn.NewConv2d(wide, wide, s.kernel, nn.WithStride(s.stride), nn.WithPadding(s.kernel/2), nn.WithGroups(wide), nn.WithoutBias()))
-	add(names[0], m.norm(wide))
+func (m mobile) block(in, out int, s mobileStage) nn.Module {
+	wide, shortcut, se := in*s.expansion, in == out && s.stride == 1, nn.Module(nn.NewIdentity())
 	if m.excites {
-		add("se", &SqueezeExcite{nn.NewConv2d(wide, in/4, 1), nn.NewConv2d(in/4, wide, 1)})
+		se = &SqueezeExcite{nn.NewConv2d(wide, in/4, 1), nn.NewConv2d(in/4, wide, 1)}
 	}
-	add(names[1], conv(wide, out, 1, 1))
-	add(names[2], nn.NewBatchNorm(out))
-	return b
+	filter := nn.NewConv2d(wide, wide, s.kernel, nn.WithStride(s.stride), nn.WithPadding(s.kernel/2), nn.WithGroups(wide), nn.WithoutBias())
+	if s.expansion == 1 {
+		return &SeparableBlock{filter, m.norm(wide), se, conv(wide, out, 1, 1), nn.NewBatchNorm(out), shortcut}
+	}
+	return &InvertedResidual{conv(in, wide, 1, 1), m.norm(wide), filter, m.norm(wide), se, conv(wide, out, 1, 1), nn.NewBatchNorm(out), shortcut}
 }
 
 // Init draws each convolution by [nn.KaimingNormal] for its fan-out, as torchvision does. Call [nn.Init].

@@ -42,6 +42,7 @@ type Token struct{ Row, ID int }
 // It yields a token for each unfinished row in turn, and a row gets the scores that it would get
 // alone. Keys and values are cached, so each token takes one pass over the weights.
 // It ends early if the loop breaks or ctx is cancelled. An error is the last thing yielded.
+// One model serves any number of concurrent calls.
 func Generate(ctx context.Context, dev tensor.Device, model LanguageModel, prompts [][]int, cfg GenerateConfig) iter.Seq2[Token, error] {
 	return func(yield func(Token, error) bool) {
 		d, err := newDecoding(dev, model, prompts, cfg)

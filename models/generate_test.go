@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
@@ -95,6 +96,27 @@ func TestARowGeneratesAsItDoesAloneAndUncached(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestOneModelServesManyCalls(t *testing.T) {
+	dev, prompts := testdev.Shared(t), [][]int{{3, 1, 4}}
+	m, cfg := languageModels(t, dev)["llama"], models.GenerateConfig{MaxTokens: 12, TopP: 0.9, Seed: 7, Precision: tensor.BFloat16}
+	want := collect(t, 1, models.Generate(t.Context(), dev, m, prompts, cfg))[0]
+	var callers sync.WaitGroup
+	for range 4 {
+		callers.Go(func() {
+			var got []int
+			for token, err := range models.Generate(t.Context(), dev, m, prompts, cfg) {
+				if got = append(got, token.ID); err != nil {
+					t.Error(err)
+				}
+			}
+			if !slices.Equal(got, want) {
+				t.Errorf("one seed draws %v, and then %v", want, got)
+			}
+		})
+	}
+	callers.Wait()
 }
 
 func TestGenerationEnds(t *testing.T) {

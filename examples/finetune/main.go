@@ -80,10 +80,9 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	prepare := data.WithTransforms(model.Preprocessing.Apply)
 	loader, tests := s.Loader(trainSet, data.WithShuffle(), data.WithTransforms(augment...), prepare), s.Loader(testSet, prepare)
 
-	// What is new learns at -lr. The published weights need only small changes.
-	published := slices.DeleteFunc(nn.Params(model), func(p *autograd.Param) bool { return *rank != 0 || p == head.Weight || p == head.Bias })
+	body := slices.DeleteFunc(nn.Params(model), func(p *autograd.Param) bool { return p == head.Weight || p == head.Bias })
 	opt := optim.NewAdamW(nn.Params(model), s.Rate,
-		optim.WithGroup(published, optim.WithRateFactor(1.0/30)), optim.WithSchedule(optim.Cosine(s.Epochs*loader.Len())))
+		optim.WithGroup(body, optim.WithRateFactor(bodyRate(model))), optim.WithSchedule(optim.Cosine(s.Epochs*loader.Len())))
 
 	step := func(t *autograd.Tape, b *train.Batch) error {
 		scores := model.Net.Forward(t, b.X)
@@ -105,4 +104,16 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	}
 	s.Printf("test accuracy: %.4f\n", history.Last("test_accuracy"))
 	return nil
+}
+
+// bodyRate is the share of the head's learning rate that suits the rest. A transformer's
+// published weights bear far smaller steps than adapters, or layers before a BatchNorm.
+func bodyRate(model any) float64 {
+	for _, part := range nn.Find[any](model) {
+		switch part.(type) {
+		case *nn.BatchNorm, *nn.LoRA:
+			return 0.2
+		}
+	}
+	return 0.02
 }
