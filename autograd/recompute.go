@@ -90,9 +90,7 @@ func (r *region) refill() {
 	t.exec.ReleaseSince(mark)
 	releaseAll(t.held[held:])
 	again := operations(t.nodes[start:])
-	if !slices.EqualFunc(again, r.nodes, func(a, b *node) bool {
-		return a.op == b.op && a.fits(b.dtype, b.shape) && len(a.inputs) == len(b.inputs) && len(a.saved) == len(b.saved)
-	}) {
+	if !slices.EqualFunc(again, r.nodes, (*node).repeats) {
 		panic(&tensor.Error{Op: "Recompute", Err: errOtherwise})
 	}
 	old := make(map[*node]*node, len(again))
@@ -121,6 +119,12 @@ func (r *region) repeat() {
 		t.exec.Lend(func() { r.f(slices.Clone(r.xs)...) })
 	})
 	*place = outer
+}
+
+// repeats reports whether n is the same operation as first, with gradients for the same inputs.
+func (n *node) repeats(first *node) bool {
+	return n.op == first.op && n.fits(first.dtype, first.shape) && len(n.saved) == len(first.saved) &&
+		slices.EqualFunc(n.inputs, first.inputs, func(a, b *node) bool { return (a == nil) == (b == nil) })
 }
 
 // adopt takes over the adjoint of a node that repeats n.

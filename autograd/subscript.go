@@ -93,6 +93,7 @@ type subscript struct {
 func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 	s := subscript{places: t.Zeros(tensor.Int64), distinct: true}
 	axis, rows := 0, 1
+	before, end, together := -1, 0, true // where the indexed axes start and end
 	for i, index := range indices {
 		span := 1
 		if index != nil && index.DType() == tensor.Bool {
@@ -104,6 +105,10 @@ func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 		if index == nil {
 			continue
 		}
+		if before < 0 {
+			before, end = axis-span, axis-span
+		}
+		together, end = together && end == axis-span, axis
 		covered := x.Shape()[axis-span : axis]
 		size := layout.Len(covered)
 		switch index.DType() {
@@ -120,9 +125,9 @@ func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 			s.axes = append(s.axes, a)
 		}
 	}
-	indexed, before := len(s.axes), 0
-	if indexed > 0 && s.axes[indexed-1]-s.axes[0] < indexed {
-		before = s.axes[0]
+	indexed := len(s.axes)
+	if before < 0 || !together {
+		before = 0
 	}
 	for a := range x.Rank() {
 		if !slices.Contains(s.axes, a) {

@@ -46,6 +46,23 @@ func TestRepeatedPlacesAndZeroDivisors(t *testing.T) {
 	}
 }
 
+func TestMaskOfRankZeroAddsItsAxisInPlace(t *testing.T) {
+	if err := onTape(t, func(tp *autograd.Tape) {
+		x, yes, places := tp.Zeros(tensor.Float32, 2, 3, 5), tp.Ones(tensor.Bool), tp.Zeros(tensor.Int64, 4)
+		for want, y := range map[[4]int]*tensor.Tensor{
+			{2, 1, 3, 5}: tp.Index(x, nil, yes),
+			{2, 4, 5}:    tp.Index(x, nil, yes, places),
+			{4, 2, 3}:    tp.Index(x, nil, yes, nil, places),
+		} {
+			if !slices.Equal(y.Shape(), want[:y.Rank()]) {
+				t.Errorf("the shape is %v, want %v", y.Shape(), want)
+			}
+		}
+	}); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // Experts' results in half precision go into a float32 tensor, or the other way round.
 func TestWritesMixTypesUnderMixedPrecision(t *testing.T) {
 	if err := onTape(t, func(tp *autograd.Tape) {

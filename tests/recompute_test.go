@@ -103,6 +103,18 @@ func TestRecomputeSeesWhatItsFunctionCloses(t *testing.T) {
 	}
 }
 
+func TestRecomputeRefusesALayerThatWasThawedMeanwhile(t *testing.T) {
+	dev := testdev.Shared(t)
+	model := nn.NewRecompute(nn.NewBatchNorm(4))
+	coreMust(t, nn.To(model, dev))
+	nn.Freeze(model)
+	coreRefused(t, coreTry(dev, func(tp *autograd.Tape) {
+		y := model.Forward(tp, tp.Watch(coreRandom(1, 8, 4)))
+		nn.Unfreeze(model) // which would give the gradient of batch statistics
+		tp.Backward(tp.Sum(y))
+	}), tensor.ErrInvalid, "other operations")
+}
+
 func TestRecomputeRefusesASecondCallThatDiffers(t *testing.T) {
 	calls := 0
 	coreRefused(t, coreTry(testdev.Shared(t), func(tp *autograd.Tape) {

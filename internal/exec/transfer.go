@@ -117,6 +117,9 @@ func checkVisible(what string, x *tensor.Tensor, n int, ignore []int64) {
 	}
 	for offset := range layout.Offsets(shape, strides) {
 		if v := data[offset]; (v < 0 || v >= int64(n)) && !slices.Contains(ignore, v) {
+			if n == 0 {
+				kernel.Failf("%s %d is out of range: the axis is empty", what, v)
+			}
 			kernel.Failf("%s %d is out of range: want 0 to %d", what, v, n-1)
 		}
 	}
