@@ -3,6 +3,8 @@ package nn
 import (
 	"maps"
 	"reflect"
+	"strconv"
+	"strings"
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/exec"
@@ -26,8 +28,15 @@ func Observe(t *autograd.Tape, model any, name string) *Probe {
 	c, p := (*exec.Context)(t.Ops()), &Probe{name: name}
 	var key any = name
 	for _, part := range walk(model, walker{repeats: true}) {
-		if k := hookKey(part.value); part.name == name && k != nil {
-			key = k
+		if part.name == name {
+			key = hookKey(part.value)
+		}
+		if s, ok := part.value.(*Sequential); ok {
+			for i, m := range s.Layers {
+				if !hasAddress(m) && strings.Trim(part.name+"."+strconv.Itoa(i), ".") == name {
+					key = &s.Layers[i]
+				}
+			}
 		}
 	}
 	before := *c.Hooks()
@@ -63,12 +72,25 @@ func hookKey(part any) any {
 	switch p := part.(type) {
 	case *Sequential:
 		return &p.Layers
+	case *Recompute:
+		return &p.Module
+	case *WeightNorm:
+		return &p.Module
+	case *SpectralNorm:
+		return &p.Module
 	case interface{ base() *layer }:
 		if builtIn(part) {
 			return p.base()
 		}
 	}
 	return part
+}
+
+// hasAddress reports whether m is a pointer that tells it from others. A function, a value
+// and an empty struct are known only by their places in a Sequential.
+func hasAddress(m Module) bool {
+	typ := reflect.TypeOf(m)
+	return typ != nil && typ.Kind() == reflect.Pointer && typ.Elem().Size() > 0
 }
 
 func observes(t *autograd.Tape, m Module) bool {

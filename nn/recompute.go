@@ -20,7 +20,7 @@ func NewRecompute(m Module) *Recompute {
 
 // Forward applies the module.
 func (r *Recompute) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
-	return t.Recompute(func(xs ...*tensor.Tensor) *tensor.Tensor {
+	return observed(t, &r.Module, t.Recompute(func(xs ...*tensor.Tensor) *tensor.Tensor {
 		return forward(t, "the module of a Recompute", r.Module, xs[0])
-	}, x)
+	}, x))
 }

@@ -137,7 +137,7 @@ func (r *recurrent) Run(t *autograd.Tape, x *tensor.Tensor, start RecurrentState
 	y = stepsOutermost(t, y) // last, since Summary takes a layer's last result for its output
 	c.ReleaseSince(mark, y, end.H, end.C)
 	place.Layer = outer
-	return y, end
+	return observed(t, &r.layer, y), end
 }
 
 func (r *recurrent) check(c *exec.Context, x *tensor.Tensor, start RecurrentState, lengths *tensor.Tensor) {

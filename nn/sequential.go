@@ -42,7 +42,7 @@ func forwardFirst(t *autograd.Tape, x *tensor.Tensor, layers []Module) (*tensor.
 			return bn.forward(t, x, nil, layers[1]), layers[2:]
 		}
 	}
-	return forward(t, "a layer of a Sequential", layers[0], x), layers[1:]
+	return observed(t, &layers[0], forward(t, "a layer of a Sequential", layers[0], x)), layers[1:]
 }
 
 // Flatten merges every axis after the first, in row-major order.

@@ -79,7 +79,7 @@ func (n *WeightNorm) Init(*rand.Rand) {
 func (n *WeightNorm) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 	return t.Scope(func() *tensor.Tensor {
 		gain, inverse := t.Param(n.Gain), t.Rsqrt(t.Sum(t.Square(n.matrix(t)), 1))
-		return n.with(t, t.Mul(gain, t.Reshape(inverse, gain.Shape()...)), n.Module, x)
+		return observed(t, &n.Module, n.with(t, t.Mul(gain, t.Reshape(inverse, gain.Shape()...)), n.Module, x))
 	})
 }
 
@@ -153,7 +153,7 @@ func (n *SpectralNorm) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tenso
 			ops.Copy(c, t.Param(n.V), v)
 		}
 		sigma := t.Sum(t.Mul(u, t.Sum(t.Mul(w, v), 1)))
-		return n.with(t, t.PowScalar(sigma, -1), n.Module, x)
+		return observed(t, &n.Module, n.with(t, t.PowScalar(sigma, -1), n.Module, x))
 	})
 }
 

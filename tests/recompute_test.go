@@ -188,6 +188,36 @@ func TestObserveGivesOutputsAndGradients(t *testing.T) {
 	coreRefused(t, coreTry(testdev.Shared(t), func(tp *autograd.Tape) { nn.Observe(tp, model, "2").Output() }), tensor.ErrInvalid, `no layer named "2"`)
 }
 
+func TestObserveSeesEveryKindOfLayer(t *testing.T) {
+	sine := nn.Func((*autograd.Tape).Sin)
+	model := &struct{ Parts []nn.Module }{[]nn.Module{
+		nn.NewLSTM(2, 2), nn.NewGRU(2, 2), nn.NewRNN(2, 2), nn.NewRecompute(nn.NewTanh()),
+		nn.NewWeightNorm(nn.NewLinear(2, 2)), nn.NewSpectralNorm(nn.NewLinear(2, 2)),
+		nn.NewSequential(nn.NewIdentity(), sine, nn.NewIdentity(), sine, nn.NewRecompute(nn.NewGRU(2, 2))),
+	}}
+	coreMust(t, nn.To(model, testdev.Shared(t)))
+	coreTrain(t, testdev.Shared(t), func(tp *autograd.Tape) {
+		probes := map[string]*nn.Probe{}
+		for _, name := range []string{"0", "1", "2", "3", "4", "5", "6.0", "6.1", "6.2", "6.3", "6.4"} {
+			probes[name] = nn.Observe(tp, model, "parts."+name)
+		}
+		y, want := tp.Input(coreRandom(1, 3, 4, 2)), map[string]*tensor.Tensor{}
+		for i, part := range model.Parts {
+			y = part.Forward(tp, y)
+			want[fmt.Sprint(i)] = y
+		}
+		once := tp.Sin(want["5"])
+		want["6.0"], want["6.1"], want["6.2"], want["6.3"], want["6.4"] = want["5"], once, once, tp.Sin(once), y
+		grads := tp.Backward(tp.Sum(y))
+		for name, p := range probes {
+			if len(p.Outputs()) != 1 || grads.Input(p.Output()) == nil {
+				t.Fatalf("%s has %d outputs, or no gradient", name, len(p.Outputs()))
+			}
+			coreClose(t, name, coreValues(p.Output()), coreValues(want[name]), 0)
+		}
+	})
+}
+
 func TestWrappersKeepPyTorchsNames(t *testing.T) {
 	model := nn.NewSequential(nn.NewRecompute(nn.NewWeightNorm(nn.NewLinear(2, 3))), nn.NewSpectralNorm(nn.NewConvTranspose2d(2, 5, 1, nn.WithoutBias())))
 	var got []string
