@@ -65,7 +65,7 @@ func (t *Tape) PadBorder(x *tensor.Tensor, border Border, widths ...int) *tensor
 			}
 			x = t.pick(x, axis, length, func(i int) int { return border.source(i-before[axis], size) })
 		}
-		return t.whole("PadBorder", given, x, border, before[:], after[:])
+		return t.whole("PadBorder", list(given), x, border, before[:], after[:])
 	})
 }
 

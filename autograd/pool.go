@@ -25,7 +25,7 @@ func (t *Tape) MaxPool(x *tensor.Tensor, cfg ops.PoolConfig) *tensor.Tensor {
 func (t *Tape) MaxPoolIndices(x *tensor.Tensor, cfg ops.PoolConfig) (y, indices *tensor.Tensor) {
 	o := t.exec.Begin("MaxPoolIndices", x)
 	y, winners := t.maxPool(x, cfg)
-	indices = t.winningPlaces(winners, kernel.Shape(x), cfg)
+	indices = t.whole("MaxPoolIndices", list(x), t.winningPlaces(winners, kernel.Shape(x), cfg), cfg)
 	return o.End(y, indices), indices
 }
 

@@ -23,6 +23,8 @@ func (t *Tape) Recurrent(x, weight *tensor.Tensor, cfg ops.RecurrentConfig) (y, 
 	y, endH, endC = ops.Recurrent(t.ops, x, weight, cfg, saved)
 	if t.trace != nil { // the kernel has checked the arguments
 		y, endH, endC = t.stepByStep(x, weight, cfg)
+		y = t.whole("Recurrent", list(x, weight, cfg.Bias, cfg.Lengths, cfg.H, cfg.C), y, cfg.Cell)
+		endH, endC = t.whole("RecurrentEnd", list(y), endH, 0), t.whole("RecurrentEnd", list(y), endC, 1)
 	} else if n := t.multiNode("Recurrent", list(y, endH, endC), x, weight, cfg.Bias, cfg.H, cfg.C); n != nil {
 		x, weight := n.save(x), n.save(weight)
 		cfg.Bias, cfg.H, cfg.C, cfg.Lengths = n.save(cfg.Bias), n.save(cfg.H), n.save(cfg.C), n.save(cfg.Lengths)

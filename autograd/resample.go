@@ -32,7 +32,7 @@ func (t *Tape) ResizeBy(x *tensor.Tensor, how Interpolation, factors ...float64)
 		}
 		return t.resample(x, how, size, factors)
 	})
-	return t.whole("Resize", x, y, how, factors)
+	return t.whole("Resize", list(x), y, how, factors)
 }
 
 func (how Interpolation) aligned() bool {

@@ -45,7 +45,7 @@ func (t *Tape) Resize(x *tensor.Tensor, how Interpolation, size ...int) *tensor.
 		}
 		return t.laidOutLike(t.resize(x, kernel.Interpolation(how), size), x)
 	})
-	return t.whole("Resize", x, y, how, []float64(nil))
+	return t.whole("Resize", list(x), y, how, []float64(nil))
 }
 
 // resize runs the kernel.

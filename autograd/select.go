@@ -64,7 +64,7 @@ func (t *Tape) Flip(x *tensor.Tensor, axes ...int) *tensor.Tensor {
 				y, flipped = t.pick(y, axis, n, func(i int) int { return n - 1 - i }), append(flipped, axis)
 			}
 		}
-		return t.whole("Flip", x, y, flipped)
+		return t.whole("Flip", list(x), y, flipped)
 	})
 }
 

@@ -206,6 +206,41 @@ var cases = map[string]func(t tape, x ten) []ten{
 			t.L1(x, p), t.Huber(x, p, 0.5), t.BCEWithLogits(x, p), t.KLDiv(t.LogSoftmax(t.Neg(x), 1), p),
 		}
 	},
+	"recurrent": func(t tape, x ten) (ys []ten) {
+		n := x.Dim(0)
+		lengths := t.Remainder(t.Arange(tensor.Int64, 0, float64(n), 1), t.Full(tensor.Int64, 5))
+		for cell, gates := range []int{ops.RNNCell: 1, ops.GRUCell: 3, ops.LSTMCell: 4} {
+			if gates == 0 {
+				continue
+			}
+			steps, weight := t.Slice(t.Flatten(x, 2), 2, 0, 2*gates*3, 1), t.Input(noise(2, gates*3, 3))
+			start := t.Transpose(t.Slice(t.Slice(t.Select(x, 1, 0), 1, 0, 2, 1), 2, 0, 3, 1), 0, 1)
+			full := ops.RecurrentConfig{Cell: ops.Cell(cell), Bias: t.Input(noise(2, gates*3)), H: start, Lengths: lengths}
+			if full.Cell == ops.LSTMCell {
+				full.C = t.Cos(start)
+			}
+			y, h, c := t.Recurrent(steps, weight, full)
+			_, last, _ := t.Recurrent(steps, weight, ops.RecurrentConfig{Cell: full.Cell})
+			if ys = append(ys, h, y, last); c != nil {
+				ys = append(ys, c)
+			}
+		}
+		return ys
+	},
+	"others": func(t tape, x ten) []ten {
+		rows, sign := t.Reshape(x, -1, 6), t.Sign(t.Sum(t.Reshape(x, -1, 6), 1))
+		at := t.ArgMax(t.Input(noise(2, 4)), 1)
+		pooled, places := t.MaxPoolIndices(x, ops.PoolConfig{Size: []int{2}})
+		sorted, _ := t.Sort(x, 3)
+		_, top := t.TopK(x, 2, 3)
+		return []ten{
+			t.Einsum("nchw,ndhw->ncd", x, t.Sin(x)), t.IndexAdd(x, 1, at, t.Slice(x, 1, 0, 2, 1)), t.Scatter(x, 3, top, t.Slice(x, 3, 0, 2, 1)),
+			t.Prod(x, 1), t.Triu(x, 1), pooled, places, t.MaxUnpool(pooled, places, 7, 6), t.SearchSortedRight(sorted, x),
+			t.MarginRanking(x, t.Sin(x), t.Sign(x), 0.5), t.MultiMargin(rows, t.ArgMin(rows, 1), 1), t.CosineEmbedding(rows, t.Sin(rows), sign, 0.1),
+			t.SparseEmbedding(t.Input(noise(6, 5)), top), t.Recompute(func(xs ...ten) ten { return t.Tanh(xs[0]) }, x),
+			t.PadBorder(x, autograd.Circular, 1, 6, 0, 2),
+		}
+	},
 	"custom": func(t tape, x ten) []ten {
 		t.CrossEntropy(x, t.ArgMax(x, 1)) // has no mapping, but nothing needs it
 		return []ten{t.Custom(autograd.Op{
@@ -223,7 +258,7 @@ var cases = map[string]func(t tape, x ten) []ten{
 		dropped := t.Dropout(g, t.Ones(tensor.Float32, n), 0.75)
 		return []ten{
 			near(t.Uniform(g, tensor.Float32, 2, 6, n), 4), near(t.Square(t.Shift(t.Normal(g, tensor.Float32, 3, 1.5, n), -3)), 2.25),
-			t.Max(dropped), near(dropped, 1), t.Dropout(g, x, 1),
+			near(t.Cast(t.RandInt(g, 2, 5, n), tensor.Float32), 3), t.Max(dropped), near(dropped, 1), t.Dropout(g, x, 1),
 		}
 	},
 }

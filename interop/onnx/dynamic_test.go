@@ -28,6 +28,7 @@ func dynamicCases() map[string]dynamicCase {
 	images := [][]int{{1, 3, 16, 24}, {1, 3, 37, 21}, {4, 3, 10, 45}}
 	down := trained(nn.NewSequential(nn.NewConv2d(3, 4, 3, nn.WithStride(2), nn.WithPadding(1)), nn.NewBatchNorm(4), nn.NewGroupNorm(2, 4)))
 	encoder, positions := trained(nn.NewTransformerEncoderLayer(8, 2, 16)), noise(40, 8)
+	recurrent := trained(nn.NewSequential(nn.NewLSTM(3, 4, nn.WithBothDirections()), nn.NewGRU(8, 5, nn.WithLayers(2)), nn.NewRNN(5, 2)))
 	resnet := trained(models.NewResNet18(10))
 	return map[string]dynamicCase{
 		"skips": {func(t tape, x ten) []ten {
@@ -55,6 +56,7 @@ func dynamicCases() map[string]dynamicCase {
 			return []ten{
 				t.Flip(x, 0, 3), t.PadBorder(x, autograd.Reflect, 1, 2, 3, 0), t.PadBorder(x, autograd.Replicate, 2, 0),
 				t.MaxPool(x, ceil), t.AvgPool(x, ceil), t.Pad(x, 0, 0, (7-x.Dim(3)%7)%7), t.Roll(x, 2, 2),
+				t.PadBorder(x, autograd.Circular, 1, 2, 0, 3), t.AvgPool(x, ops.PoolConfig{Output: []int{4, 7}}), t.MaxPool(x, ops.PoolConfig{Output: []int{3, 2}}),
 			}
 		}, anyImage, images},
 		"patches": {func(t tape, x ten) []ten {
@@ -62,6 +64,8 @@ func dynamicCases() map[string]dynamicCase {
 		}, anyImage, [][]int{{1, 3, 16, 24}, {3, 3, 72, 8}}},
 		"resnet": {func(t tape, x ten) []ten { return []ten{resnet.Forward(t, x)} },
 			[]Option{WithFixedBatch(), WithDynamicAxis("side", 2), WithDynamicAxis("side", 3)}, [][]int{{1, 3, 12, 12}, {1, 3, 67, 67}}},
+		"recurrent": {func(t tape, x ten) []ten { return []ten{recurrent.Forward(t, x)} },
+			[]Option{WithDynamicAxis("length", 1)}, [][]int{{1, 6, 3}, {3, 31, 3}, {1, 1, 3}}},
 		"sequence": {func(t tape, x ten) []ten {
 			x = t.Add(x, t.Slice(t.Input(positions), 0, 0, x.Dim(1), 1))
 			return []ten{encoder.Forward(t, x), t.Attention(x, x, x, autograd.AttentionConfig{Causal: true}), t.Select(x, 1, x.Dim(1)-1)}
@@ -109,8 +113,8 @@ func TestDynamicRefusals(t *testing.T) {
 	export := func(f func(t tape, x ten) ten, opts ...Option) error {
 		return Export(t.Context(), tensor.Host(), filepath.Join(t.TempDir(), "m"), nn.Func(f), noise(1, 2, 12, 12), opts...)
 	}
-	err := export(func(t tape, x ten) ten { return t.AvgPool(x, ops.PoolConfig{Output: []int{5, 5}}) }, anyImage...)
-	if wantError(t, err, "AvgPool depends on the batch or the height or the width"); !errors.Is(err, errors.ErrUnsupported) {
+	err := export(func(t tape, x ten) ten { return t.Resize(x, autograd.NearestAligned, 5, 5) }, anyImage...)
+	if wantError(t, err, "depends on the batch or the height or the width"); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("%v does not match ErrUnsupported", err)
 	}
 	wantError(t, export(func(t tape, x ten) ten { return t.Scale(x, float64(min(x.Dim(2), 20))) }, anyImage...), "Affine depends on")

@@ -83,6 +83,13 @@ func (b builder) with(op string, a attrs, inputs ...string) string {
 	return output
 }
 
+// further gives the last node one more output.
+func (b builder) further(base string) string {
+	n, name := &b.nodes[len(b.nodes)-1], b.unique(base)
+	n.outputs = append(n.outputs, name)
+	return name
+}
+
 func (b builder) cast(x string, from, to tensor.DType) string {
 	if from == to {
 		return x

@@ -42,6 +42,8 @@ func TestOperatorsThatAreOftenMisread(t *testing.T) {
 		"backwards to -∞":  {13, "Slice a b c _ d", nil, []ten{ramp, longs(-1), longs(math.MinInt), longs(-1)}, floats(3, 2, 1, 0)},
 		"integer division": {13, "Div a b", nil, []ten{longs(-7), longs(2)}, longs(-3)},
 		"integer power":    {13, "Pow a b", nil, []ten{longs(3, -5, 10), longs(5, 3, 15)}, longs(243, -125, 1e15)},
+		"integer product":  {13, "ReduceProd a", nil, []ten{longs(3, -5, 7)}, longs(-105)},
+		"least of none":    {13, "ReduceMin a", nil, []ten{longs()}, longs(math.MaxInt)},
 		"mod":              {13, "Mod a b", nil, []ten{longs(-7), longs(2)}, longs(1)},
 		"fmod":             {13, "Mod a b", attrs{"fmod": 1}, []ten{longs(-7), longs(2)}, longs(-1)},
 		"cast to int8":     {13, "Cast a", attrs{"to": 3}, []ten{longs(200, -3)}, longs(-56, -3)},
@@ -240,4 +242,29 @@ func TestWhatALoopCarriesOnlyForShapesIsNoParameter(t *testing.T) {
 	if params := nn.Params(m); len(params) != 1 || params[0].Name() != "w" {
 		t.Errorf("there are %d parameters, want only w", len(params))
 	}
+}
+
+func TestScan(t *testing.T) {
+	m := imported(t, modelOf(18, takes("x"), gives("all"), given("start", floats(1)),
+		op("sum all = Scan start x", attrs{"num_scan_inputs": 1, "scan_input_axes": []int{1}, "scan_input_directions": []int{1}, "scan_output_directions": []int{1}},
+			subgraph("body", takes("s v"), gives("next next"), op("next = Add s v", nil)))))
+	got, err := evaluate(t, m, floats(1, 2, 3).Reshape(1, 3))
+	check(t, err)
+	check(t, differ(got, []ten{floats(7, 6, 4).Reshape(3, 1)}, 0, 0))
+	if n := len(nn.Params(m)); n != 1 {
+		t.Errorf("there are %d parameters, want the starting state", n)
+	}
+}
+
+func TestStreamingMatchesAWholeSequence(t *testing.T) {
+	m := imported(t, modelOf(18, takes("x h c"), gives("h2 c2"), given("w", noise(1, 12, 2)), given("r", noise(1, 12, 3)), given("b", noise(1, 24)),
+		op("y h2 c2 = LSTM x w r b _ h c", nil)))
+	x, state := noise(4, 1, 2), []ten{noise(1, 1, 3), noise(1, 1, 3)}
+	want, err := evaluate(t, m, x, state[0], state[1])
+	check(t, err)
+	for step := range x.Dim(0) {
+		state, err = evaluate(t, m, x.Slice(0, step, step+1, 1), state[0], state[1])
+		check(t, err)
+	}
+	check(t, differ(state, want, 1e-6, 0))
 }

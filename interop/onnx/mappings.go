@@ -16,7 +16,7 @@ type mapping func(s *site) string
 var mappings = map[string]mapping{}
 
 func init() {
-	for _, table := range []map[string]mapping{elementwise(), functions(), shaping(), reductions(), layers(), resampling()} {
+	for _, table := range []map[string]mapping{elementwise(), functions(), shaping(), reductions(), layers(), resampling(), recurrences()} {
 		maps.Copy(mappings, table)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
@@ -16,7 +17,7 @@ func layers() map[string]mapping {
 			ones := s.op("Expand", s.number(1), s.ints(s.Output.Shape()[axis:]...))
 			return s.with("LayerNormalization", attrs{"axis": axis, "epsilon": s.float(1)}, s.centre(s.in(0), upTo(s.Output.Rank())[axis:]), ones)
 		},
-		"Dropout": dropout,
+		"Dropout": dropout, "MaxPoolIndices": poolIndices,
 	}
 }
 
@@ -113,6 +114,21 @@ func pool(s *site) string {
 	return s.with(op, a, x)
 }
 
+// poolIndices counts within a channel, where ONNX counts through the whole batch.
+func poolIndices(s *site) string {
+	cfg := s.Args[1].(ops.PoolConfig)
+	if len(cfg.Output) > 0 {
+		unsupported("%s is adaptive", s.origin)
+	}
+	size, x := s.spatial(cfg.Size), s.raw(0)
+	s.with("MaxPool", attrs{
+		"kernel_shape": size, "strides": s.spatial(cfg.Stride, size...), "dilations": s.spatial(cfg.Dilation, 1),
+		"pads": slices.Repeat(s.spatial(cfg.Padding, 0), 2), "ceil_mode": int(kernel.Choose[int64](cfg.Ceil, 1, 0)),
+	}, x)
+	places := s.further("places")
+	return s.op("Mod", places, s.op("ReduceProd", s.with("Shape", attrs{"start": 2}, x)))
+}
+
 // ceilingPool is for sizes that vary, where the overhang does too.
 func (s *site) ceilingPool(x string, a attrs, dilation []int) string {
 	if s.Op == "MaxPool" {
@@ -145,12 +161,15 @@ func (s *site) adaptivePool(x string, in, out []int) string {
 	// Uneven windows are taken one by one, an axis at a time, and the rest at once.
 	size := make([]int, len(in))
 	for i := range in {
-		if size[i] = in[i] / out[i]; in[i]%out[i] == 0 {
+		if size[i] = in[i] / out[i]; in[i]%out[i] == 0 && !s.tr.dynamic {
 			continue
 		}
-		windows := make([]string, out[i])
+		windows, length := make([]string, out[i]), s.sizeOf(x, 2+i)
+		edge := func(j, up int) string {
+			return s.op("Div", s.op("Add", s.op("Mul", length, s.ints(j)), s.ints(up)), s.ints(out[i]))
+		}
 		for j := range windows {
-			window := s.slice(x, 2+i, j*in[i]/out[i], ((j+1)*in[i]+out[i]-1)/out[i], 1)
+			window := s.op("Slice", x, edge(j, 0), edge(j+1, out[i]-1), s.ints(2+i))
 			windows[j] = s.op(reduction, window, s.ints(2+i))
 		}
 		x, size[i] = s.with("Concat", attrs{"axis": 2 + i}, windows...), 1

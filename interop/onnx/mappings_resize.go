@@ -29,10 +29,26 @@ func padBorder(s *site) string {
 	rank := s.Output.Rank()
 	mode := map[autograd.Border]string{autograd.Reflect: "reflect", autograd.Replicate: "edge"}[s.Args[1].(autograd.Border)]
 	pads := slices.Concat(s.Args[2].([]int)[:rank], s.Args[3].([]int)[:rank])
-	if mode == "" || rank == 0 || slices.Min(pads) < 0 {
+	if rank == 0 || slices.Min(pads) < 0 {
 		return s.composed()
 	}
-	return s.with("Pad", attrs{"mode": mode}, s.arithmetic().in(0), s.ints(pads...))
+	y := s.arithmetic().in(0)
+	if mode != "" {
+		return s.with("Pad", attrs{"mode": mode}, y, s.ints(pads...))
+	}
+	for axis := range rank { // Pad wraps around only from operator set 19 on
+		parts := []string{y}
+		if before := pads[axis]; before > 0 {
+			parts = slices.Insert(parts, 0, s.slice(y, axis, -before, math.MaxInt, 1))
+		}
+		if after := pads[rank+axis]; after > 0 {
+			parts = append(parts, s.slice(y, axis, 0, after, 1))
+		}
+		if len(parts) > 1 {
+			y = s.with("Concat", attrs{"axis": axis}, parts...)
+		}
+	}
+	return y
 }
 
 var interpolations = map[autograd.Interpolation]attrs{

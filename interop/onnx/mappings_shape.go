@@ -133,8 +133,6 @@ func ranked(largest int) mapping {
 	return func(s *site) string {
 		s.work = max(s.Inputs[0].DType(), tensor.Int64)
 		s.with("TopK", attrs{"axis": s.int(1), "largest": largest}, s.in(0), s.ints(s.int(0)))
-		n, places := &s.nodes[len(s.nodes)-1], s.unique("places")
-		n.outputs = append(n.outputs, places)
-		return places
+		return s.further("places")
 	}
 }

@@ -157,7 +157,8 @@ func TestNoOperatorPanics(t *testing.T) {
 
 func FuzzImport(f *testing.F) {
 	bn := slices.Concat(takes("x"), gives("y"), given("w", floats(1, 2)), op("y = BatchNormalization x w w w w", nil))
-	for _, data := range []message{powers, flattening, modelOf(18, bn), modelOf(18, gives("w"), external("location", "data"))} {
+	linear := modelOf(18, takes("x"), gives("y"), given("w", noise(2, 2)), op("p = MatMul x w", nil), op("y = Add p x", nil))
+	for _, data := range []message{powers, flattening, linear, modelOf(18, bn), modelOf(18, gives("w"), external("location", "data"))} {
 		f.Add([]byte(data))
 	}
 	for _, data := range badFiles() {

@@ -21,6 +21,7 @@ type translator struct {
 	calls  map[*tensor.Tensor]trace.Call // by their outputs
 	orders map[*tensor.Tensor]int        // in which they were made
 	names  map[*tensor.Tensor]string
+	ends   map[*tensor.Tensor][]string // the last states of recurrent layers, by their outputs
 	flow   *flow
 	// dynamic says that sizes other than the batch's vary, so that no attribute may follow them.
 	dynamic bool
@@ -28,7 +29,10 @@ type translator struct {
 
 func (s *settings) trace(ctx context.Context, dev tensor.Device, f Func, examples []*tensor.Tensor) (*graph, error) {
 	g := &graph{uses: map[string]int{}, shapes: map[string][]int{}}
-	tr := &translator{g, map[*tensor.Tensor]trace.Call{}, map[*tensor.Tensor]int{}, map[*tensor.Tensor]string{}, newFlow(), len(s.dynamic) > 0}
+	tr := &translator{
+		graph: g, calls: map[*tensor.Tensor]trace.Call{}, orders: map[*tensor.Tensor]int{}, names: map[*tensor.Tensor]string{},
+		ends: map[*tensor.Tensor][]string{}, flow: newFlow(), dynamic: len(s.dynamic) > 0,
+	}
 	defer tr.flow.stop()
 	record := func(c trace.Call) {
 		tr.calls[c.Output], tr.orders[c.Output] = c, len(tr.orders)

@@ -38,10 +38,11 @@ type Program struct {
 
 // A slot is a value of any of the model's graphs. A nil one is an input that was left out.
 type slot struct {
-	index   int
-	name    string
-	maker   *node
-	sources []*slot // that an If or a Loop passes on as this one
+	index    int
+	name     string
+	declared proto.Type // by the file, for an input or a stored tensor
+	maker    *node
+	sources  []*slot // that an If, a Loop or a Scan passes on as this one
 	// A tensor from the file ends as a constant or as a param.
 	constant *tensor.Tensor
 	param    *autograd.Param
@@ -130,7 +131,9 @@ func (sc *scope) node(from *proto.Node) []*slot {
 	}
 	if n.op == "Constant" && len(from.Outputs) == 1 {
 		s := sc.slot(from.Outputs[0])
-		s.constant = sc.constant(n)
+		if s.constant = sc.constant(n); n.attrs["value"].Tensor != nil {
+			s.declared = n.attrs["value"].Tensor.Type
+		}
 		return []*slot{s}
 	}
 	inputs := from.Inputs
@@ -161,6 +164,9 @@ func (sc *scope) require(n *node) {
 	if n.run == nil && flows[n.op] == nil && sequences[n.op] == nil {
 		sc.missing[n.op] = true
 	}
+	if n.op == "Scan" && sc.opset < 9 {
+		sc.missing["Scan from before operator set 9"] = true
+	}
 	if isRandom(n.op) && sc.generator == nil && (n.op != "Dropout" || len(n.inputs) > 2) {
 		sc.generator = ops.NewGenerator(rand.Uint64())
 		sc.keep("generator", sc.generator)
@@ -174,7 +180,7 @@ func (sc *scope) require(n *node) {
 			n.bodies[name], _ = sc.builder.graph(a.Graph, sc)
 		case a.Tensor != nil:
 			n.value = sc.load(a.Tensor)
-		case (name == "to" || name == "dtype") && len(a.Ints) == 1:
+		case (name == "to" || name == "dtype" || name == "output_dtype") && len(a.Ints) == 1 && a.Ints[0] != 0:
 			sc.needType(proto.Type(a.Ints[0]))
 		case name == "broadcast" && n.op != "Gemm":
 			sc.missing[n.op+" from before operator set 7"] = true

@@ -17,6 +17,7 @@ var operators = func() map[string]operator {
 	all := map[string]operator{}
 	for _, family := range []map[string]operator{
 		arithmetic, activations, shaping, indexing, reductions, products, windows, norms, sampling, recurrent, random,
+		regions, quantized, spectra,
 	} {
 		maps.Copy(all, family)
 	}
@@ -100,6 +101,13 @@ func first[T any](list []T, otherwise T) T {
 		return otherwise
 	}
 	return list[0]
+}
+
+func either[T any](cond bool, yes, no T) T {
+	if cond {
+		return yes
+	}
+	return no
 }
 
 func (n *node) int(name string, otherwise int) int { return first(n.attrs[name].Ints, otherwise) }

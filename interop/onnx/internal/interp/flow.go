@@ -13,7 +13,7 @@ var flows map[string]func(f *frame, n *node, inputs []value) []value
 
 func init() {
 	flows = map[string]func(*frame, *node, []value) []value{
-		"If": branch, "Loop": loop, "Identity": func(_ *frame, _ *node, inputs []value) []value { return inputs },
+		"If": branch, "Loop": loop, "Scan": scan, "Identity": func(_ *frame, _ *node, inputs []value) []value { return inputs },
 	}
 }
 
@@ -68,6 +68,35 @@ func loop(f *frame, n *node, inputs []value) []value {
 		port := body.ports[len(state)+j]
 		shape := append([]int{0}, mapped(port.Shape, func(size int) int { return max(size, 0) })...)
 		outputs = append(outputs, value{x: f.tape.Zeros(port.Type.DType(), shape...)})
+	}
+	return outputs
+}
+
+// scan takes the values that are carried, and then those of which the body gets a slice at each step.
+func scan(f *frame, n *node, inputs []value) []value {
+	body, count := n.body("body"), n.int("num_scan_inputs", 0)
+	state, stacks := inputs[:len(inputs)-count], make([][]*tensor.Tensor, len(body.outputs)+count-len(inputs))
+	axes, backwards := n.ints("scan_input_axes", count, 0), n.ints("scan_input_directions", count, 0)
+	scanned := mapped(inputs[len(state):], func(v value) *tensor.Tensor { return onTape(f.tape, v) })
+	for step := range scanned[0].Dim(axes[0]) {
+		kernel.Check(f.exec.Context().Err())
+		args := slices.Clone(state)
+		for i, x := range scanned {
+			args = append(args, value{x: f.tape.Select(x, axes[i], either(backwards[i] != 0, -1-step, step))})
+		}
+		outputs := f.graph(body, args)
+		state = outputs[:len(state)]
+		for i, v := range outputs[len(state):] {
+			stacks[i] = append(stacks[i], onTape(f.tape, v))
+		}
+	}
+	outputs := slices.Clone(state)
+	axes, backwards = n.ints("scan_output_axes", len(stacks), 0), n.ints("scan_output_directions", len(stacks), 0)
+	for i, stack := range stacks {
+		if backwards[i] != 0 {
+			slices.Reverse(stack)
+		}
+		outputs = append(outputs, value{x: f.tape.Stack(axes[i], stack...)})
 	}
 	return outputs
 }

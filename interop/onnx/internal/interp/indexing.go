@@ -10,7 +10,7 @@ import (
 var indexing = map[string]operator{
 	"Gather": gather, "GatherND": gatherND, "Scatter": scatterElements, "ScatterElements": scatterElements,
 	"ScatterND": scatterND, "OneHot": oneHot, "Unique": unique, "ReverseSequence": reverseSequence,
-	"NonMaxSuppression": suppress,
+	"NonMaxSuppression": suppress, "TensorScatter": writeCache,
 	"GatherElements": func(c *call) *tensor.Tensor {
 		x, axis := c.in(0), c.axis(0)
 		return c.Gather(x, axis, c.places(1, x.Dim(axis)))
@@ -82,6 +82,19 @@ func scatterElements(c *call) *tensor.Tensor {
 	})
 	at[c.axis(0)] = index
 	return c.scatter(at)
+}
+
+// writeCache puts each sample's new steps into its cache, from a place of its own on.
+func writeCache(c *call) *tensor.Tensor {
+	cache, update, axis := c.in(0), c.in(1), c.axis(-2)
+	at := c.along(c.count(update.Dim(axis)), axis, update.Rank())
+	if c.has(2) {
+		at = c.Add(at, c.along(c.in(2), 0, update.Rank()))
+	}
+	if choice(c, "mode", "linear", map[string]bool{"linear": false, "circular": true}) {
+		at = c.Remainder(at, c.scalar(at, float64(cache.Dim(axis))))
+	}
+	return c.Scatter(cache, axis, c.Expand(at, update.Shape()...), update)
 }
 
 // scatter joins the updates to the data at coordinates of one shape.

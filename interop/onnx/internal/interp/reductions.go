@@ -20,12 +20,12 @@ var reductions = map[string]operator{
 	"ReduceL1":        reduce(func(t *tape, x *tensor.Tensor, axes ...int) *tensor.Tensor { return t.Sum(t.Abs(x), axes...) }, 0),
 	"ReduceSumSquare": reduce(func(t *tape, x *tensor.Tensor, axes ...int) *tensor.Tensor { return t.Sum(t.Square(x), axes...) }, 0),
 	"ReduceLogSum":    reduce(func(t *tape, x *tensor.Tensor, axes ...int) *tensor.Tensor { return t.Log(t.Sum(x, axes...)) }, math.Inf(-1)),
-	"ReduceProd": reduce(func(t *tape, x *tensor.Tensor, axes ...int) *tensor.Tensor {
+	"ReduceProd": reduce(inFloats(func(t *tape, x *tensor.Tensor, axes ...int) *tensor.Tensor {
 		for _, axis := range slices.Backward(slices.Sorted(slices.Values(axes))) {
 			x = t.Prod(x, axis)
 		}
 		return x
-	}, 1),
+	}), 1),
 	"ArgMax": place((*tape).ArgMax), "ArgMin": place((*tape).ArgMin),
 	"CumSum": running((*tape).CumSum, 0), "CumProd": running((*tape).CumProd, 1),
 	"Softmax": softmax((*tape).Softmax), "LogSoftmax": softmax((*tape).LogSoftmax),
@@ -68,6 +68,8 @@ func reduce(f reducer, empty float64) operator {
 		switch {
 		case x.Len() > 0:
 			return c.Reshape(c.like(f(c.Tape, x, along...)), shape...)
+		case x.DType() == tensor.Int64 && math.IsInf(empty, 1):
+			return c.Expand(c.Input(tensor.Scalar[int64](math.MaxInt64)), shape...)
 		case x.DType() == tensor.Bool || x.DType() == tensor.Uint8:
 			return c.like(c.Full(tensor.Float32, min(max(empty, 0), 255), shape...))
 		}

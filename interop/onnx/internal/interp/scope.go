@@ -67,6 +67,7 @@ func (b *builder) graph(from *proto.Graph, outer *scope) (g *graph, inputs []pro
 	for _, p := range from.Inputs {
 		if sc.initializers[p.Name] == nil {
 			sc.names[p.Name] = b.slot(p.Name)
+			sc.names[p.Name].declared = p.Type
 			g.inputs, inputs = append(g.inputs, sc.names[p.Name]), append(inputs, p)
 		}
 	}
@@ -120,7 +121,7 @@ func (sc *scope) resolve(name string) *slot {
 	case t != nil:
 		s := sc.slot(name)
 		s.constant, s.weight = sc.load(t), t.Type.DType().IsFloat() && len(t.Shape) > 0 && !slices.Contains(t.Shape, 0)
-		sc.names[name] = s
+		sc.names[name], s.declared = s, t.Type
 	case sc.started[n]:
 		kernel.Failf("the graph has a cycle through the value %q", name)
 	case n != nil:

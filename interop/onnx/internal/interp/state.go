@@ -21,7 +21,8 @@ var learning = map[string]int{
 	"Equal": 0, "Less": 0, "Greater": 0, "LessOrEqual": 0, "GreaterOrEqual": 0, "IsNaN": 0, "IsInf": 0,
 	"ArgMax": 0, "ArgMin": 0, "Hardmax": 0, "Bernoulli": 0, "RandomUniformLike": 0, "RandomNormalLike": 0,
 	"CastLike": 1, "Resize": 1, "Upsample": 1, "Clip": 1, "Pad": 1, "Dropout": 1, "RotaryEmbedding": 1,
-	"NegativeLogLikelihoodLoss": 1, "SoftmaxCrossEntropyLoss": 1, "BatchNormalization": 3,
+	"NegativeLogLikelihoodLoss": 1, "SoftmaxCrossEntropyLoss": 1, "BatchNormalization": 3, "RoiAlign": 1, "STFT": 1,
+	"QuantizeLinear": 0, "DequantizeLinear": 0, "DynamicQuantizeLinear": 0,
 }
 
 // reach marks the slots that a gradient gets to from the given ones.
@@ -47,7 +48,7 @@ func reach(slots ...*slot) {
 	}
 }
 
-// linkBodies tells the outputs of an If or a Loop, and what a Loop carries, where their values come from.
+// linkBodies tells the outputs of an If, a Loop or a Scan, and the inputs of its body, where their values come from.
 func (n *node) linkBodies() {
 	link := func(to, from []*slot, skip int) {
 		for i, s := range to {
@@ -59,6 +60,8 @@ func (n *node) linkBodies() {
 	for _, body := range n.bodies {
 		if n.op != "Loop" {
 			link(n.outputs, body.outputs, 0)
+			link(body.inputs, n.inputs, 0)
+			link(body.inputs[:max(len(body.inputs)-max(n.int("num_scan_inputs", 0), 0), 0)], body.outputs, 0)
 			continue
 		}
 		carried := body.inputs[min(2, len(body.inputs)):] // after the count and the condition

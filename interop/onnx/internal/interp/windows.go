@@ -65,13 +65,14 @@ func (c *call) sliding(size []int) window {
 	return w
 }
 
-func conv(c *call) *tensor.Tensor {
-	x, weight := c.in(0), c.in(1)
+func conv(c *call) *tensor.Tensor { return c.convolve(c.in(0), c.in(1), c.optional(2)) }
+
+func (c *call) convolve(x, weight, bias *tensor.Tensor) *tensor.Tensor {
 	w := c.sliding(weight.Shape()[2:])
 	if !slices.Equal(w.before, w.after) {
 		x, w.before = c.padded(x, 0, w.before, w.after), nil
 	}
-	return c.Conv(x, weight, c.optional(2), ops.ConvConfig{Stride: w.stride, Padding: w.before, Dilation: w.dilation, Groups: c.int("group", 1)})
+	return c.Conv(x, weight, bias, ops.ConvConfig{Stride: w.stride, Padding: w.before, Dilation: w.dilation, Groups: c.int("group", 1)})
 }
 
 func negated(list []int) []int { return mapped(list, func(v int) int { return -v }) }

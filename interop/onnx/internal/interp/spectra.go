@@ -1,0 +1,66 @@
+package interp
+
+import (
+	"math"
+
+	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/tensor"
+)
+
+var spectra = map[string]operator{
+	"STFT":       stft,
+	"HannWindow": cosineWindow(0.5, 0.5), "HammingWindow": cosineWindow(25.0/46, 21.0/46), "BlackmanWindow": cosineWindow(0.42, 0.5, 0.08),
+}
+
+// cosineWindow makes the operator for a₀ − a₁·cos θ + a₂·cos 2θ …
+func cosineWindow(terms ...float64) operator {
+	return func(c *call) *tensor.Tensor {
+		n := int(c.number(0, "", 0))
+		angles := c.Scale(c.floating(c.count(n)), 2*math.Pi/float64(n-1+min(c.int("periodic", 1), 1)))
+		y := c.Zeros(tensor.Float64, n)
+		for k, a := range terms {
+			y = c.Add(y, c.Scale(c.Cos(c.Scale(angles, float64(k))), a*math.Pow(-1, float64(k))))
+		}
+		return c.as(y, c.dtype("output_datatype", tensor.Float32))
+	}
+}
+
+// longestTransform bounds the matrix that a transform multiplies by.
+const longestTransform = 1 << 13
+
+// transform returns the first sums over j of x[…, j]·exp(−2πi·jk/n), in float64. The last
+// axis of x has the real part and perhaps the imaginary, and the result's has both.
+func (c *call) transform(x *tensor.Tensor, sums int) *tensor.Tensor {
+	n := x.Dim(-2)
+	if n > longestTransform {
+		kernel.Failf("the length of the transform, %d, is above %d", n, longestTransform)
+	}
+	x = c.as(x, tensor.Float64)
+	turns := c.Remainder(c.Mul(c.Unsqueeze(c.count(n), 1), c.count(sums)), c.Full(tensor.Int64, float64(n)))
+	angles := c.Scale(c.floating(turns), -2*math.Pi/float64(n))
+	// A multiple of π has no sine, but its rounding would, and so give a real sum a phase.
+	halves := c.Not(c.Remainder(c.Scale(turns, 2), c.Full(tensor.Int64, float64(n))))
+	cos, sin := c.Cos(angles), c.MaskedFill(c.Sin(angles), halves, 0)
+	part := c.Select(x, -1, 0)
+	re, im := c.MatMul(part, cos), c.MatMul(part, sin)
+	if x.Dim(-1) == 2 {
+		part = c.Select(x, -1, 1)
+		re, im = c.Sub(re, c.MatMul(part, sin)), c.Add(im, c.MatMul(part, cos))
+	}
+	return c.Stack(-1, re, im)
+}
+
+func stft(c *call) *tensor.Tensor {
+	x, n := c.in(0), first(c.list(3, ""), c.peek(0).Dim(1))
+	if x.Rank() == 2 { // as PyTorch gives a real signal
+		x = c.Unsqueeze(x, 2)
+	}
+	if c.has(2) {
+		n = c.peek(2).Len()
+	}
+	frames := c.Windows(x, 1, n, first(c.list(1, ""), 0))
+	if c.has(2) {
+		frames = c.Mul(frames, c.in(2))
+	}
+	return c.like(c.transform(c.Transpose(frames, 2, 3), either(c.int("onesided", 1) != 0, n/2+1, n)))
+}
