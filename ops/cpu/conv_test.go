@@ -56,3 +56,23 @@ func TestConvEpilogue(t *testing.T) {
 		}
 	}
 }
+
+func TestNaNStaysInItsGroup(t *testing.T) {
+	const channels, groups = 32, 16
+	values := slices.Repeat([]float32{1}, channels)
+	values[5] = float32(math.NaN())
+	b := store.Unseal(New()).(*backend)
+	for name, pass := range map[string]func(c *kernel.Conv, in, out *tensor.Tensor){
+		"forward":  func(c *kernel.Conv, in, out *tensor.Tensor) { c.X, c.Y = in, out; b.Conv(c) },
+		"backward": func(c *kernel.Conv, in, out *tensor.Tensor) { c.Y, c.X = in, out; b.ConvInputGrad(c) },
+	} {
+		c := &kernel.Conv{W: tensor.Full(tensor.Float32, 1, channels, 2, 1), Window: kernel.Window{Stride: [3]int{1}, Dilation: [3]int{1}}, Groups: groups}
+		out := tensor.Zeros(tensor.Float32, 1, channels, 1)
+		pass(c, tensor.FromSlice(values, 1, channels, 1), out)
+		for i, v := range tensor.ToSlice[float32](out) {
+			if (v == 2) == (i/2 == 2) {
+				t.Errorf("%s: channel %d is %v", name, i, v)
+			}
+		}
+	}
+}

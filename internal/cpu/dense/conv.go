@@ -29,6 +29,9 @@ func (c *Conv[T]) Forward(mem Memory) string {
 	k := c.start()
 	scratch := arena{mem: mem}
 	defer scratch.free()
+	if wide := c.mergedFor(&scratch, c.X); wide != nil {
+		return wide.Forward(mem)
+	}
 	in, out, taps := c.In/c.Groups, c.Out/c.Groups, c.taps()
 	w := matrix[T]{c.W, straight(taps*in, 1), straight(out, taps*in), out * taps * in}
 	end := c.ending(c.Out, c.output().pixels()*c.Out)
@@ -56,6 +59,9 @@ func (c *Conv[T]) InputGrad(mem Memory) string {
 	k := c.start()
 	scratch := arena{mem: mem}
 	defer scratch.free()
+	if wide := c.mergedFor(&scratch, c.Y); wide != nil {
+		return wide.InputGrad(mem)
+	}
 	in, out, taps := c.In/c.Groups, c.Out/c.Groups, c.taps()
 	if c.suitsWinograd(k) {
 		flipped := matrix[T]{data: c.W, rows: newAxis((taps-1)*in, dim{taps, -in}, dim{out, taps * in}), cols: straight(in, 1)}
@@ -135,6 +141,12 @@ func (c *Conv[T]) WeightGrad(mem Memory) string {
 	k := c.start()
 	scratch := arena{mem: mem}
 	defer scratch.free()
+	if n := c.groupsToMerge(); n > 1 {
+		wide := c.merged(&scratch, n)
+		algorithm := wide.WeightGrad(mem)
+		c.eachTap(wide, func(own, there []T) { copy(own, there) })
+		return algorithm
+	}
 	if c.suitsWinograd(k) {
 		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding}.filterGrad(&scratch, c.W)
 		return "winograd"

@@ -94,6 +94,10 @@ func TestConv(t *testing.T) {
 			c.groups = size(t, 2, 90)
 			c.in, c.out = c.groups, c.groups
 		}
+		if size(t, 0, 4) == 0 { // narrow groups, which merge
+			c.groups = oneOf(t, 4, 8, 16)
+			c.in, c.out = c.groups*oneOf(t, 1, 2, 3, 4), c.groups*oneOf(t, 2, 4, 6)
+		}
 		spatial := size(t, 1, 3)
 		for i := range spatial {
 			a := Axis{Kernel: size(t, 1, 6-spatial), Stride: oneOf(t, 1, 1, 2, 3, 4), Padding: size(t, 0, 4-spatial), Dilation: oneOf(t, 1, 1, 2, 3)}
