@@ -1,6 +1,13 @@
 package main
 
-import "math"
+import (
+	"math"
+	"slices"
+)
+
+// lengthy lists the common maps whose formulas are long enough to gain from [abreast],
+// and short enough to fit twice into AVX2's registers.
+var lengthy = []string{"Exp", "Log", "Tanh", "Sigmoid", "SiLU", "GELU", "GELUTanh", "Erf", "SiLUGrad", "GELUGrad"}
 
 // A formula is an element-wise function of operands a, b and c, which it gets
 // from x(0), x(1) and x(2).
@@ -115,7 +122,11 @@ func tuned(op string, operands int, prepare func(w *writer, p, q vector) formula
 			in = append(in, w.base(name))
 		}
 		out, f := w.base("out"), prepare(w, w.float("p"), w.float("q"))
-		w.each(w.length("out"), func(at position) {
+		each := w.each
+		if slices.Contains(lengthy, op) {
+			each = w.eachAbreast
+		}
+		each(w.length("out"), func(at position) {
 			w.deliver(out, at, f(func(i int) vector { return w.stream(in[i], at) }))
 		})
 	}}
