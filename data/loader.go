@@ -168,6 +168,9 @@ func (l *Loader) validate() error {
 	return nil
 }
 
+// BatchSize returns the size of a full batch, over all shards.
+func (l *Loader) BatchSize() int { return l.batchSize }
+
 // Len returns the number of batches in a whole epoch, or 0 for a stream or a bad setting.
 func (l *Loader) Len() (batches int) {
 	if l.validate() != nil {

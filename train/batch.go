@@ -3,6 +3,7 @@ package train
 import (
 	"context"
 	"maps"
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -192,7 +193,7 @@ type learner struct {
 	opt     *optim.Optimizer
 	loss    string // its name
 	replica *dist.Replica
-	counts  *tensor.Tensor // float64 {samples, weight} of the accumulated batches, or nil
+	counts  *tensor.Tensor // float64 {number, weight} of the accumulated batches, or nil
 }
 
 func learnersOf(parts map[string]checkpoint.Stateful) (learners []*learner) {
@@ -239,24 +240,25 @@ func (r *run) replicate(ctx context.Context) (err error) {
 
 // join adds a batch's gradients to those of earlier batches and other processes.
 //
-// The replica counts each by its samples, which the host knows. Their weights are on
-// the device, so each loss is scaled by its weight for each sample, and the result by
-// the inverse of that ratio over all.
+// Their weights are on the device, so the replica counts each batch once: its loss is
+// scaled by its weight, and the result by the inverse of the mean weight. Both are in
+// units of a full batch, which keeps float16 in range, and the same in a resumed run.
 func (l *learner) join(b *Batch, loss, weight *tensor.Tensor, opts []autograd.BackwardOption) *autograd.Grads {
-	t, c, samples := b.tape, b.tape.Ops(), b.X.Dim(0)
-	weight = t.Detach(weight)
-	loss = t.Mul(loss, t.Cast(t.Scale(weight, 1/float64(max(samples, 1))), kernel.Wide(loss.DType())))
-	counts := t.Stack(0, t.Full(tensor.Float64, float64(samples)), weight)
+	t, c, count := b.tape, b.tape.Ops(), min(b.X.Dim(0), 1)
+	unit := 1 << bits.Len(uint(b.run.loader.BatchSize()/b.run.Group.Size()/2)) // a power of two rounds nothing
+	weight = t.Scale(t.Detach(weight), 1/float64(unit))
+	loss = t.Mul(loss, t.Cast(weight, kernel.Wide(loss.DType())))
+	counts := t.Stack(0, t.Full(tensor.Float64, float64(count)), weight)
 	if l.counts != nil {
 		counts = ops.Add(c, counts, l.counts)
 	}
 	l.counts.Release()
 	if l.counts = nil; b.role == accumulate {
 		l.counts = c.Keep(counts)
-		l.replica.Accumulate(t, loss, samples, opts...)
+		l.replica.Accumulate(t, loss, count, opts...)
 		return nil
 	}
-	grads := l.replica.Backward(t, loss, samples, opts...)
+	grads := l.replica.Backward(t, loss, count, opts...)
 	counts = b.run.Group.AllReduce(c, counts, dist.Sum)
 	total, zero := counts.Select(0, 1), ops.Full(c, tensor.Float64, 0)
 	scale(grads, ops.Where(c, ops.Equal(c, total, zero), zero, ops.Div(c, counts.Select(0, 0), total)))

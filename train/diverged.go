@@ -27,26 +27,28 @@ const (
 
 // health follows on the device whether an epoch's losses are finite.
 type health struct {
-	state *tensor.Tensor // float64 {losses, the bad ones since the last good one, the last}
+	state  *tensor.Tensor // float64 {the bad losses, those since the last good one, the last}
+	anyBad bool           // at the last check
 }
 
 func (h *health) note(c *ops.Context, loss *tensor.Tensor) {
 	if h.state == nil {
 		h.state = c.Keep(c.Input(tensor.Zeros(tensor.Float64, 3)))
 	}
-	seen, streak := h.state.Select(0, 0), h.state.Select(0, 1)
-	ops.Copy(c, seen, ops.Affine(c, seen, 1, 1))
-	ops.Copy(c, streak, ops.Where(c, isFinite(c, loss), ops.Full(c, tensor.Float64, 0), ops.Affine(c, streak, 1, 1)))
+	bad, streak, good := h.state.Select(0, 0), h.state.Select(0, 1), isFinite(c, loss)
+	ops.Copy(c, bad, ops.Where(c, good, bad, ops.Affine(c, bad, 1, 1)))
+	ops.Copy(c, streak, ops.Where(c, good, ops.Full(c, tensor.Float64, 0), ops.Affine(c, streak, 1, 1)))
 	ops.Copy(c, h.state.Select(0, 2), loss)
 }
 
-// check fails if the last losses are not finite, and fatal says that they are too many.
-func (h *health) check(fatal func(seen, streak float64) bool) (err error) {
+// check fails if so many of the last losses are not finite.
+func (h *health) check(streak float64) (err error) {
 	defer kernel.Catch(&err)
 	if h.state == nil {
 		return nil
 	}
-	if now := tensor.ToSlice[float64](h.state); now[1] > 0 && fatal(now[0], now[1]) {
+	now := tensor.ToSlice[float64](h.state)
+	if h.anyBad = now[0] > 0; now[1] >= streak {
 		return fmt.Errorf("%w: the loss is %v", ErrDiverged, now[2])
 	}
 	return nil
@@ -65,7 +67,7 @@ func (h *health) reset() error {
 func (h *health) release() { h.state.Release() }
 
 func (r *run) checkStreak(ctx context.Context) error {
-	return r.agree(ctx, r.health.check(func(_, streak float64) bool { return streak >= hopeless }))
+	return r.agree(ctx, r.health.check(hopeless))
 }
 
 // checkFinite comes before each save, so that nothing is written over a good result.
@@ -73,7 +75,11 @@ func (r *run) checkStreak(ctx context.Context) error {
 // on BatchNorm's running statistics.
 func (r *run) checkFinite(ctx context.Context) error {
 	// One bad loss at the end is a bad batch, unless there has been hardly any other.
-	err := r.health.check(func(seen, streak float64) bool { return streak >= 2 || seen <= 2 })
+	streak := 2.0
+	if r.Batch <= 2 && (r.Epoch == 1 || r.Batch >= r.Batches) {
+		streak = 1
+	}
+	err := r.health.check(streak)
 	if err == nil {
 		err = finiteState(r.model)
 	}

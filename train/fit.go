@@ -158,6 +158,11 @@ func (r *run) start(ctx context.Context) (err error) {
 	if err := join(ctx.Err(), nn.To(r.model, r.dev)); err != nil {
 		return err
 	}
+	if r.validation != nil { // so that a bad setting shows now, and not after an epoch
+		if _, err := r.validation.State(); err != nil {
+			return fmt.Errorf("the validation loader: %w", err)
+		}
+	}
 	r.share(r.loader)
 	if err := r.openFolder(); err != nil {
 		return err

@@ -305,6 +305,59 @@ func TestBadBatchesAreReportedAndDivergenceStops(t *testing.T) {
 	}
 }
 
+func TestABadBatchIsReportedBesideALossScaler(t *testing.T) {
+	var log strings.Builder
+	s := newSlope(0)
+	_, err := s.fit(t, loaderOf(1, 1, math.NaN(), 3, 4), 1, s.step, WithLog(&log), WithPrecision(tensor.Float16))
+	if must(t, err); !strings.Contains(log.String(), "not finite: 1\n") {
+		t.Errorf("it printed:\n%s", &log)
+	}
+}
+
+func TestResumingBeforeABadLastBatch(t *testing.T) {
+	opts := []Option{WithCheckpoints(t.TempDir()), WithResume(), AfterStep(func(_ context.Context, p Progress) error {
+		if p.Batch == 3 {
+			return ErrStop
+		}
+		return nil
+	})}
+	for epochs := range 2 {
+		s := newSlope(1)
+		if h, err := s.fit(t, loaderOf(1, 1, 2, 3, math.NaN()), 1, s.step, opts...); err != nil || h.Len() != epochs {
+			t.Fatalf("got %v after %d epochs", err, h.Len())
+		}
+	}
+}
+
+// Float16 rounds small gradients by their scale, which so must not depend on a run's first batch.
+func TestResumingBeforeAShortBatchInFloat16(t *testing.T) {
+	x := make([]float32, 34*4)
+	for i := range x {
+		x[i] = float32(math.Sin(float64(i * i)))
+	}
+	weights := func(dir string, stopAt int) []float64 {
+		model := nn.NewLinear(4, 1)
+		nn.Init(model, 1)
+		opt := optim.NewAdam(nn.Params(model), 0.1, optim.WithEps(1e-20))
+		_, err := Fit(t.Context(), testdev.Shared(t), model, data.NewLoader(data.Tensors{X: tensor.FromSlice(x, 34, 4)}, 16), 2, func(tp *autograd.Tape, b *Batch) error {
+			return b.Minimize(opt, tp.Scale(tp.Sum(tp.Square(model.Forward(tp, b.X))), 1e-10))
+		}, WithLog(nil), WithState("optimizer", opt), WithPrecision(tensor.Float16), WithAccumulation(2), WithCheckpoints(dir), WithResume(),
+			AfterStep(func(_ context.Context, p Progress) error {
+				if p.Batch == stopAt {
+					return ErrStop
+				}
+				return nil
+			}))
+		must(t, err)
+		return tensor.ToSlice[float64](model.Weight.Value())
+	}
+	dir := t.TempDir()
+	weights(dir, 2)
+	if got, want := weights(dir, 0), weights(t.TempDir(), 0); !slices.Equal(got, want) {
+		t.Errorf("the resumed run has %v, and the unbroken one %v", got, want)
+	}
+}
+
 func TestProgressWithNoTerminal(t *testing.T) {
 	defer func(was time.Duration) { lineInterval = was }(lineInterval)
 	lineInterval = 0
@@ -322,16 +375,17 @@ func TestMisuseIsNamed(t *testing.T) {
 		step StepFunc
 		opt  Option
 	}{
-		"need WithCheckpoints":      {s.step, WithResume()},
-		`named "loader" already`:    {s.step, WithState("loader", s.opt)},
-		"accumulate, 0, is not":     {s.step, WithAccumulation(0)},
-		`no column "f1" to pick`:    {s.step, WithBest("f1")},
-		`cannot be named ""`:        {s.step, WithValidation("", loaderOf(1, 1))},
-		`cannot be named "a/b"`:     {s.step, WithState("a/b", s.opt)},
-		"option 3 is nil":           {s.step, nil},
-		"the step is nil":           {nil, WithLog(nil)},
-		"optimizer is unknown":      {(&slope{s.W, newSlope(0).opt}).step, WithLog(nil)},
-		"neither Minimize nor Grad": {func(*autograd.Tape, *Batch) error { return nil }, WithClipNorm(1)},
+		"need WithCheckpoints":                    {s.step, WithResume()},
+		`named "loader" already`:                  {s.step, WithState("loader", s.opt)},
+		"accumulate, 0, is not":                   {s.step, WithAccumulation(0)},
+		`no column "f1" to pick`:                  {s.step, WithBest("f1")},
+		`cannot be named ""`:                      {s.step, WithValidation("", loaderOf(1, 1))},
+		`cannot be named "a/b"`:                   {s.step, WithState("a/b", s.opt)},
+		"validation loader: the dataset is empty": {s.step, WithValidation("val", loaderOf(1))},
+		"option 3 is nil":                         {s.step, nil},
+		"the step is nil":                         {nil, WithLog(nil)},
+		"optimizer is unknown":                    {(&slope{s.W, newSlope(0).opt}).step, WithLog(nil)},
+		"neither Minimize nor Grad":               {func(*autograd.Tape, *Batch) error { return nil }, WithClipNorm(1)},
 	} {
 		if _, err := s.fit(t, loaderOf(1, 1), 1, c.step, c.opt); !errors.Is(err, tensor.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

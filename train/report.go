@@ -35,8 +35,8 @@ func (p Progress) String() string {
 
 func (r *run) report() {
 	r.printf("%s\n", r.summary(r.Progress))
-	// A loss scaler skips a few on purpose, as it tries ever larger scales.
-	if r.Skipped > 0 && (r.precision != tensor.Float16 || r.Skipped > scalerSkips+r.taken/1000) {
+	// A loss scaler skips a few on purpose, as it tries ever larger scales, but their losses are finite.
+	if r.Skipped > 0 && (r.precision != tensor.Float16 || r.health.anyBad || r.Skipped > scalerSkips+r.taken/1000) {
 		r.printf("updates skipped, since their gradients were not finite: %d\n", r.Skipped)
 	}
 }

@@ -29,7 +29,7 @@ import (
 // folder. An empty name draws nothing.
 func EachEpoch(dir string) train.Option {
 	return train.AfterEpoch(func(ctx context.Context, p train.Progress) error {
-		if dir == "" {
+		if dir == "" || len(p.History.Names()) == 0 {
 			return nil
 		}
 		return p.Group.Once(ctx, func() error {
