@@ -7,20 +7,18 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// Logits are counted in bins that are even in log(1 + fineness·|logit|), out to ±farthest.
 const (
-	aucBins  = 1 << 17 // for all classes together
-	fewest   = 1 << 10 // for one
-	fineness = 4
-	farthest = 750 // beyond which a float64 probability is 0 or 1
+	aucBins = 1 << 18 // for all classes together
+	fewest  = 1 << 11 // for one
 )
 
 // AUC is "auc": the area under the ROC curve. With more than two classes it is the
 // mean, over those that occur, of each one's probability against the rest.
 //
-// So that it can be summed, it counts logits in 131,072 bins, shared among the
-// classes but at least 1,024 for each, and those in one bin tie. With two classes, a bin
-// is 0.015% of its logit wide, or 0.00003 near 0. A NaN among the scores makes it NaN.
+// So that it can be summed, it counts logits in 262,144 bins, shared among the
+// classes but at least 2,048 for each, and those in one bin tie. With two classes, a bin
+// is 0.017% of its logit wide, or 4e-8 near 0, out to ±1e6. So a single score may also be
+// a probability, or any other measure. A NaN among the scores makes it NaN.
 func AUC() Metric { return ofClasses("auc", aucSums, aucValue) }
 
 // binsFor returns the bins of each of so many curves.
@@ -32,13 +30,16 @@ func aucSums(c classified) *tensor.Tensor {
 	scores, positive := wide(c.Tape, c.scores), c.Equal(c.Unsqueeze(c.labels, 1), c.classNumbers())
 	var logits, curve *tensor.Tensor
 	curves := c.classes
+	// The bins are even in log(1 + fineness·|logit|), out to ±farthest.
+	fineness, farthest := 16.0, 750.0 // beyond which a float64 probability is 0 or 1
 	if curves == 2 { // whose two curves have one area
 		half := func(x *tensor.Tensor, class int) *tensor.Tensor { return c.Slice(x, 1, class, class+1, 1) }
 		curves, curve, positive = 1, c.Zeros(tensor.Int64), half(positive, 1)
-		logits = c.Sub(half(scores, 1), half(scores, 0))
+		logits, fineness, farthest = c.Sub(half(scores, 1), half(scores, 0)), 4096, 1e6
 	} else {
 		logP := c.LogSoftmax(scores, 1)
 		curve, logits = c.classNumbers(), c.Sub(logP, c.Log1p(c.Neg(c.Exp(logP))))
+		logits = c.Shift(logits, math.Log(float64(curves-1))) // so the bins are finest around an even guess
 	}
 	bins, counted, lost := float64(binsFor(curves)), c.Unsqueeze(c.counted, 1), c.IsNaN(logits)
 	logits = c.Clamp(c.MaskedFill(logits, lost, 0), -farthest, farthest)

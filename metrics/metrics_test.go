@@ -90,6 +90,24 @@ func TestAgreeWithScikitLearnHoweverTheDataIsCut(t *testing.T) {
 	}
 }
 
+func TestAUCRanksScoresOfAnyScale(t *testing.T) {
+	labels := tensor.FromSlice([]int64{0, 1, 0, 1})
+	for _, unit := range []float64{1e-6, 1, 1e4} {
+		scores := tensor.FromSlice([]float64{unit, 2 * unit, 3 * unit, 4 * unit})
+		if got := measure(t, scores, labels, 3, metrics.AUC()).Value("auc"); got != 0.75 {
+			t.Errorf("in units of %g the AUC is %v, want 0.75", unit, got)
+		}
+	}
+	// A model that has hardly learnt gives the right one of 100 classes a little more.
+	scores, classes := make([]float64, 100*100), make([]int64, 100)
+	for i := range classes {
+		scores[101*i], classes[i] = 0.01, int64(i)
+	}
+	if got := measure(t, tensor.FromSlice(scores, 100, 100), tensor.FromSlice(classes), 60, metrics.AUC()).Value("auc"); got != 1 {
+		t.Errorf("with 100 classes the AUC is %v, want 1", got)
+	}
+}
+
 func TestOtherFormsOfTheSameBatch(t *testing.T) {
 	want := measure(t, tensor.FromSlice([]float32{0, 2, 0, -1, 0, 3}, 3, 2), tensor.FromSlice([]int64{1, 1, 0}), 3, ofClasses...)
 	var ignoring []metrics.Metric
