@@ -9,6 +9,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -24,21 +25,21 @@ func small(seed uint64) *nn.Sequential {
 
 // snapshot returns the bytes of a checkpoint, which are equal for equal states.
 func snapshot(model any, opts ...checkpoint.SaveOption) []byte {
-	return encode(must(checkpoint.NewFile(model, opts...)))
+	return encode(expect.Must(checkpoint.NewFile(model, opts...)))
 }
 
 func saved(model any, opts ...checkpoint.SaveOption) *checkpoint.File {
-	return must(decode(snapshot(model, opts...)))
+	return expect.Must(decode(snapshot(model, opts...)))
 }
 
 func TestLoadKeepsIdentityDeviceAndType(t *testing.T) {
 	dev := testdev.Open(t)
 	source, model := small(1), small(2)
 	want := snapshot(source)
-	check(t, nn.Cast(source, tensor.Float64))
-	check(t, nn.To(model, dev))
+	expect.OK(t, nn.Cast(source, tensor.Float64))
+	expect.OK(t, nn.To(model, dev))
 	params, home, live := nn.Params(model), nn.Params(model)[0].Value().Device(), dev.Memory().Live
-	check(t, saved(source).Load(model))
+	expect.OK(t, saved(source).Load(model))
 	if !bytes.Equal(snapshot(model), want) {
 		t.Error("the values differ")
 	}
@@ -56,14 +57,14 @@ func TestStrictLoadListsEverythingAndChangesNothing(t *testing.T) {
 	f.Tensors["1.running_var"] = tensor.Zeros(tensor.Int64, 3)
 	model := small(2)
 	err := f.Load(model)
-	wantError(t, err, `"0.bias"`, `"1.bias"`, `"extra"`, `"1.weight": float32 [4] in the file, float32 [3] in the model`, `"1.running_var": int64`)
+	expect.Error(t, err, `"0.bias"`, `"1.bias"`, `"extra"`, `"1.weight": float32 [4] in the file, float32 [3] in the model`, `"1.running_var": int64`)
 	strict, _ := errors.AsType[*checkpoint.Mismatch](err)
 	if !bytes.Equal(snapshot(model), snapshot(small(2))) {
 		t.Error("a failed load changed the model")
 	}
 
 	var partial checkpoint.Mismatch
-	check(t, f.Load(model, checkpoint.WithPartial(&partial)))
+	expect.OK(t, f.Load(model, checkpoint.WithPartial(&partial)))
 	for _, m := range []*checkpoint.Mismatch{strict, &partial} {
 		if got := fmt.Sprint(m.Missing, m.Unexpected, m.Misshapen); got != "[0.bias 1.bias] [extra] [1.running_var 1.weight]" {
 			t.Errorf("got %s", got)
@@ -74,7 +75,7 @@ func TestStrictLoadListsEverythingAndChangesNothing(t *testing.T) {
 	if !bytes.Equal(snapshot(model), encode(want)) {
 		t.Error("the partial load did not take just what fits")
 	}
-	wantError(t, f.Load(nn.NewLinear(1, 1), checkpoint.WithPartial(nil)), "2 missing")
+	expect.Error(t, f.Load(nn.NewLinear(1, 1), checkpoint.WithPartial(nil)), "2 missing")
 }
 
 func TestPrefixes(t *testing.T) {
@@ -100,7 +101,7 @@ func TestPrefixes(t *testing.T) {
 			t.Errorf("%s: the values differ: %v", name, err)
 		}
 	}
-	wantError(t, saved(small(1)).Load(small(2), checkpoint.WithRenamedPrefix("0.", "1.")), "two of the file's tensors")
+	expect.Error(t, saved(small(1)).Load(small(2), checkpoint.WithRenamedPrefix("0.", "1.")), "two of the file's tensors")
 }
 
 func TestTiedWeights(t *testing.T) {
@@ -114,11 +115,11 @@ func TestTiedWeights(t *testing.T) {
 	if len(f.Tensors) != 2 {
 		t.Fatalf("got %d tensors, want one under each name", len(f.Tensors))
 	}
-	check(t, f.Load(tied()))
+	expect.OK(t, f.Load(tied()))
 	f.Tensors["0.weight"] = tensor.Zeros(tensor.Float32, 2, 2)
-	wantError(t, f.Load(model), `"0.weight" and "1.weight" are tied`)
+	expect.Error(t, f.Load(model), `"0.weight" and "1.weight" are tied`)
 	delete(f.Tensors, "0.weight")
-	check(t, f.Load(model))
+	expect.OK(t, f.Load(model))
 	if !bytes.Equal(snapshot(model), snapshot(source)) {
 		t.Error("one name did not load the tied tensor")
 	}
@@ -141,11 +142,11 @@ func TestBadArguments(t *testing.T) {
 		{small(1), [2]checkpoint.Option{g, checkpoint.WithState("opt", (*optim.Optimizer)(nil))}, `"opt" is nil`},
 	} {
 		_, err := checkpoint.NewFile(c.model, c.opts[0], c.opts[1])
-		wantError(t, err, c.want)
-		wantError(t, saved(small(1)).Load(c.model, c.opts[0], c.opts[1]), c.want)
+		expect.Error(t, err, c.want)
+		expect.Error(t, saved(small(1)).Load(c.model, c.opts[0], c.opts[1]), c.want)
 	}
 	_, err := checkpoint.NewFile("model")
-	wantError(t, err, "a string, has no parameters")
+	expect.Error(t, err, "a string, has no parameters")
 }
 
 func TestFailedRestoreChangesNothing(t *testing.T) {
@@ -153,18 +154,18 @@ func TestFailedRestoreChangesNothing(t *testing.T) {
 	model := small(2)
 	a, b := checkpoint.WithState("a", ops.NewGenerator(3)), checkpoint.WithState("b", optim.NewSGD(nn.Params(model), 1))
 	before := snapshot(model, a, b)
-	wantError(t, f.Load(model, a, b), `state "b"`)
-	wantError(t, f.Load(model, a, checkpoint.WithState("c", ops.NewGenerator(0))), `no state named "c"`)
+	expect.Error(t, f.Load(model, a, b), `state "b"`)
+	expect.Error(t, f.Load(model, a, checkpoint.WithState("c", ops.NewGenerator(0))), `no state named "c"`)
 	if !bytes.Equal(snapshot(model, a, b), before) {
 		t.Error("a failed load changed the run")
 	}
-	check(t, f.Load(model)) // state that is not asked for is no error
+	expect.OK(t, f.Load(model)) // state that is not asked for is no error
 }
 
 func TestVersions(t *testing.T) {
 	f := saved(small(1))
 	f.Metadata["spool.format_version"] = "2"
-	wantError(t, f.Load(small(2)), "format version 2", "up to version 1")
+	expect.Error(t, f.Load(small(2)), "format version 2", "up to version 1")
 	f.Metadata["spool.format_version"] = "one"
-	wantError(t, f.Load(small(2)), `"one"`)
+	expect.Error(t, f.Load(small(2)), `"one"`)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/internal/testpy"
 	"github.com/spoolml/spool/models"
@@ -21,7 +22,7 @@ import (
 func sameLogits(t *testing.T, what string, dev tensor.Device, model nn.Module, x, want *tensor.Tensor) {
 	t.Helper()
 	var got []float64
-	check(t, autograd.Infer(t.Context(), dev, func(t *autograd.Tape) error {
+	expect.OK(t, autograd.Infer(t.Context(), dev, func(t *autograd.Tape) error {
 		got = tensor.ToSlice[float64](model.Forward(t, t.Input(x)))
 		return nil
 	}))
@@ -39,22 +40,22 @@ func TestResNet18GoesToPyTorchAndBack(t *testing.T) {
 	dev, dir := testdev.Shared(t), t.TempDir()
 	model := models.NewResNet18(10)
 	nn.Init(model, 1)
-	check(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	opt := optim.NewSGD(nn.Params(model), 0.001, optim.WithMomentum(0.9))
-	check(t, autograd.Train(t.Context(), dev, func(t *autograd.Tape) error {
+	expect.OK(t, autograd.Train(t.Context(), dev, func(t *autograd.Tape) error {
 		x := t.Normal(ops.NewGenerator(1), tensor.Float32, 0, 1, 4, 3, 64, 64)
 		return opt.Step(t.Backward(t.CrossEntropy(model.Forward(t, x), t.Input(tensor.FromSlice([]int{0, 1, 2, 3})))))
 	}))
-	check(t, checkpoint.Save(filepath.Join(dir, "model.safetensors"), model))
-	check(t, checkpoint.Save(filepath.Join(dir, "run.safetensors"), model, checkpoint.WithState("optimizer", opt)))
+	expect.OK(t, checkpoint.Save(filepath.Join(dir, "model.safetensors"), model))
+	expect.OK(t, checkpoint.Save(filepath.Join(dir, "run.safetensors"), model, checkpoint.WithState("optimizer", opt)))
 
 	testpy.Run(t, fixture("exchange.py"), dir)
-	answers := must(checkpoint.Read(filepath.Join(dir, "answers.npz"))).Tensors
+	answers := expect.Must(checkpoint.Read(filepath.Join(dir, "answers.npz"))).Tensors
 	sameLogits(t, "ours in PyTorch", dev, model, answers["x"], answers["model"])
 	sameLogits(t, "ours in PyTorch, with training state", dev, model, answers["x"], answers["run"])
 	for _, name := range []string{"theirs.pt", "theirs.safetensors"} {
 		nn.Init(model, 2)
-		check(t, checkpoint.Load(filepath.Join(dir, name), model))
+		expect.OK(t, checkpoint.Load(filepath.Join(dir, name), model))
 		sameLogits(t, name, dev, model, answers["x"], answers["theirs"])
 	}
 }
@@ -106,11 +107,11 @@ func TestPublishedResNet20(t *testing.T) {
 	}
 	dev, dir := testdev.Shared(t), filepath.Join(os.Getenv("SPOOL_DATA"), "resnet20")
 	model := newResNet20()
-	check(t, nn.To(model, dev))
-	check(t, checkpoint.Load(filepath.Join(dir, "resnet20-12fca82f.th"), model))
-	expected := must(checkpoint.Read(filepath.Join(dir, "expected.safetensors"))).Tensors
+	expect.OK(t, nn.To(model, dev))
+	expect.OK(t, checkpoint.Load(filepath.Join(dir, "resnet20-12fca82f.th"), model))
+	expected := expect.Must(checkpoint.Read(filepath.Join(dir, "expected.safetensors"))).Tensors
 	var x *tensor.Tensor
-	check(t, autograd.Infer(t.Context(), tensor.Host(), func(t *autograd.Tape) error {
+	expect.OK(t, autograd.Infer(t.Context(), tensor.Host(), func(t *autograd.Tape) error {
 		mean := tensor.FromSlice([]float32{0.485, 0.456, 0.406}, 3, 1, 1)
 		std := tensor.FromSlice([]float32{0.229, 0.224, 0.225}, 3, 1, 1)
 		x = t.Keep(t.Div(t.Sub(t.Scale(t.Cast(expected["images"], tensor.Float32), 1.0/255), mean), std))
@@ -118,7 +119,7 @@ func TestPublishedResNet20(t *testing.T) {
 	}))
 	defer x.Release()
 	sameLogits(t, "as published", dev, model, x, expected["logits"])
-	if n := must(nn.Fold(t.Context(), dev, model, x.Slice(0, 0, 2, 1))); n != 19 {
+	if n := expect.Must(nn.Fold(t.Context(), dev, model, x.Slice(0, 0, 2, 1))); n != 19 {
 		t.Errorf("folded %d layers, want 19", n)
 	}
 	sameLogits(t, "folded", dev, model, x, expected["logits"])

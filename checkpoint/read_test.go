@@ -12,32 +12,10 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
-}
 
 func fixture(name string) string { return filepath.Join("testdata", name) }
 
@@ -104,8 +82,8 @@ func TestEveryTypeAndView(t *testing.T) {
 			if name == "assorted.npz" {
 				delete(want, "bfloat16")
 			}
-			read := must(checkpoint.Read(fixture(name)))
-			for _, f := range []*checkpoint.File{read, must(decode(encode(read)))} {
+			read := expect.Must(checkpoint.Read(fixture(name)))
+			for _, f := range []*checkpoint.File{read, expect.Must(decode(encode(read)))} {
 				if len(f.Tensors) != len(want) {
 					t.Errorf("got tensors %q", slices.Sorted(maps.Keys(f.Tensors)))
 				}
@@ -123,12 +101,12 @@ func TestUnnamedTensors(t *testing.T) {
 		"bare.pt":                {tensor.Float32, []int{2}, count(0, 2)},
 		"bare_no_crc.pt":         {tensor.Float32, []int{2}, count(0, 2)},
 	} {
-		want.check(t, name, must(checkpoint.Read(fixture(name))).Tensors[""])
+		want.check(t, name, expect.Must(checkpoint.Read(fixture(name))).Tensors[""])
 	}
 }
 
 func TestViewsOfOneStorageAreReleasedApart(t *testing.T) {
-	f := must(checkpoint.Read(fixture("assorted.pt")))
+	f := expect.Must(checkpoint.Read(fixture("assorted.pt")))
 	f.Tensors["transposed"].Release()
 	assorted()["sliced"].check(t, "sliced", f.Tensors["sliced"])
 }
@@ -136,10 +114,10 @@ func TestViewsOfOneStorageAreReleasedApart(t *testing.T) {
 func TestPyTorchTrainingRun(t *testing.T) {
 	for _, name := range []string{"run.pth", "run_legacy.th"} {
 		bn := nn.NewBatchNorm(3)
-		check(t, bn.NumBatchesTracked.Set(tensor.Scalar(5)))
+		expect.OK(t, bn.NumBatchesTracked.Set(tensor.Scalar(5)))
 		model := nn.NewSequential(nn.NewConv2d(2, 3, 2), bn)
-		f := must(checkpoint.Read(fixture(name)))
-		check(t, f.Load(model))
+		f := expect.Must(checkpoint.Read(fixture(name)))
+		expect.OK(t, f.Load(model))
 		start := 0
 		for key, p := range nn.StateDict(model) {
 			want := array{tensor.Float32, p.Value().Shape(), count(start, p.Value().Len())}
@@ -160,10 +138,10 @@ func TestPyTorchTrainingRun(t *testing.T) {
 }
 
 func TestNothingInAPickleRuns(t *testing.T) {
-	data := must(os.ReadFile(fixture("command.pt")))
+	data := expect.Must(os.ReadFile(fixture("command.pt")))
 	t.Chdir(t.TempDir())
-	if f := must(decode(data)); len(f.Tensors) != 1 || len(must(os.ReadDir("."))) != 0 {
-		t.Errorf("got %d tensors, and the files %v", len(f.Tensors), must(os.ReadDir(".")))
+	if f := expect.Must(decode(data)); len(f.Tensors) != 1 || len(expect.Must(os.ReadDir("."))) != 0 {
+		t.Errorf("got %d tensors, and the files %v", len(f.Tensors), expect.Must(os.ReadDir(".")))
 	}
 }
 
@@ -171,23 +149,23 @@ func TestPaths(t *testing.T) {
 	dir := t.TempDir()
 	f := &checkpoint.File{Metadata: map[string]string{"a": "é <\x00>"}}
 	path := filepath.Join(dir, "modèle final.safetensors")
-	check(t, checkpoint.Write(path, f))
-	if got := must(checkpoint.Read(path)).Metadata; !maps.Equal(got, f.Metadata) {
+	expect.OK(t, checkpoint.Write(path, f))
+	if got := expect.Must(checkpoint.Read(path)).Metadata; !maps.Equal(got, f.Metadata) {
 		t.Errorf("got metadata %q", got)
 	}
 	if _, err := checkpoint.Read(filepath.Join(dir, "absent")); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("reading an absent file: %v", err)
 	}
 	_, err := checkpoint.Read(dir)
-	wantError(t, err, dir, "not a regular file")
-	wantError(t, checkpoint.Write(dir, f), dir, "not a regular file")
-	wantError(t, checkpoint.Write(filepath.Join(dir, "absent", "x"), f), "cannot make a file in")
+	expect.Error(t, err, dir, "not a regular file")
+	expect.Error(t, checkpoint.Write(dir, f), dir, "not a regular file")
+	expect.Error(t, checkpoint.Write(filepath.Join(dir, "absent", "x"), f), "cannot make a file in")
 
 	released := tensor.Scalar(1)
 	released.Release()
-	wantError(t, checkpoint.Write(path, &checkpoint.File{Tensors: map[string]*tensor.Tensor{"x": released}}), "release")
-	wantError(t, checkpoint.Write(path, &checkpoint.File{Tensors: map[string]*tensor.Tensor{"x": nil}}), `"x" is nil`)
-	if !bytes.Equal(must(os.ReadFile(path)), encode(f)) || len(must(os.ReadDir(dir))) != 1 {
+	expect.Error(t, checkpoint.Write(path, &checkpoint.File{Tensors: map[string]*tensor.Tensor{"x": released}}), "release")
+	expect.Error(t, checkpoint.Write(path, &checkpoint.File{Tensors: map[string]*tensor.Tensor{"x": nil}}), `"x" is nil`)
+	if !bytes.Equal(expect.Must(os.ReadFile(path)), encode(f)) || len(expect.Must(os.ReadDir(dir))) != 1 {
 		t.Error("a failed write changed the folder")
 	}
 }
@@ -200,6 +178,6 @@ func TestOtherPyTorches(t *testing.T) {
 		"Python 2, with a view of a storage": legacy + "ccollections\nOrderedDict\n]](U\x01x" + part + "ea\x85R.]U\x010a." +
 			u64(3) + u64(0) + "\x00\x00\x80\x3f",
 	} {
-		array{tensor.Float32, []int{1}, []float64{1}}.check(t, name, must(decode([]byte(data))).Tensors["x"])
+		array{tensor.Float32, []int{1}, []float64{1}}.check(t, name, expect.Must(decode([]byte(data))).Tensors["x"])
 	}
 }

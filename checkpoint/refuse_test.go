@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -38,9 +39,9 @@ func zipped(members ...string) string {
 	var b strings.Builder
 	w := zip.NewWriter(&b)
 	for pair := range slices.Chunk(members, 2) {
-		must(io.WriteString(must(w.Create(pair[0])), pair[1]))
+		expect.Must(io.WriteString(expect.Must(w.Create(pair[0])), pair[1]))
 	}
-	return must("", w.Close()) + b.String()
+	return expect.Must("", w.Close()) + b.String()
 }
 
 // legacy is an old PyTorch file up to its main pickle's instructions.
@@ -53,7 +54,7 @@ func pickled(count, offset, size, stride int64) string {
 		long(offset) + long(size) + "\x85" + long(stride) + "\x85tR"
 }
 
-func contents(name string) string { return string(must(os.ReadFile(fixture(name)))) }
+func contents(name string) string { return string(expect.Must(os.ReadFile(fixture(name)))) }
 
 // badFiles are small enough to seed the fuzzers.
 func badFiles() map[string][2]string {
@@ -124,7 +125,7 @@ func refused(t *testing.T, data, want string, limit uint64) {
 	runtime.ReadMemStats(&before)
 	_, err := checkpoint.Decode(strings.NewReader(data), int64(len(data)))
 	runtime.ReadMemStats(&after)
-	wantError(t, err, want)
+	expect.Error(t, err, want)
 	if !errors.Is(err, checkpoint.ErrFormat) {
 		t.Errorf("%v is not ErrFormat", err)
 	}
@@ -161,7 +162,7 @@ func TestEveryTruncationIsRefused(t *testing.T) {
 // that one parser gets all the work. What is accepted must survive a round trip.
 func fuzz(f *testing.F, prefix string, fits func(string) bool) {
 	var seeds []string
-	for _, path := range must(filepath.Glob(fixture("*.*"))) {
+	for _, path := range expect.Must(filepath.Glob(fixture("*.*"))) {
 		seeds = append(seeds, contents(filepath.Base(path)))
 	}
 	seeds = append(seeds, contents("wild/extras_legacy.pt"), contents("wild/dictionary.npy"))
@@ -185,7 +186,7 @@ func fuzz(f *testing.F, prefix string, fits func(string) bool) {
 		if err := checkpoint.Encode(&first, file); errors.Is(err, tensor.ErrInvalid) {
 			return // a name that safetensors forbids
 		}
-		if !bytes.Equal(encode(must(decode(first.Bytes()))), first.Bytes()) {
+		if !bytes.Equal(encode(expect.Must(decode(first.Bytes()))), first.Bytes()) {
 			t.Fatal("a round trip changed the file")
 		}
 	})

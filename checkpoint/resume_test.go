@@ -9,6 +9,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -31,7 +32,7 @@ func newRun(t *testing.T, dev tensor.Device, seed uint64, precision tensor.DType
 	r.model = nn.NewSequential(nn.NewConv2d(1, 8, 3, nn.WithoutBias()), nn.NewBatchNorm(8), nn.NewReLU(),
 		nn.NewMaxPool2d(2), nn.NewFlatten(), nn.NewDropout(0.3), nn.NewLinear(32, 3))
 	nn.Init(r.model, seed)
-	check(t, nn.To(r.model, dev))
+	expect.OK(t, nn.To(r.model, dev))
 	params, cosine := nn.Params(r.model), optim.Cosine(20)
 	r.opt = optim.NewAdamW(params, 0.01, optim.WithSchedule(func(step int) float64 { return cosine(step) * r.plateau.Factor(step) }))
 	average, scaler, noise := optim.NewMovingAverage(params, 0.9), autograd.NewLossScaler(), ops.NewGenerator(seed)
@@ -64,7 +65,7 @@ func newRun(t *testing.T, dev tensor.Device, seed uint64, precision tensor.DType
 func (r *run) train(t *testing.T, steps int) {
 	for range steps {
 		loss, err := r.step()
-		check(t, err)
+		expect.OK(t, err)
 		r.plateau.Observe(tensor.Item[float64](loss))
 	}
 }
@@ -99,7 +100,7 @@ func TestResumeGivesTheSameBits(t *testing.T) {
 			unbroken := newRun(t, dev, 1, c.precision, c.compiled)
 			unbroken.train(t, steps)
 			want := snapshot(unbroken.model, unbroken.saveOptions()...)
-			if end := must(decode(want)).Tensors; c.precision == tensor.Float16 {
+			if end := expect.Must(decode(want)).Tensors; c.precision == tensor.Float16 {
 				scale, taken := tensor.Item[float64](end["spool/scaler/scale"]), tensor.Item[int](end["spool/optimizer/step/0.weight"])
 				if scale >= 65536 || taken < 2 {
 					t.Fatalf("the scale is %g after %d updates: the run must both skip steps and take them", scale, taken)
@@ -109,10 +110,10 @@ func TestResumeGivesTheSameBits(t *testing.T) {
 				path := filepath.Join(t.TempDir(), "run.safetensors")
 				first := newRun(t, dev, 1, c.precision, c.compiled)
 				first.train(t, stop)
-				check(t, checkpoint.Save(path, first.model, first.saveOptions()...))
+				expect.OK(t, checkpoint.Save(path, first.model, first.saveOptions()...))
 				first.train(t, 3) // and then it goes back, as after a bad turn
 				for _, r := range []*run{newRun(t, other, 2, c.precision, c.compiled), first} {
-					check(t, checkpoint.Load(path, r.model, r.loadOptions()...))
+					expect.OK(t, checkpoint.Load(path, r.model, r.loadOptions()...))
 					r.train(t, steps-stop)
 					if !bytes.Equal(snapshot(r.model, r.saveOptions()...), want) {
 						t.Errorf("stopping after %d steps changed the result (in the same run: %v)", stop, r == first)
@@ -139,11 +140,11 @@ func TestStateFollowsItsParameterByName(t *testing.T) {
 	old := &saved{param(1), param(2), nn.NewDropout(0.5)}
 	old.Drop.Generator.Seed(7)
 	opt, average := optim.NewSGD(nn.Params(old), 0, optim.WithMomentum(0.5)), optim.NewAverage(nn.Params(old))
-	check(t, autograd.Train(t.Context(), tensor.Host(), func(t *autograd.Tape) error {
+	expect.OK(t, autograd.Train(t.Context(), tensor.Host(), func(t *autograd.Tape) error {
 		loss := t.Sum(t.Add(t.Scale(t.Param(old.Q), 10), t.Scale(t.Param(old.K), 20)))
 		return errors.Join(opt.Step(t.Backward(loss)), average.Update(t))
 	}))
-	f := must(checkpoint.NewFile(old, checkpoint.WithState("opt", opt), checkpoint.WithState("average", average)))
+	f := expect.Must(checkpoint.NewFile(old, checkpoint.WithState("opt", opt), checkpoint.WithState("average", average)))
 
 	m := &reordered{Extra: nn.NewDropout(0)}
 	m.Body.K, m.Body.Q, m.Body.Drop = param(0), param(0), nn.NewDropout(0.5)
@@ -151,10 +152,10 @@ func TestStateFollowsItsParameterByName(t *testing.T) {
 	load := func(opt *optim.Optimizer, more ...checkpoint.LoadOption) error {
 		return f.Load(m, append(more, checkpoint.WithRenamedPrefix("", "body."), checkpoint.WithState("opt", opt), checkpoint.WithState("average", average))...)
 	}
-	wantError(t, load(opt), `"extra.generator"`, "WithPartial")
-	wantError(t, load(optim.NewSGD(nn.Params(m.Body.K), 0, optim.WithMomentum(0.5))), `"opt"`, `"body.q"`)
-	check(t, load(opt, checkpoint.WithPartial(nil)))
-	moments, means, stream := must(opt.State()), must(average.State()), must(m.Body.Drop.Generator.State())
+	expect.Error(t, load(opt), `"extra.generator"`, "WithPartial")
+	expect.Error(t, load(optim.NewSGD(nn.Params(m.Body.K), 0, optim.WithMomentum(0.5))), `"opt"`, `"body.q"`)
+	expect.OK(t, load(opt, checkpoint.WithPartial(nil)))
+	moments, means, stream := expect.Must(opt.State()), expect.Must(average.State()), expect.Must(m.Body.Drop.Generator.State())
 	var got []float64
 	for _, x := range []*tensor.Tensor{moments["0.momentum_buffer"], moments["1.momentum_buffer"], means["0.mean"], means["1.mean"], stream["seed"]} {
 		got = append(got, tensor.Item[float64](x))
@@ -173,16 +174,16 @@ func TestStateOfAParameterOutsideTheModel(t *testing.T) {
 		return optim.NewSGD(params, 0, optim.WithMomentum(0.5))
 	}
 	wrapped, opt := struct{ Module *model }{m}, sgd(m.A, outside)
-	check(t, autograd.Train(t.Context(), tensor.Host(), func(t *autograd.Tape) error {
+	expect.OK(t, autograd.Train(t.Context(), tensor.Host(), func(t *autograd.Tape) error {
 		return opt.Step(t.Backward(t.Add(t.Scale(t.Param(m.A), 10), t.Scale(t.Param(outside), 20))))
 	}))
-	f := must(checkpoint.NewFile(wrapped, checkpoint.WithState("opt", opt)))
+	f := expect.Must(checkpoint.NewFile(wrapped, checkpoint.WithState("opt", opt)))
 
 	opt = sgd(outside, m.B, m.A)
-	check(t, f.Load(m, checkpoint.WithState("opt", opt)))
-	state := must(opt.State())
+	expect.OK(t, f.Load(m, checkpoint.WithState("opt", opt)))
+	state := expect.Must(opt.State())
 	if tensor.Item[float64](state["0.momentum_buffer"]) != 20 || state["1.step"] != nil || tensor.Item[float64](state["2.momentum_buffer"]) != 10 {
 		t.Errorf("the state is %v", state)
 	}
-	wantError(t, f.Load(m, checkpoint.WithState("opt", sgd(m.B, m.A))), "outside the model")
+	expect.Error(t, f.Load(m, checkpoint.WithState("opt", sgd(m.B, m.A))), "outside the model")
 }

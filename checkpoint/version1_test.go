@@ -13,6 +13,7 @@ import (
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/optim"
@@ -67,7 +68,7 @@ type everyState struct {
 func newEveryState(t *testing.T) *everyState {
 	r := &everyState{model: newEveryLayer(), outside: autograd.NewParam(tensor.Scalar(1.0)), plateau: optim.NewPlateau(0.5, 1), noise: ops.NewGenerator(0)}
 	m := r.model
-	check(t, nn.Cast(m, tensor.Float64))
+	expect.OK(t, nn.Cast(m, tensor.Float64))
 	eps := optim.WithEps(1e-3) // so that a gradient of 0 is not at the mercy of rounding
 	r.optimizers = map[string]*optim.Optimizer{
 		"sgd":      optim.NewSGD(nn.Params(m.Attention), 0.1, optim.WithSchedule(optim.Cosine(10))),
@@ -100,8 +101,8 @@ func newEveryState(t *testing.T) *everyState {
 func (r *everyState) train(t *testing.T, steps int) {
 	for steps > 0 {
 		for batch, err := range r.loader.Batches(t.Context()) {
-			check(t, err)
-			check(t, autograd.Train(t.Context(), tensor.Host(), func(t *autograd.Tape) error { return r.step(t, batch) }))
+			expect.OK(t, err)
+			expect.OK(t, autograd.Train(t.Context(), tensor.Host(), func(t *autograd.Tape) error { return r.step(t, batch) }))
 			if steps--; steps == 0 {
 				return
 			}
@@ -138,7 +139,7 @@ func sketch(model any) (sum float64) {
 // The file must load for ever, and mean the same. Never make it, or these numbers, again.
 func TestVersion1(t *testing.T) {
 	path := fixture("version1.safetensors")
-	if sum := fmt.Sprintf("%x", sha256.Sum256(must(os.ReadFile(path)))); sum != "733da7a04f7801be102c278ddb4e13bd1b50c79cc2cc41e3b1dbf12481c5e72f" {
+	if sum := fmt.Sprintf("%x", sha256.Sum256(expect.Must(os.ReadFile(path)))); sum != "733da7a04f7801be102c278ddb4e13bd1b50c79cc2cc41e3b1dbf12481c5e72f" {
 		t.Fatalf("the file has changed: its SHA-256 is %s", sum)
 	}
 	r := newEveryState(t)
@@ -147,20 +148,20 @@ func TestVersion1(t *testing.T) {
 	for name, part := range r.parts {
 		loads, saves = append(loads, checkpoint.WithState(name, part)), append(saves, checkpoint.WithState(name, part))
 	}
-	check(t, checkpoint.Load(path, r.model, loads...))
+	expect.OK(t, checkpoint.Load(path, r.model, loads...))
 	again := saved(r.model, saves...)
-	for key, x := range must(checkpoint.Read(path)).Tensors {
+	for key, x := range expect.Must(checkpoint.Read(path)).Tensors {
 		array{x.DType(), x.Shape(), tensor.ToSlice[float64](x)}.check(t, key, again.Tensors[key])
 	}
 
 	r.train(t, 5)
-	metrics := must(r.meter.Read())
+	metrics := expect.Must(r.meter.Read())
 	got := map[string]float64{
 		"loss": metrics.Loss, "accuracy": metrics.Accuracy, "count": float64(metrics.Count),
 		"epoch": float64(r.loader.Epoch()), "plateau": r.plateau.Factor(0), "weights": sketch(r.model),
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.averages)) {
-		check(t, r.averages[name].Swap())
+		expect.OK(t, r.averages[name].Swap())
 		got[name] = sketch(r.model)
 	}
 	want := map[string]float64{

@@ -14,6 +14,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
 )
@@ -43,18 +44,18 @@ func TestWeightsAreFoundAsPeopleSaveThem(t *testing.T) {
 }
 
 func TestDoubtfulWeightsAreRefused(t *testing.T) {
-	wantError(t, loadWild(t, wild("two_nests.pt")), `behind ["student." "teacher."]`)
-	check(t, loadWild(t, wild("two_nests.pt"), checkpoint.WithRenamedPrefix("teacher.", ""), checkpoint.WithPartial(nil)))
-	wantError(t, loadWild(t, wild("sparse_weight.pt")), `missing    "0.weight": "model.0.weight" was skipped, since it is sparse`)
-	wantError(t, loadWild(t, wild("same_name.pt")), "1 missing", "two tensors have this name")
+	expect.Error(t, loadWild(t, wild("two_nests.pt")), `behind ["student." "teacher."]`)
+	expect.OK(t, loadWild(t, wild("two_nests.pt"), checkpoint.WithRenamedPrefix("teacher.", ""), checkpoint.WithPartial(nil)))
+	expect.Error(t, loadWild(t, wild("sparse_weight.pt")), `missing    "0.weight": "model.0.weight" was skipped, since it is sparse`)
+	expect.Error(t, loadWild(t, wild("same_name.pt")), "1 missing", "two tensors have this name")
 
-	f := must(checkpoint.Read(wild("module.pt")))
-	wantError(t, f.Load(map[string]any{"0": nn.NewLinear(2, 2, nn.WithoutBias())}), `unexpected "0.bias"`)
+	f := expect.Must(checkpoint.Read(wild("module.pt")))
+	expect.Error(t, f.Load(map[string]any{"0": nn.NewLinear(2, 2, nn.WithoutBias())}), `unexpected "0.bias"`)
 }
 
 func TestEveryEntryIsReadOrListed(t *testing.T) {
 	for _, name := range []string{"extras.pt", "extras_protocol5.pt", "extras_legacy.pt"} {
-		f := must(checkpoint.Read(wild(name)))
+		f := expect.Must(checkpoint.Read(wild(name)))
 		notes := map[string]string{
 			"args.lr": "0.1", "args.dtype": "torch.float16", "best": "0.9", "steps": "9007199254740993", "done": "true", "name": "naïve",
 			"classes.0": "cat", "classes.1": "émeu", "ragged.1": "x", "pair.1": "2", "seen.0": "7", "counts.a": "3", "size.0": "4", "a.b": "1",
@@ -82,14 +83,14 @@ func TestEveryEntryIsReadOrListed(t *testing.T) {
 	}
 	for name, want := range map[string][]string{"mixed.npz": {"day", "rows"}, "mixed.safetensors": {"complex", "nine_axes"}} {
 		var report checkpoint.Mismatch
-		if check(t, loadWild(t, wild(name), checkpoint.WithPartial(&report))); !slices.Equal(report.Skipped, want) {
+		if expect.OK(t, loadWild(t, wild(name), checkpoint.WithPartial(&report))); !slices.Equal(report.Skipped, want) {
 			t.Errorf("%s: skipped %q, want %q", name, report.Skipped, want)
 		}
 	}
 }
 
 func TestEveryFloat8(t *testing.T) {
-	f := must(checkpoint.Read(wild("every_float8.pt")))
+	f := expect.Must(checkpoint.Read(wild("every_float8.pt")))
 	for _, name := range []string{"e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"} {
 		if got, want := tensor.ToSlice[float32](f.Tensors[name]), tensor.ToSlice[float32](f.Tensors[name+".wide"]); fmt.Sprint(got) != fmt.Sprint(want) {
 			t.Errorf("%s: got %v, want %v", name, got, want)
@@ -106,7 +107,7 @@ func TestLargeAndKnottedPickles(t *testing.T) {
 		"N" + strings.Repeat("\x85", 1000):       false,
 		doubling:                                 false,
 	} {
-		f := must(decode([]byte(legacy + "}(U\x01x" + pickle + "U\x01w" + pickled(1, 0, 1, 1) + "U\x01eK\x03u.]U\x010a." + u64(1) + "1234")))
+		f := expect.Must(decode([]byte(legacy + "}(U\x01x" + pickle + "U\x01w" + pickled(1, 0, 1, 1) + "U\x01eK\x03u.]U\x010a." + u64(1) + "1234")))
 		if x := f.Tensors["x"]; f.Tensors["w"] == nil || f.Metadata["e"] != "3" || isRead != (len(f.Skipped) == 0) || isRead && x.Len() != n {
 			t.Errorf("%.20q: got %d tensors, and skipped %d", pickle, len(f.Tensors), len(f.Skipped))
 		}
@@ -119,7 +120,7 @@ func TestVeryCompressibleFiles(t *testing.T) {
 		zipped("m/data.pkl", "}U\x01a"+pickled(zeros/4, 0, zeros/4, 1)+"s.", "m/data/0", string(make([]byte, zeros))),
 		zipped("a.npy", npy("'<f4'", fmt.Sprintf("(%d,)", zeros/4), zeros)),
 	} {
-		if x := must(decode([]byte(data))).Tensors["a"]; x.Len() != zeros/4 {
+		if x := expect.Must(decode([]byte(data))).Tensors["a"]; x.Len() != zeros/4 {
 			t.Errorf("got shape %v", x.Shape())
 		}
 	}
@@ -127,9 +128,9 @@ func TestVeryCompressibleFiles(t *testing.T) {
 
 func TestIndexOfShards(t *testing.T) {
 	dir := t.TempDir()
-	check(t, os.CopyFS(dir, os.DirFS(wild("sharded"))))
+	expect.OK(t, os.CopyFS(dir, os.DirFS(wild("sharded"))))
 	path := filepath.Join(dir, "model.safetensors.index.json")
-	index := string(must(os.ReadFile(path)))
+	index := string(expect.Must(os.ReadFile(path)))
 	var wide []byte
 	for _, unit := range utf16.Encode([]rune("\ufeff" + index)) {
 		wide = append(wide, byte(unit), byte(unit>>8))
@@ -143,13 +144,13 @@ func TestIndexOfShards(t *testing.T) {
 		strings.Replace(index, "00002-of", "00001-of", 1):  `puts "0.bias" in`,
 		strings.Replace(index, "model-0", "../model-0", 1): "outside",
 	} {
-		check(t, os.WriteFile(path, []byte(text), 0o600))
+		expect.OK(t, os.WriteFile(path, []byte(text), 0o600))
 		if err := loadWild(t, dir); want == "" {
-			check(t, err)
-		} else if wantError(t, err, want); errors.Is(err, fs.ErrNotExist) {
+			expect.OK(t, err)
+		} else if expect.Error(t, err, want); errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("%v would pass for a first run", err)
 		}
 	}
 	_, err := decode([]byte(index))
-	wantError(t, err, "give its path")
+	expect.Error(t, err, "give its path")
 }

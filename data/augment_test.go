@@ -10,15 +10,16 @@ import (
 
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/tensor"
 )
 
 func TestAugmentationsMatchTorchvision(t *testing.T) {
-	want := must(checkpoint.Read("testdata/augment.npz")).Tensors
+	want := expect.Must(checkpoint.Read("testdata/augment.npz")).Tensors
 	x := want["input"]
 	got := map[string]*tensor.Tensor{
 		"jitter":        data.Jitter[uint8](x, 0.7, 0.2),
-		"jitter floats": data.Jitter[float32](must(data.ToFloat()(x, nil)), 1.3, -0.4),
+		"jitter floats": data.Jitter[float32](expect.Must(data.ToFloat()(x, nil)), 1.3, -0.4),
 		"affine":        data.Turn(x, 20, 1.2, 10, 3, -2),
 	}
 	for change := range 14 {
@@ -43,11 +44,11 @@ func TestRandomAugmentationsVaryAndLeaveTheirInput(t *testing.T) {
 	} {
 		seen := map[string]bool{}
 		for range 50 {
-			y := must(transform(x, rng))
+			y := expect.Must(transform(x, rng))
 			if seen[string(tensor.ToBytes(y))] = true; !slices.Equal(y.Shape(), x.Shape()) || y.DType() != x.DType() {
 				t.Fatalf("%s: got %v", name, y)
 			}
-			must(transform(ramp(1, 1, 1), rng))
+			expect.Must(transform(ramp(1, 1, 1), rng))
 		}
 		if len(seen) < 3 || !bytes.Equal(tensor.ToBytes(x), tensor.ToBytes(ramp(3, 8, 9))) {
 			t.Errorf("%s: %d results, or the input changed", name, len(seen))
@@ -58,7 +59,7 @@ func TestRandomAugmentationsVaryAndLeaveTheirInput(t *testing.T) {
 		"magnitude 31": data.RandAugment(1, 31), "probability NaN": data.RandomErasing(math.NaN()),
 	} {
 		_, err := transform(x, rng)
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 }
 
@@ -80,7 +81,7 @@ func TestMasksAndBoxesFollowTheirImage(t *testing.T) {
 		"own":    {func(x *tensor.Tensor, rng *rand.Rand) (*tensor.Tensor, error) { return flip(x, rng) }},
 	} {
 		for range 20 {
-			s := must(data.Together(outside, transforms...)(sample, rng))
+			s := expect.Must(data.Together(outside, transforms...)(sample, rng))
 			levels, box, w := tensor.ToSlice[int](s[0]), tensor.ToSlice[float64](s[2]), s[0].Dim(2)
 			found := []float64{math.Inf(1), math.Inf(1), 0, 0}
 			for i, c := range tensor.ToSlice[int](s[1]) {
@@ -97,16 +98,16 @@ func TestMasksAndBoxesFollowTheirImage(t *testing.T) {
 		}
 	}
 
-	s := must(data.Together(outside, data.CenterCrop(2, 52))(sample, nil))
+	s := expect.Must(data.Together(outside, data.CenterCrop(2, 52))(sample, nil))
 	if mask := tensor.ToSlice[int](s[1]); mask[0] != outside || mask[1] != 0 || !slices.Equal(tensor.ToSlice[int](s[2]), []int{15, 0, 29, 2}) {
 		t.Errorf("got the mask %v and the box %v", mask, s[2])
 	}
 	_, err := data.Together(0, func(x *tensor.Tensor, _ *rand.Rand) (*tensor.Tensor, error) { return x.Transpose(1, 2), nil })(sample, rng)
-	wantError(t, err, "cannot follow")
+	expect.Error(t, err, "cannot follow")
 	_, err = data.Together(0)(data.Sample{sample[0], ramp(5, 5)}, rng)
-	wantError(t, err, "the target is uint8 [5 5]")
+	expect.Error(t, err, "the target is uint8 [5 5]")
 	_, err = data.Together(-100)(data.Sample{sample[0], sample[0]}, rng)
-	wantError(t, err, "cannot hold -100")
+	expect.Error(t, err, "cannot hold -100")
 }
 
 // Each image is its label all over, so its mean is its mixed label.
@@ -118,7 +119,7 @@ func TestMixingKeepsImagesAndLabelsInStep(t *testing.T) {
 		var mean, squares float64
 		const n = 2000
 		for range n {
-			s := must(mix(batch, rng))
+			s := expect.Must(mix(batch, rng))
 			for i := range 3 {
 				var level float64
 				for _, v := range tensor.ToSlice[float64](s[0].Select(0, i)) {
@@ -135,11 +136,11 @@ func TestMixingKeepsImagesAndLabelsInStep(t *testing.T) {
 		if variance := squares - mean*mean; name == "Mixup" && (math.Abs(mean-0.5) > 0.03 || math.Abs(variance-1/5.6) > 0.006) || variance < 0.01 {
 			t.Errorf("%s: the share has the mean %v and the variance %v", name, mean, variance)
 		}
-		must(mix(data.Sample{batch[0].Slice(0, 0, 0, 1), labels.Slice(0, 0, 0, 1)}, rng)) // a shard's empty part
+		expect.Must(mix(data.Sample{batch[0].Slice(0, 0, 0, 1), labels.Slice(0, 0, 0, 1)}, rng)) // a shard's empty part
 		_, err := mix(data.Sample{batch[0], tensor.Wrap([]int64{0, 1, 3})}, rng)
-		wantError(t, err, name, "label 3")
+		expect.Error(t, err, name, "label 3")
 	}
-	l := data.NewLoader(must(data.FromTensors(batch...)), 3, data.WithBatchTransforms(data.OneOf(data.Mixup(3, 1), data.CutMix(3, 1))))
+	l := data.NewLoader(expect.Must(data.FromTensors(batch...)), 3, data.WithBatchTransforms(data.OneOf(data.Mixup(3, 1), data.CutMix(3, 1))))
 	if b := epochOf(t, l)[0]; !slices.Equal(b.Y.Shape(), []int{3, 3}) {
 		t.Errorf("the loader gave the labels %v", b.Y)
 	}

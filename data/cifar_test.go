@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -27,7 +28,7 @@ func cifarFiles(prefix string) map[string][]byte {
 func TestReadCIFAR10(t *testing.T) {
 	for _, prefix := range []string{"", "cifar-10-batches-bin/"} {
 		train, test, err := data.ReadCIFAR10(folder(t, cifarFiles(prefix)))
-		check(t, err)
+		expect.OK(t, err)
 		if labels := tensor.ToSlice[int](train.Y); !slices.Equal(labels, []int{1, 2, 3, 4, 5}) || test.Len() != 1 {
 			t.Errorf("got labels %v and %d test images", labels, test.Len())
 		}
@@ -51,7 +52,7 @@ func TestReadCIFAR10NamesTheCause(t *testing.T) {
 		files := cifarFiles("")
 		files["data_batch_3.bin"] = content
 		_, _, err := data.ReadCIFAR10(folder(t, files))
-		wantError(t, err, "data_batch_3.bin", want)
+		expect.Error(t, err, "data_batch_3.bin", want)
 	}
 	for name, want := range map[string]string{
 		"cifar-10-binary.tar.gz":           "unpack it first",
@@ -59,7 +60,7 @@ func TestReadCIFAR10NamesTheCause(t *testing.T) {
 		"data_batch_1.bin":                 "but no data_batch_2.bin",
 	} {
 		_, _, err := data.ReadCIFAR10(folder(t, map[string][]byte{name: nil}))
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 }
 

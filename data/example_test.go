@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"iter"
 	"log"
 
 	"github.com/spoolml/spool/autograd"
@@ -106,4 +107,65 @@ func ExampleDecodeIDX() {
 	// Output:
 	// [5 0 4] <nil>
 	// the IDX file is truncated: shape [3] needs 3 bytes, and only 2 are there
+}
+
+func ExampleWithPadding() {
+	words := [][]int64{{7, 8, 9}, {5}}
+	texts := data.FromFunc(len(words), func(i int) (data.Sample, error) {
+		return data.Sample{tensor.FromSlice(words[i]), tensor.Scalar(i)}, nil
+	})
+	for batch, err := range data.NewLoader(texts, 2, data.WithPadding(0, 0)).Batches(context.Background()) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(tensor.ToSlice[int](batch.X), tensor.ToSlice[bool](batch.Fields[2]))
+	}
+	// Output: [7 8 9 5 0 0] [true true true true false false]
+}
+
+func ExampleNewStreamLoader() {
+	count := func(context.Context, int) iter.Seq2[data.Sample, error] {
+		return func(yield func(data.Sample, error) bool) {
+			for i := 0; i < 5 && yield(data.Sample{tensor.Scalar(i)}, nil); i++ {
+			}
+		}
+	}
+	for batch, err := range data.NewStreamLoader(count, 3).Batches(context.Background()) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(tensor.ToSlice[int](batch.X))
+	}
+	// Output:
+	// [0 1 2]
+	// [3 4]
+}
+
+// Each sample of a rare class gets a larger weight, for [data.WithWeights].
+func ExampleBalanced() {
+	fmt.Println(data.Balanced([]string{"cat", "cat", "dog"}))
+	// Output: [0.5 0.5 1]
+}
+
+// The mask keeps its class numbers, and the box grows with the image.
+func ExampleTogether() {
+	image, mask, box := tensor.Zeros(tensor.Uint8, 3, 1, 2), tensor.FromSlice([]int64{0, 7}, 1, 2), tensor.FromSlice([]float32{1, 0, 2, 1}, 1, 4)
+	moved, err := data.Together(255, data.Resize(1, 4))(data.Sample{image, mask, box}, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(tensor.ToSlice[int](moved[1]), tensor.ToSlice[float32](moved[2]))
+	// Output: [0 0 7 7] [2 0 4 1]
+}
+
+func ExampleMixup() {
+	images := data.Tensors{X: tensor.Zeros(tensor.Float32, 4, 3, 8, 8), Y: tensor.FromSlice([]int64{0, 1, 2, 1})}
+	mix := data.OneOf(data.Mixup(3, 0.2), data.CutMix(3, 1))
+	for batch, err := range data.NewLoader(images, 4, data.WithBatchTransforms(mix)).Batches(context.Background()) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(batch.Y.DType(), batch.Y.Shape()) // probabilities, for SoftCrossEntropy
+	}
+	// Output: float32 [4 3]
 }

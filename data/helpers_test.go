@@ -6,10 +6,11 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
+
+	"github.com/spoolml/spool/internal/expect"
 )
 
 // The CPU kernels have workers of their own, which outlast a call.
@@ -20,34 +21,11 @@ const (
 	lfsPointer = "version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsize 9912422\n"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
-}
-
 func gzipped(content []byte) []byte {
 	var b bytes.Buffer
-	z := must(gzip.NewWriterLevel(&b, gzip.BestSpeed))
-	must(z.Write(content))
-	must(0, z.Close())
+	z := expect.Must(gzip.NewWriterLevel(&b, gzip.BestSpeed))
+	expect.Must(z.Write(content))
+	expect.Must(0, z.Close())
 	return b.Bytes()
 }
 
@@ -55,11 +33,11 @@ func gzipped(content []byte) []byte {
 func folder(t *testing.T, files map[string][]byte) string {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "mes données")
-	check(t, os.Mkdir(dir, 0o777))
+	expect.OK(t, os.Mkdir(dir, 0o777))
 	for name, content := range files {
 		path := filepath.Join(dir, name)
-		check(t, os.MkdirAll(filepath.Dir(path), 0o777))
-		check(t, os.WriteFile(path, content, 0o666))
+		expect.OK(t, os.MkdirAll(filepath.Dir(path), 0o777))
+		expect.OK(t, os.WriteFile(path, content, 0o666))
 	}
 	return dir
 }

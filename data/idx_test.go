@@ -11,12 +11,13 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/tensor"
 )
 
 func idx(kind byte, values any, shape ...uint32) []byte {
-	header := must(binary.Append([]byte{0, 0, kind, byte(len(shape))}, binary.BigEndian, shape))
-	return must(binary.Append(header, binary.BigEndian, values))
+	header := expect.Must(binary.Append([]byte{0, 0, kind, byte(len(shape))}, binary.BigEndian, shape))
+	return expect.Must(binary.Append(header, binary.BigEndian, values))
 }
 
 func TestDecodeIDX(t *testing.T) {
@@ -36,7 +37,7 @@ func TestDecodeIDX(t *testing.T) {
 	} {
 		for _, file := range [][]byte{c.file, gzipped(c.file), gzipped(gzipped(c.file))} {
 			x, err := data.DecodeIDX(bytes.NewReader(file))
-			check(t, err)
+			expect.OK(t, err)
 			if got := tensor.ToSlice[float64](x); x.DType() != c.dtype || !slices.Equal(x.Shape(), c.shape) || !slices.Equal(got, c.want) {
 				t.Errorf("got %v %v %v, want %v %v %v", x.DType(), x.Shape(), got, c.dtype, c.shape, c.want)
 			}
@@ -67,12 +68,12 @@ func TestDecodeIDXRefusals(t *testing.T) {
 		if n := allocated(func() { _, err = data.DecodeIDX(bytes.NewReader(file)) }); n > 2<<20 {
 			t.Errorf("%s: allocated %d bytes", want, n)
 		}
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 	for _, file := range [][]byte{good, gzipped(good)} {
 		for n := 1; n < len(file); n++ {
 			_, err := data.DecodeIDX(bytes.NewReader(file[:n]))
-			wantError(t, err, "truncated")
+			expect.Error(t, err, "truncated")
 		}
 	}
 }
@@ -129,9 +130,9 @@ func TestReadMNISTAsPeopleHaveIt(t *testing.T) {
 				files[c.rename(name)] = content
 			}
 			train, test, err := data.ReadMNIST(folder(t, files))
-			check(t, err)
+			expect.OK(t, err)
 			x, y, err := train.At(2)
-			check(t, err)
+			expect.OK(t, err)
 			if !slices.Equal(x.Shape(), []int{1, 1, 2}) || !bytes.Equal(tensor.ToBytes(x), []byte{5, 6}) ||
 				y.DType() != tensor.Int64 || tensor.Item[int](y) != 9 || tensor.Item[int](test.Y) != 5 {
 				t.Errorf("the last sample is %v %v, labelled %v", x.Shape(), tensor.ToBytes(x), tensor.Item[int](y))
@@ -154,13 +155,13 @@ func TestReadMNISTNamesTheCause(t *testing.T) {
 		files := mnistFiles()
 		spoil(files)
 		_, _, err := data.ReadMNIST(folder(t, files))
-		if wantError(t, err, want); errors.Is(err, fs.ErrNotExist) {
+		if expect.Error(t, err, want); errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("%v passes for an absent dataset", err)
 		}
 	}
 	for _, dir := range []string{t.TempDir(), filepath.Join(t.TempDir(), "absent")} {
 		_, _, err := data.ReadMNIST(dir)
-		if wantError(t, err, dir); !errors.Is(err, fs.ErrNotExist) {
+		if expect.Error(t, err, dir); !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("%v is not fs.ErrNotExist", err)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -31,13 +32,13 @@ func painted(img draw.Image, c color.Color) image.Image {
 
 func asPNG(img image.Image) []byte {
 	var b bytes.Buffer
-	must(0, png.Encode(&b, img))
+	expect.Must(0, png.Encode(&b, img))
 	return b.Bytes()
 }
 
 func asJPEG(img image.Image) []byte {
 	var b bytes.Buffer
-	must(0, jpeg.Encode(&b, img, &jpeg.Options{Quality: 100}))
+	expect.Must(0, jpeg.Encode(&b, img, &jpeg.Options{Quality: 100}))
 	return b.Bytes()
 }
 
@@ -62,7 +63,7 @@ var (
 func TestDecodeImage(t *testing.T) {
 	for name, c := range imageKinds {
 		x, err := data.DecodeImage(bytes.NewReader(c.file))
-		check(t, err)
+		expect.OK(t, err)
 		if x.DType() != tensor.Uint8 || !slices.Equal(x.Shape(), []int{3, 2, 3}) {
 			t.Fatalf("%s: got %v %v", name, x.DType(), x.Shape())
 		}
@@ -99,7 +100,7 @@ func TestDecodeImageRefusals(t *testing.T) {
 		if n := allocated(func() { _, err = data.DecodeImage(bytes.NewReader(file)) }); n > 1<<20+8*uint64(len(file)) {
 			t.Errorf("%s: allocated %d bytes", want, n)
 		}
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 }
 
@@ -107,8 +108,8 @@ func FuzzDecodeImage(f *testing.F) {
 	for _, c := range imageKinds {
 		f.Add(c.file)
 	}
-	for _, path := range must(filepath.Glob("testdata/images/*.*")) {
-		f.Add(must(os.ReadFile(path)))
+	for _, path := range expect.Must(filepath.Glob("testdata/images/*.*")) {
+		f.Add(expect.Must(os.ReadFile(path)))
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		if c, _, err := image.DecodeConfig(bytes.NewReader(file)); err == nil && 1<<20 < c.Width*c.Height && c.Width*c.Height <= 1<<28 {
@@ -122,7 +123,7 @@ func FuzzDecodeImage(f *testing.F) {
 
 func TestImageRoundTrip(t *testing.T) {
 	x := ramp(3, 4, 5)
-	img := must(data.ToImage(x)).(*image.RGBA)
+	img := expect.Must(data.ToImage(x)).(*image.RGBA)
 	if got := img.RGBAAt(4, 1); got != (color.RGBA{10, 30, 50, 255}) {
 		t.Errorf("the pixel at (4, 1) is %v", got)
 	}
@@ -130,12 +131,12 @@ func TestImageRoundTrip(t *testing.T) {
 	if want := x.Slice(1, 2, 4, 1).Slice(2, 1, 5, 1); !bytes.Equal(tensor.ToBytes(got), tensor.ToBytes(want)) {
 		t.Errorf("a sub-image gave %v", tensor.ToBytes(got))
 	}
-	floats := must(data.ToImage(tensor.FromSlice([]float64{-1, 0.5, 2, math.NaN()}, 1, 1, 4)))
+	floats := expect.Must(data.ToImage(tensor.FromSlice([]float64{-1, 0.5, 2, math.NaN()}, 1, 1, 4)))
 	if got := tensor.ToBytes(data.FromImage(floats).Select(0, 2)); !bytes.Equal(got, []byte{0, 128, 255, 0}) {
 		t.Errorf("floats gave %v", got)
 	}
 	_, err := data.ToImage(ramp(2, 1, 1))
-	wantError(t, err, "uint8 [2 1 1]")
+	expect.Error(t, err, "uint8 [2 1 1]")
 }
 
 func TestImageFolder(t *testing.T) {
@@ -145,7 +146,7 @@ func TestImageFolder(t *testing.T) {
 		"README.txt": nil, "stray.png": picture, "dog/Thumbs.db": nil, "dog/._b.PNG": nil, ".git/x.png": nil, "__MACOSX/dog/x.png": nil,
 	})
 	d, err := data.ReadImageFolder(dir)
-	check(t, err)
+	expect.OK(t, err)
 	if !slices.Equal(d.Classes(), []string{"chat noir", "dog"}) || d.Len() != 4 || filepath.Base(d.Path(2)) != "a.JPEG" {
 		t.Fatalf("got %d images of %q", d.Len(), d.Classes())
 	}
@@ -153,13 +154,13 @@ func TestImageFolder(t *testing.T) {
 	if labels := tensor.ToSlice[int](batch.Y); !slices.Equal(labels, []int{0, 1, 1}) || !slices.Equal(batch.X.Shape(), []int{3, 3, 2, 3}) {
 		t.Errorf("got labels %v and shape %v", labels, batch.X.Shape())
 	}
-	wantError(t, failure(t.Context(), data.NewLoader(d, 4)), filepath.Join(dir, "dog", "z.png"), "truncated")
+	expect.Error(t, failure(t.Context(), data.NewLoader(d, 4)), filepath.Join(dir, "dog", "z.png"), "truncated")
 
 	_, err = data.ReadImageFolder(filepath.Join(dir, "dog", "deeper"))
-	wantError(t, err, "no class folders")
-	check(t, os.Mkdir(filepath.Join(dir, "emu"), 0o777))
+	expect.Error(t, err, "no class folders")
+	expect.OK(t, os.Mkdir(filepath.Join(dir, "emu"), 0o777))
 	_, err = data.ReadImageFolder(dir)
-	wantError(t, err, "emu has no PNG or JPEG")
+	expect.Error(t, err, "emu has no PNG or JPEG")
 }
 
 func TestImageFolderFollowsLinks(t *testing.T) {
@@ -167,12 +168,12 @@ func TestImageFolderFollowsLinks(t *testing.T) {
 	if err := os.Symlink(elsewhere, filepath.Join(dir, "cat")); err != nil {
 		t.Skip("no symbolic links:", err)
 	}
-	check(t, os.Symlink(elsewhere, filepath.Join(elsewhere, "loop")))
-	check(t, os.Symlink("gone", filepath.Join(elsewhere, "b.png")))
-	d := must(data.ReadImageFolder(dir))
+	expect.OK(t, os.Symlink(elsewhere, filepath.Join(elsewhere, "loop")))
+	expect.OK(t, os.Symlink("gone", filepath.Join(elsewhere, "b.png")))
+	d := expect.Must(data.ReadImageFolder(dir))
 	if d.Len() != 2 {
 		t.Fatalf("got %d images, want 2", d.Len())
 	}
 	_, _, err := d.At(1)
-	wantError(t, err, "b.png")
+	expect.Error(t, err, "b.png")
 }

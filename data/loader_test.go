@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/tensor"
 )
@@ -42,7 +43,7 @@ func jittered(n, batch int, opts ...data.Option) *data.Loader {
 func epochOf(t *testing.T, l *data.Loader) (batches []data.Batch) {
 	t.Helper()
 	for b, err := range l.Batches(t.Context()) {
-		check(t, err)
+		expect.OK(t, err)
 		batches = append(batches, b)
 	}
 	return batches
@@ -162,9 +163,9 @@ func TestResume(t *testing.T) {
 	var seen []int
 	for l.Epoch() < 3 {
 		for b, err := range l.Batches(t.Context()) {
-			check(t, err)
+			expect.OK(t, err)
 			want = append(want, values(b)...)
-			states, seen = append(states, must(l.State())), append(seen, len(want))
+			states, seen = append(states, expect.Must(l.State())), append(seen, len(want))
 		}
 	}
 	for i, state := range states {
@@ -172,7 +173,7 @@ func TestResume(t *testing.T) {
 			shards := make([][]data.Batch, size)
 			for rank := range shards {
 				l := jittered(17, 4, data.WithShard(rank, size))
-				check(t, l.Restore(state))
+				expect.OK(t, l.Restore(state))
 				for l.Epoch() < 3 {
 					shards[rank] = append(shards[rank], epochOf(t, l)...)
 				}
@@ -197,11 +198,11 @@ func TestLeavingEarly(t *testing.T) {
 	for range l.Batches(t.Context()) {
 		break
 	}
-	state := must(l.State())
+	state := expect.Must(l.State())
 	if got := values(epochOf(t, l)...); !slices.Equal(got, second) {
 		t.Errorf("the next loop gives %v, want a whole new epoch, %v", got, second)
 	}
-	check(t, l.Restore(state))
+	expect.OK(t, l.Restore(state))
 	if got := values(epochOf(t, l)...); !slices.Equal(got, first[4:]) {
 		t.Errorf("the saved place gives %v, want %v", got, first[4:])
 	}
@@ -217,9 +218,9 @@ func TestRestoreRefusals(t *testing.T) {
 		"not one int64":         {"seed": tensor.Scalar(1.5)},
 		`"steps"`:               {"steps": tensor.Scalar(1)},
 	} {
-		state := must(l.State())
+		state := expect.Must(l.State())
 		maps.Copy(state, change)
-		if wantError(t, l.Restore(state), want); l.Epoch() != 1 {
+		if expect.Error(t, l.Restore(state), want); l.Epoch() != 1 {
 			t.Errorf("a refused state moved the loader to epoch %d", l.Epoch())
 		}
 	}
@@ -272,7 +273,7 @@ func TestNothingOutlivesTheLoop(t *testing.T) {
 				t.Errorf("ended with %v after %d batches, want %v", last, len(kept), want)
 			}
 			if way == "error" {
-				wantError(t, last, "sample 13:")
+				expect.Error(t, last, "sample 13:")
 			}
 			for _, b := range kept {
 				if _, _, err := (data.Tensors{X: b.Y}).At(0); !errors.Is(err, tensor.ErrReleased) {
@@ -330,7 +331,7 @@ func TestLoaderRefusals(t *testing.T) {
 		"index 8 is out of range for 8 samples": data.NewLoader(data.Subset(set, []int{0, 8}), 4),
 	} {
 		err := failure(t.Context(), l)
-		if wantError(t, err, want); !errors.Is(err, tensor.ErrInvalid) {
+		if expect.Error(t, err, want); !errors.Is(err, tensor.ErrInvalid) {
 			t.Errorf("%v is not ErrInvalid", err)
 		}
 	}
@@ -345,13 +346,13 @@ func TestViewsWithoutTargets(t *testing.T) {
 
 func TestSplit(t *testing.T) {
 	picked, rest, err := data.Split(made{20, number}, 5, 1)
-	check(t, err)
+	expect.OK(t, err)
 	all := slices.Concat(values(epochOf(t, data.NewLoader(picked, 20))...), values(epochOf(t, data.NewLoader(rest, 20))...))
 	if picked.Len() != 5 || slices.IsSorted(all) || len(all) != 20 || len(slices.Compact(slices.Sorted(slices.Values(all)))) != 20 {
 		t.Errorf("picked %d of %v", picked.Len(), all)
 	}
 	_, _, err = data.Split(picked, 6, 1)
-	wantError(t, err, "6 of 5")
+	expect.Error(t, err, "6 of 5")
 }
 
 // BenchmarkLoader makes batches of 256 with CIFAR-10's usual augmentation, and uploads them.
@@ -364,7 +365,7 @@ func BenchmarkLoader(b *testing.B) {
 	b.ResetTimer()
 	for done := 0; done < b.N; {
 		for _, err := range l.Batches(b.Context()) {
-			check(b, err)
+			expect.OK(b, err)
 			if done++; done == b.N {
 				break
 			}

@@ -15,6 +15,8 @@ import (
 // A Meter keeps a running loss and accuracy on the device, so that no step waits
 // for them. It goes on counting in a step replayed by [autograd.Compile]. The zero
 // value is empty. It is for one goroutine at a time.
+//
+// Package metrics has a Tally that does the same for any metrics.
 type Meter struct {
 	// Ignore, if not nil, is a label that counts for nothing. That of the tape's
 	// CrossEntropy or NLL is known without it.

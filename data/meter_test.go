@@ -7,6 +7,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/tensor"
 )
@@ -23,11 +24,11 @@ func TestMeterInACompiledStep(t *testing.T) {
 		t.Helper()
 		scores := tensor.FromSlice([]float32{0, 2, 1}).Expand(len(labels), 3)
 		_, err := step.Run(t.Context(), tensor.Scalar(loss), scores, tensor.FromSlice(labels))
-		check(t, err)
+		expect.OK(t, err)
 	}
 	want := func(metrics data.Metrics) {
 		t.Helper()
-		if got := must(m.Read()); got != metrics {
+		if got := expect.Must(m.Read()); got != metrics {
 			t.Errorf("got %+v, want %+v", got, metrics)
 		}
 	}
@@ -39,16 +40,16 @@ func TestMeterInACompiledStep(t *testing.T) {
 		add(3, 1, 0, 0)
 		add(float32(math.NaN()))
 		want(data.Metrics{Loss: 2, Accuracy: 0.5, Count: 8})
-		check(t, m.Reset())
+		expect.OK(t, m.Reset())
 		want(data.Metrics{})
 	}
 	add(1, 1, 1, 1)
-	state := must(m.State())
+	state := expect.Must(m.State())
 	add(9, 0, 0, 0)
-	check(t, m.Restore(state))
+	expect.OK(t, m.Restore(state))
 	add(3, 0, 0, 0)
 	want(data.Metrics{Loss: 2, Accuracy: 0.5, Count: 6})
-	wantError(t, m.Restore(nil), `"sums"`)
+	expect.Error(t, m.Restore(nil), `"sums"`)
 
 	step.Release()
 	m.Release()
@@ -70,12 +71,12 @@ func TestMeterShapes(t *testing.T) {
 		})
 	}
 	one, pixels := tensor.Scalar(1.0), tensor.FromSlice([]float32{1, 0, 0, 0, 1, 1}, 1, 2, 3)
-	check(t, add(one, pixels, tensor.FromSlice([]int{0, 1, 0}, 1, 3)))
-	check(t, add(tensor.Scalar(5.0), nil, nil))
-	wantError(t, add(one, pixels, tensor.FromSlice([]int{0})), "[1 2 3] and int64 [1]")
-	wantError(t, add(one, pixels, nil), "and nil")
-	wantError(t, add(pixels, nil, nil), "scalar loss")
-	if got, want := must(m.Read()), (data.Metrics{Loss: 2, Accuracy: 0.5, Count: 4}); got != want {
+	expect.OK(t, add(one, pixels, tensor.FromSlice([]int{0, 1, 0}, 1, 3)))
+	expect.OK(t, add(tensor.Scalar(5.0), nil, nil))
+	expect.Error(t, add(one, pixels, tensor.FromSlice([]int{0})), "[1 2 3] and int64 [1]")
+	expect.Error(t, add(one, pixels, nil), "and nil")
+	expect.Error(t, add(pixels, nil, nil), "scalar loss")
+	if got, want := expect.Must(m.Read()), (data.Metrics{Loss: 2, Accuracy: 0.5, Count: 4}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -99,14 +100,14 @@ func TestMeterDoesNotDependOnTheCut(t *testing.T) {
 		for size := 1; size <= len(labels); size++ {
 			var m data.Meter
 			for batch := range slices.Chunk(labels, size) {
-				check(t, autograd.Infer(t.Context(), testdev.Shared(t), func(t *autograd.Tape) error {
+				expect.OK(t, autograd.Infer(t.Context(), testdev.Shared(t), func(t *autograd.Tape) error {
 					x, y := t.Input(tensor.FromSlice([]float32{0, 1, -99}).Expand(len(batch), 3)), t.Input(tensor.FromSlice(batch))
 					m.Add(t, loss(t, x, y), x, y)
 					return nil
 				}))
-				check(t, m.Restore(must(m.State())))
+				expect.OK(t, m.Restore(expect.Must(m.State())))
 			}
-			if got := must(m.Read()); !(math.Abs(got.Loss-0.813262) < 1e-6) || got.Accuracy != 0.6 || got.Count != 5 {
+			if got := expect.Must(m.Read()); !(math.Abs(got.Loss-0.813262) < 1e-6) || got.Accuracy != 0.6 || got.Count != 5 {
 				t.Errorf("%s in batches of %d: got %+v", name, size, got)
 			}
 		}
@@ -116,11 +117,11 @@ func TestMeterDoesNotDependOnTheCut(t *testing.T) {
 func TestMeterTakesASingleScoreAsALogit(t *testing.T) {
 	var m data.Meter
 	defer m.Release()
-	check(t, autograd.Infer(t.Context(), testdev.Shared(t), func(t *autograd.Tape) error {
+	expect.OK(t, autograd.Infer(t.Context(), testdev.Shared(t), func(t *autograd.Tape) error {
 		m.Add(t, t.Full(tensor.Float32, 1), t.Input(tensor.FromSlice([]float32{-2, 3, 1, 0}, 4, 1)), tensor.FromSlice([]int{0, 1, 0, 0}))
 		return nil
 	}))
-	if got := must(m.Read()).Accuracy; got != 0.75 {
+	if got := expect.Must(m.Read()).Accuracy; got != 0.75 {
 		t.Errorf("the accuracy is %v, want 0.75", got)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/tensor"
 )
@@ -76,13 +77,13 @@ func TestPanicsAndExitsReachTheLoop(t *testing.T) {
 			"Len":      data.NewLoader(spied{made{12, number}, trip}, 4),
 		} {
 			err := failure(t.Context(), l)
-			if wantError(t, err, want); strings.HasPrefix(name, "sample") {
-				wantError(t, err, name+":")
+			if expect.Error(t, err, want); strings.HasPrefix(name, "sample") {
+				expect.Error(t, err, name+":")
 			}
 			if want == "panic: EOF" && !errors.Is(err, io.EOF) {
 				t.Errorf("%s: %v has lost its cause", name, err)
 			} else if want == "panic: EOF" {
-				wantError(t, err, "sample_test.go")
+				expect.Error(t, err, "sample_test.go")
 			}
 		}
 	}
@@ -97,7 +98,7 @@ func TestFieldsAndPadding(t *testing.T) {
 		data.WithPadding(2, 0.5), data.WithPadding(0, -100), data.WithPaddingMultiple(2))
 	var got []string
 	for b, err := range l.Batches(t.Context()) {
-		if check(t, err); b.X != b.Fields[0] || b.Y != b.Fields[1] {
+		if expect.OK(t, err); b.X != b.Fields[0] || b.Y != b.Fields[1] {
 			t.Error("X and Y are not the first fields")
 		}
 		for _, x := range b.Fields {
@@ -112,12 +113,12 @@ func TestFieldsAndPadding(t *testing.T) {
 		t.Errorf("got %q, and %d bytes are live", got, dev.Memory().Live)
 	}
 
-	wantError(t, failure(t.Context(), data.NewLoader(sequences, 2)), "sample 1: its input is int64 [1]", "WithPadding")
-	wantError(t, failure(t.Context(), data.NewLoader(sequences, 2, data.WithPadding(0, 0))), "its field 2 is float32 [2 2]")
-	wantError(t, failure(t.Context(), data.NewLoader(sequences, 2, data.WithPadding(1, 0))), "no axis to pad")
-	wantError(t, failure(t.Context(), data.NewLoader(sequences, 2, data.WithPadding(0, 0.5))), "cannot hold the padding 0.5")
+	expect.Error(t, failure(t.Context(), data.NewLoader(sequences, 2)), "sample 1: its input is int64 [1]", "WithPadding")
+	expect.Error(t, failure(t.Context(), data.NewLoader(sequences, 2, data.WithPadding(0, 0))), "its field 2 is float32 [2 2]")
+	expect.Error(t, failure(t.Context(), data.NewLoader(sequences, 2, data.WithPadding(1, 0))), "no axis to pad")
+	expect.Error(t, failure(t.Context(), data.NewLoader(sequences, 2, data.WithPadding(0, 0.5))), "cannot hold the padding 0.5")
 	_, err := data.FromTensors(ramp(2), ramp(3))
-	wantError(t, err, "tensor 1 is uint8 [3]")
+	expect.Error(t, err, "tensor 1 is uint8 [3]")
 
 	lone := data.FromFunc(2, func(i int) (data.Sample, error) { return data.Sample{ramp(i + 1)}, nil })
 	if b := epochOf(t, data.NewLoader(lone, 2, data.WithPadding(0, 0)))[0]; b.Y != nil || len(b.Fields) != 2 {
@@ -144,7 +145,7 @@ func TestWeightedSampling(t *testing.T) {
 		t.Errorf("the rare label has the share %v, and there are %d augmentations", rare, distinct)
 	}
 	for want, weights := range map[string][]float64{"sample 1 is -1": {2, -1}, "sample 0 is NaN": {math.NaN(), 1}, "no sample": {0, 0}, "3 weights for 2": {1, 1, 1}} {
-		wantError(t, failure(t.Context(), jittered(2, 2, data.WithWeights(weights))), want)
+		expect.Error(t, failure(t.Context(), jittered(2, 2, data.WithWeights(weights))), want)
 	}
 }
 
@@ -158,8 +159,8 @@ func TestAStreamIsCutAsADatasetIs(t *testing.T) {
 			}
 		}
 	}
-	wantError(t, failure(t.Context(), data.NewStreamLoader(counting(0, sound), 4)), "0 samples")
-	wantError(t, failure(t.Context(), data.NewStreamLoader(counting(9, func(int) error { return io.ErrNoProgress }), 4)), "sample 0: multiple Read")
+	expect.Error(t, failure(t.Context(), data.NewStreamLoader(counting(0, sound), 4)), "0 samples")
+	expect.Error(t, failure(t.Context(), data.NewStreamLoader(counting(9, func(int) error { return io.ErrNoProgress }), 4)), "sample 0: multiple Read")
 }
 
 func TestStreamsAndWeightsResume(t *testing.T) {
@@ -176,9 +177,9 @@ func TestStreamsAndWeightsResume(t *testing.T) {
 		)
 		for l := build(); l.Epoch() < 2; {
 			for b, err := range l.Batches(t.Context()) {
-				check(t, err)
+				expect.OK(t, err)
 				all = append(all, values(b)...)
-				states, done = append(states, must(l.State())), append(done, len(all))
+				states, done = append(states, expect.Must(l.State())), append(done, len(all))
 			}
 		}
 		if len(all) != 42 || slices.IsSorted(all[:21]) || slices.Equal(all[:21], all[21:]) {
@@ -186,7 +187,7 @@ func TestStreamsAndWeightsResume(t *testing.T) {
 		}
 		for i, state := range states {
 			l, rest := build(), []float64{}
-			for check(t, l.Restore(state)); l.Epoch() < 2; {
+			for expect.OK(t, l.Restore(state)); l.Epoch() < 2; {
 				rest = append(rest, values(epochOf(t, l)...)...)
 			}
 			if !slices.Equal(rest, all[done[i]:]) {
@@ -201,7 +202,7 @@ func TestAnEndlessStreamIsReadOnlyAsNeeded(t *testing.T) {
 	var read atomic.Int64
 	l, used := data.NewStreamLoader(counting(math.MaxInt, func(int) error { read.Add(1); return nil }), 4, data.WithShuffleBuffer(10)), 0
 	for _, err := range l.Batches(t.Context()) {
-		check(t, err)
+		expect.OK(t, err)
 		if used += 4; used == 400 {
 			break
 		}

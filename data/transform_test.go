@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -30,7 +31,7 @@ func TestTransformsMatchTorchvision(t *testing.T) {
 		Shape  []int
 		Values []float64
 	}
-	check(t, json.Unmarshal(must(os.ReadFile("testdata/transforms.json")), &cases))
+	expect.OK(t, json.Unmarshal(expect.Must(os.ReadFile("testdata/transforms.json")), &cases))
 	normalize := data.Normalize([]float64{0.5, 0.4, 0.3}, []float64{0.2, 0.3, 0.4})
 	chains := map[string][]data.Transform{
 		"shrink":        {data.ToFloat(), data.Resize(3, 4)},
@@ -54,7 +55,7 @@ func TestTransformsMatchTorchvision(t *testing.T) {
 		}
 		for _, x := range []*tensor.Tensor{input, interleaved} {
 			for _, transform := range chains[c.Name] {
-				x = must(transform(x, nil))
+				x = expect.Must(transform(x, nil))
 			}
 			got := tensor.ToSlice[float64](x)
 			if !slices.Equal(x.Shape(), c.Shape) || !slices.EqualFunc(got, c.Values, func(a, b float64) bool { return math.Abs(a-b) <= tolerance }) {
@@ -62,8 +63,8 @@ func TestTransformsMatchTorchvision(t *testing.T) {
 			}
 		}
 	}
-	viaFloats := must(normalize(must(data.ToFloat()(input, nil)), nil))
-	if !bytes.Equal(tensor.ToBytes(viaFloats), tensor.ToBytes(must(normalize(input, nil)))) {
+	viaFloats := expect.Must(normalize(expect.Must(data.ToFloat()(input, nil)), nil))
+	if !bytes.Equal(tensor.ToBytes(viaFloats), tensor.ToBytes(expect.Must(normalize(input, nil)))) {
 		t.Error("Normalize differs between bytes and their floats")
 	}
 }
@@ -73,7 +74,7 @@ func outcomes(t *testing.T, transform data.Transform, x *tensor.Tensor, draws in
 	t.Helper()
 	before, rng, counts := tensor.ToBytes(x), rand.New(rand.NewPCG(1, 2)), map[string]int{}
 	for range draws {
-		counts[fmt.Sprint(tensor.ToSlice[int](must(transform(x, rng))))]++
+		counts[fmt.Sprint(tensor.ToSlice[int](expect.Must(transform(x, rng))))]++
 	}
 	if !bytes.Equal(tensor.ToBytes(x), before) {
 		t.Error("the input was written to")
@@ -114,7 +115,7 @@ func TestRandomResizedCrop(t *testing.T) {
 	}
 	x, rng, least, most := tensor.Wrap(grid, 2, side, side), rand.New(rand.NewPCG(1, 2)), 1.0, 0.0
 	for range 200 {
-		y := must(data.RandomResizedCrop(side, side, 0.25)(x, rng))
+		y := expect.Must(data.RandomResizedCrop(side, side, 0.25)(x, rng))
 		extent := func(c int) float64 {
 			values := tensor.ToSlice[float64](y.Select(0, c))
 			return values[len(values)-1] - values[0] + 1
@@ -155,7 +156,7 @@ func TestTransformRefusals(t *testing.T) {
 		"2 channels":                 {data.Grayscale(), x},
 	} {
 		_, err := c.transform(c.x, nil)
-		if wantError(t, err, want); !errors.Is(err, tensor.ErrInvalid) {
+		if expect.Error(t, err, want); !errors.Is(err, tensor.ErrInvalid) {
 			t.Errorf("%v is not ErrInvalid", err)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/cuda/dl"
 	"github.com/spoolml/spool/internal/exec"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
@@ -57,9 +58,9 @@ func newParams(t *testing.T, g *Group, n int) (params, *Replica) {
 	for i := range ps {
 		ps[i] = autograd.NewParam(tensor.Full(tensor.Float64, 1, 1))
 	}
-	must(t, nn.To(ps, g.dev))
+	expect.OK(t, nn.To(ps, g.dev))
 	r, err := NewReplica(t.Context(), g, ps, WithBucketSize(1))
-	must(t, err)
+	expect.OK(t, err)
 	return ps, r
 }
 
@@ -78,8 +79,8 @@ func (ps params) loss(t *autograd.Tape, grads ...float64) *tensor.Tensor {
 // then there are more buckets than can be under way at once.
 func testUnused(t *testing.T, g *Group) {
 	ps, r := newParams(t, g, 2*maxErrands)
-	must(t, autograd.Train(t.Context(), g.dev, func(t *autograd.Tape) error { r.Accumulate(t, ps.loss(t, 4, 8), 3); return nil }))
-	must(t, autograd.Train(t.Context(), g.dev, func(tape *autograd.Tape) error {
+	expect.OK(t, autograd.Train(t.Context(), g.dev, func(t *autograd.Tape) error { r.Accumulate(t, ps.loss(t, 4, 8), 3); return nil }))
+	expect.OK(t, autograd.Train(t.Context(), g.dev, func(tape *autograd.Tape) error {
 		grads := r.Backward(tape, ps.loss(tape, 8, 0, 4), 1)
 		for i, want := range []float64{5, 6, 1} {
 			if got := tensor.Item[float64](grads.Param(ps[i])); got != want {
@@ -115,14 +116,14 @@ func testOverflow(t *testing.T, g *Group) {
 		}
 	}
 	state, err := scaler.State()
-	if must(t, err); tensor.Item[float64](state["scale"]) != 32 {
+	if expect.OK(t, err); tensor.Item[float64](state["scale"]) != 32 {
 		t.Errorf("the loss scale is %g, want 32", tensor.Item[float64](state["scale"]))
 	}
 }
 
 func scalerAt(t *testing.T, scale float64) *autograd.LossScaler {
 	s := autograd.NewLossScaler()
-	must(t, s.Restore(map[string]*tensor.Tensor{"scale": tensor.Scalar(scale), "growth_tracker": tensor.Scalar(0)}))
+	expect.OK(t, s.Restore(map[string]*tensor.Tensor{"scale": tensor.Scalar(scale), "growth_tracker": tensor.Scalar(0)}))
 	return s
 }
 
@@ -198,7 +199,7 @@ func testRefusals(t *testing.T, g *Group) {
 		refusals["is not in the replica's model"] = func(t *autograd.Tape) { r.Backward(t, stranger.loss(t, 1), 1) }
 	}
 	for text, f := range refusals {
-		wantError(t, autograd.Train(t.Context(), g.dev, func(t *autograd.Tape) error { f(t); return nil }), text)
+		expect.Error(t, autograd.Train(t.Context(), g.dev, func(t *autograd.Tape) error { f(t); return nil }), text)
 	}
 
 	step := autograd.Compile(g.dev, func(t *autograd.Tape, _ []*tensor.Tensor) ([]*tensor.Tensor, error) {
@@ -210,11 +211,11 @@ func testRefusals(t *testing.T, g *Group) {
 		t.Errorf("CanCompile is %v", g.CanCompile())
 	}
 	_, err := step.Run(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	if _, err = step.Run(t.Context()); g.CanCompile() {
-		must(t, err)
+		expect.OK(t, err)
 	} else {
-		wantError(t, err, "ranks that share a GPU")
+		expect.Error(t, err, "ranks that share a GPU")
 	}
-	must(t, g.Barrier(t.Context()))
+	expect.OK(t, g.Barrier(t.Context()))
 }

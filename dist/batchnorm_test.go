@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
@@ -27,7 +28,7 @@ func TestSyncBatchNorm(t *testing.T) {
 			{dtype: tensor.BFloat16, shape: []int{12, 8, 3, 3}, channelsLast: true, cached: true, fused: true, tolerance: 0x1p-6},
 		} {
 			t.Run(fmt.Sprint(i), func(t *testing.T) {
-				must(t, ops.Run(t.Context(), g.dev, func(ctx *ops.Context) error {
+				expect.OK(t, ops.Run(t.Context(), g.dev, func(ctx *ops.Context) error {
 					c.check(t, ctx, g, unequally(i, g.Rank(), 3), unequally(i, g.Rank()+1, 3))
 					return nil
 				}))
@@ -95,15 +96,15 @@ func (n normCase) check(t *testing.T, c *ops.Context, g *Group, lo, hi int) {
 // Running statistics survive a NaN on one rank, and a batch that is empty on all.
 func testUntrackable(t *testing.T, g *Group) {
 	bn := nn.NewBatchNorm(2, nn.WithSync(g), nn.WithMomentum(1))
-	must(t, nn.To(bn, g.dev))
+	expect.OK(t, nn.To(bn, g.dev))
 	forward := func(x *tensor.Tensor) error {
 		return autograd.Train(t.Context(), g.dev, func(t *autograd.Tape) error { bn.Forward(t, t.Input(x)); return nil })
 	}
 	x := tensor.FromSlice([][]float32{{1, 1}, {2, float32(math.NaN())}, {6, 1}}[g.Rank()], 1, 2)
-	must(t, forward(x))
-	must(t, forward(x.Slice(0, 0, 0, 1)))
+	expect.OK(t, forward(x))
+	expect.OK(t, forward(x.Slice(0, 0, 0, 1)))
 	if err := forward(x.Slice(0, 0, 1-min(g.Rank(), 1), 1)); !testdev.GPU() {
-		wantError(t, err, "all processes together have one")
+		expect.Error(t, err, "all processes together have one")
 	}
 	var got []float64
 	for _, p := range []*autograd.Param{bn.RunningMean, bn.RunningVar, bn.NumBatchesTracked} {
@@ -113,6 +114,6 @@ func testUntrackable(t *testing.T, g *Group) {
 		t.Errorf("the means, variances and count are %v, want %v", got, want)
 	}
 	if g.Rank() == 0 { // evaluation needs nobody else
-		must(t, autograd.Infer(t.Context(), g.dev, func(t *autograd.Tape) error { bn.Forward(t, t.Input(x)); return nil }))
+		expect.OK(t, autograd.Infer(t.Context(), g.dev, func(t *autograd.Tape) error { bn.Forward(t, t.Input(x)); return nil }))
 	}
 }

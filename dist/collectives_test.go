@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/mpi"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
@@ -29,7 +30,7 @@ func testCollectives(t *testing.T, g *Group) {
 	}
 	live := g.dev.Memory().Live
 	for _, dtype := range []tensor.DType{tensor.Int64, tensor.Float16, tensor.BFloat16, tensor.Float32, tensor.Float64} {
-		must(t, ops.Run(ctx, g.dev, func(c *ops.Context) error {
+		expect.OK(t, ops.Run(ctx, g.dev, func(c *ops.Context) error {
 			expect := func(name string, got *tensor.Tensor, want []float64, shape ...int) {
 				if values := tensor.ToSlice[float64](got); !slices.Equal(values, want) || got.DType() != dtype || !slices.Equal(got.Shape(), shape) {
 					t.Errorf("%s of %v is %v %v %v, want %v %v", name, dtype, got.DType(), got.Shape(), values, shape, want)
@@ -57,7 +58,7 @@ func testCollectives(t *testing.T, g *Group) {
 			return nil
 		}))
 	}
-	must(t, ops.Run(ctx, g.dev, func(c *ops.Context) error {
+	expect.OK(t, ops.Run(ctx, g.dev, func(c *ops.Context) error {
 		ramp := ops.Arange(c, tensor.Int64, 0, 5e6, 1) // more than MPI is given at once
 		want := ops.Mul(c, ramp, ops.Full(c, tensor.Int64, n))
 		if !slices.Equal(tensor.ToBytes(g.AllReduce(c, ramp, Sum)), tensor.ToBytes(want)) {
@@ -69,14 +70,14 @@ func testCollectives(t *testing.T, g *Group) {
 		t.Errorf("%d bytes were live before, and %d after", live, now)
 	}
 
-	must(t, g.Barrier(ctx))
+	expect.OK(t, g.Barrier(ctx))
 	ranks, calls := 1.0, 0.0
-	must(t, g.Once(ctx, func() error { calls += 10 + float64(g.Rank()); return nil }))
-	if must(t, g.Total(ctx, &ranks, &calls)); ranks != n || calls != 10 {
+	expect.OK(t, g.Once(ctx, func() error { calls += 10 + float64(g.Rank()); return nil }))
+	if expect.OK(t, g.Total(ctx, &ranks, &calls)); ranks != n || calls != 10 {
 		t.Errorf("Total gave %g and %g, want %g and 10", ranks, calls, n)
 	}
 	err := g.Once(ctx, func() error { return fs.ErrPermission })
-	if wantError(t, err, "permission denied"); g.Rank() == 0 && !errors.Is(err, fs.ErrPermission) {
+	if expect.Error(t, err, "permission denied"); g.Rank() == 0 && !errors.Is(err, fs.ErrPermission) {
 		t.Errorf("rank 0 lost the cause of %v", err)
 	}
 
@@ -109,20 +110,20 @@ func TestMisuse(t *testing.T) {
 		"there is no rank 1 in a group of 1": func(c *ops.Context) { g.Broadcast(c, ops.Full(c, tensor.Int64, 1), 1) },
 		"is nil":                             func(c *ops.Context) { g.AllGather(c, nil) },
 	} {
-		wantError(t, ops.Run(ctx, g.dev, func(c *ops.Context) error { f(c); return nil }), text)
+		expect.Error(t, ops.Run(ctx, g.dev, func(c *ops.Context) error { f(c); return nil }), text)
 	}
 	other := cpu.New()
 	defer other.Close()
-	wantError(t, ops.Run(ctx, other, func(c *ops.Context) error { g.AllGather(c, tensor.Scalar(1)); return nil }), "not the device that joined")
-	wantError(t, g.Total(ctx, nil), "value 1 of Total is nil")
+	expect.Error(t, ops.Run(ctx, other, func(c *ops.Context) error { g.AllGather(c, tensor.Scalar(1)); return nil }), "not the device that joined")
+	expect.Error(t, g.Total(ctx, nil), "value 1 of Total is nil")
 	_, err := Join(ctx, g.dev, WithTimeout(0))
-	wantError(t, err, "time-out, 0s,")
+	expect.Error(t, err, "time-out, 0s,")
 	_, err = Join(ctx, nil)
-	wantError(t, err, "device is nil")
+	expect.Error(t, err, "device is nil")
 	_, err = NewReplica(ctx, g, nn.NewReLU())
-	wantError(t, err, "has no parameters")
+	expect.Error(t, err, "has no parameters")
 	_, err = NewReplica(ctx, g, newNet(), WithBucketSize(-1))
-	wantError(t, err, "bucket size, -1,")
-	must(t, g.Close())
-	wantError(t, g.Barrier(ctx), "the group is closed")
+	expect.Error(t, err, "bucket size, -1,")
+	expect.OK(t, g.Close())
+	expect.Error(t, g.Barrier(ctx), "the group is closed")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/internal/atomicfile"
 	"github.com/spoolml/spool/internal/exec"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/mpi/mpitest"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
@@ -75,7 +76,7 @@ var faults = []fault{
 		return err
 	}},
 	{"kill while saving", "process rank 0 with PID", func(l *learner, r *Replica, save func() error) error {
-		must(l, l.step(r))
+		expect.Must(l, l.step(r))
 		return l.g.Once(l.Context(), save)
 	}},
 }
@@ -101,8 +102,8 @@ func TestFaultsEndTheJob(t *testing.T) {
 func wantTwoSteps(t *testing.T, path string) {
 	t.Helper()
 	saved, g := newMLP(), join(t)
-	must(t, nn.Cast(saved, tensor.Float64))
-	must(t, checkpoint.Load(path, saved))
+	expect.OK(t, nn.Cast(saved, tensor.Float64))
+	expect.OK(t, checkpoint.Load(path, saved))
 	if d := distance(saved, newLearner(t, g, newMLP(), tensor.Float64, 0).alone(2).model); !(d < 1e-9) {
 		t.Errorf("the checkpoint is %g from the model after two steps", d)
 	}
@@ -111,12 +112,12 @@ func wantTwoSteps(t *testing.T, path string) {
 // suffer is a rank's program, which ends as a user's would.
 func suffer(t *testing.T, f fault) {
 	g, err := Join(t.Context(), testdev.Shared(t))
-	must(t, err)
+	expect.OK(t, err)
 	path := os.Getenv("SPOOL_TEST_FILE")
 	l := newLearner(t, g, newMLP(), tensor.Float64, 0)
 	r := l.replica()
 	l.together(r, 2, equally)
-	must(t, g.Once(t.Context(), func() error { return checkpoint.Save(path, l.model) }))
+	expect.OK(t, g.Once(t.Context(), func() error { return checkpoint.Save(path, l.model) }))
 	err = f.run(l, r, func() error {
 		return atomicfile.Write(path, func(w io.Writer) error { // as Save does
 			_, err := w.Write(make([]byte, 1<<20))

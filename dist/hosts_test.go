@@ -6,14 +6,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/mpi/mpitest"
 )
 
 // unplugged makes rank 1 lose its network while both train on.
 func unplugged(l *learner, r *Replica, _ func() error) error {
-	must(l, l.g.Barrier(l.Context()))
+	expect.Must(l, l.g.Barrier(l.Context()))
 	if l.g.timeout = 2 * time.Second; l.g.Rank() == 1 {
-		must(l, mpitest.Unplug())
+		expect.Must(l, mpitest.Unplug())
 	}
 	for {
 		if err := l.step(r); err != nil {

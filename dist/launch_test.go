@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/internal/cuda/driver"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/mpi"
 	"github.com/spoolml/spool/internal/mpi/mpitest"
 	"github.com/spoolml/spool/internal/testdev"
@@ -19,8 +20,8 @@ import (
 func join(t testing.TB, opts ...Option) *Group {
 	t.Helper()
 	g, err := Join(t.Context(), testdev.Shared(t), opts...)
-	must(t, err)
-	t.Cleanup(func() { must(t, g.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, g.Close()) })
 	return g
 }
 
@@ -50,26 +51,12 @@ func inGroups(t *testing.T, sizes []int, body func(*testing.T, *Group)) {
 	}
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("got the error %v, want one with %q", err, text)
-	}
-}
-
 func TestOtherLaunchersAreRefused(t *testing.T) {
 	for variable, launcher := range map[string]string{"PMI_SIZE": "MPICH", "MV2_COMM_WORLD_SIZE": "MVAPICH", "SLURM_STEP_NUM_TASKS": "--mpi=pmix"} {
 		t.Run(variable, func(t *testing.T) {
 			t.Setenv(variable, "2")
 			_, err := Join(t.Context(), testdev.Shared(t))
-			wantError(t, err, launcher)
+			expect.Error(t, err, launcher)
 			t.Setenv(variable, "1")
 			join(t)
 		})
@@ -81,7 +68,7 @@ func TestOtherLaunchersAreRefused(t *testing.T) {
 func TestOtherLibraryIsRefused(t *testing.T) {
 	if mpitest.InJob() {
 		_, err := Join(context.Background(), testdev.Shared(t))
-		wantError(t, err, `is "MPICH Version: 4.0.2", which lacks`)
+		expect.Error(t, err, `is "MPICH Version: 4.0.2", which lacks`)
 		return
 	}
 	mpitest.Need(t)
@@ -99,7 +86,7 @@ func TestALibraryThatMissesTheLauncherIsRefused(t *testing.T) {
 	if mpitest.InJob() {
 		t.Setenv("OMPI_COMM_WORLD_SIZE", "4")
 		_, err := Join(t.Context(), testdev.Shared(t))
-		wantError(t, err, "different installations of MPI")
+		expect.Error(t, err, "different installations of MPI")
 	} else if output, err := mpitest.Launch(t, 1); err != nil || !strings.Contains(output, "--- PASS") {
 		t.Errorf("%v\n%s", err, output)
 	}
@@ -125,10 +112,10 @@ func TestALoneTaskNeedsNoMPI(t *testing.T) {
 
 func TestNCCLIsNotTriedOnSlices(t *testing.T) {
 	whole, slice := &driver.Device{Name: "NVIDIA A100-SXM4-40GB"}, &driver.Device{Name: "NVIDIA A100-SXM4-40GB MIG 3g.20gb"}
-	must(t, errors.Join(refuseSlices([]string{placeOf(whole), placeOf(whole)}), refuseSlices([]string{placeOf(slice)})))
-	wantError(t, refuseSlices([]string{placeOf(whole), placeOf(slice)}), "rank 1 is on a MIG slice")
+	expect.OK(t, errors.Join(refuseSlices([]string{placeOf(whole), placeOf(whole)}), refuseSlices([]string{placeOf(slice)})))
+	expect.Error(t, refuseSlices([]string{placeOf(whole), placeOf(slice)}), "rank 1 is on a MIG slice")
 }
 
 func TestAPanicOnTheLinkReachesTheCaller(t *testing.T) {
-	wantError(t, attempt(func() error { panic("the cause") }), "the cause")
+	expect.Error(t, attempt(func() error { panic("the cause") }), "the cause")
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/cuda/dl"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/mpi/mpitest"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/models"
@@ -81,7 +82,7 @@ func TestNCCLTraining(t *testing.T) {
 			b := batchAt(i, l.dtype)
 			calls := dl.Record(func() {
 				_, err := step.Run(t.Context(), b.x, b.y)
-				must(t, err)
+				expect.OK(t, err)
 			})
 			if reduces, replays := count(calls, "ncclAllReduce"), count(calls, "cuGraphLaunch"); (reduces > 0) != (i < 2) || replays != min(i, 1) {
 				t.Errorf("step %d made %d all-reduces and %d replays", i, reduces, replays)
@@ -98,7 +99,7 @@ func TestNCCLTraining(t *testing.T) {
 		})
 		defer r.Release()
 		_, err := step.Run(t.Context(), b.x, b.y)
-		if must(t, err); r.passes != 0 {
+		if expect.OK(t, err); r.passes != 0 {
 			t.Error("the step was replayed, and left out what had been accumulated")
 		}
 	})
@@ -111,13 +112,13 @@ func BenchmarkNCCLShare(b *testing.B) {
 	const samples, rounds, stepsPerRound = 256, 5, 4
 	g, ctx := joinByNCCL(b), b.Context()
 	model := models.NewResNet50(1000)
-	must(b, nn.To(model, g.dev))
+	expect.OK(b, nn.To(model, g.dev))
 	r, err := NewReplica(ctx, g, model)
-	must(b, err)
+	expect.OK(b, err)
 	opt := optim.NewSGD(nn.Params(model), 1e-3, optim.WithMomentum(0.9))
 	defer opt.Release()
 	var x, y *tensor.Tensor
-	must(b, ops.Run(ctx, g.dev, func(c *ops.Context) error {
+	expect.OK(b, ops.Run(ctx, g.dev, func(c *ops.Context) error {
 		x = c.Keep(ops.ChannelsLast(c, ops.Normal(c, ops.NewGenerator(1), tensor.Float32, 0, 1, samples, 3, 224, 224)))
 		y = c.Keep(ops.Arange(c, tensor.Int64, 0, samples, 1))
 		return nil
@@ -155,9 +156,9 @@ func BenchmarkNCCLShare(b *testing.B) {
 								return err
 							}, half)
 						}
-						must(b, err)
+						expect.OK(b, err)
 					}
-					if must(b, g.dev.Synchronize()); round > 0 { // the first builds plans and graphs
+					if expect.OK(b, g.dev.Synchronize()); round > 0 { // the first builds plans and graphs
 						times[i] = append(times[i], time.Since(start).Seconds()*1000/stepsPerRound)
 					}
 				}

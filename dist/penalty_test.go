@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
@@ -16,8 +17,8 @@ import (
 func testPenalty(t *testing.T, g *Group) {
 	gradient := func(group ops.Group, lo, hi int, opts ...autograd.Option) (dx []float64) {
 		model := nn.NewRecompute(nn.NewBatchNorm(2, nn.WithSync(group), nn.WithActivation(nn.NewLeakyReLU(0.1))))
-		must(t, nn.To(model, g.dev))
-		must(t, autograd.Train(t.Context(), g.dev, func(t *autograd.Tape) error {
+		expect.OK(t, nn.To(model, g.dev))
+		expect.OK(t, autograd.Train(t.Context(), g.dev, func(t *autograd.Tape) error {
 			whole := t.Reshape(t.Sin(t.Square(t.Arange(tensor.Float32, 0, 2*batchSize, 1))), batchSize, 2)
 			x := t.Watch(t.Slice(whole, 0, lo, hi, 1))
 			y := t.Sum(t.Sin(model.Forward(t, x)))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/mpi/mpitest"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
@@ -100,20 +101,20 @@ type learner struct {
 
 func newLearner(t *testing.T, g *Group, model nn.Module, dtype tensor.DType, seed int, opts ...optim.SGDOption) *learner {
 	nn.Init(model, uint64(seed))
-	must(t, nn.Cast(model, dtype))
-	must(t, nn.To(model, g.dev))
+	expect.OK(t, nn.Cast(model, dtype))
+	expect.OK(t, nn.To(model, g.dev))
 	return &learner{t, g, model, dtype, optim.NewSGD(nn.Params(model), 0.05, append(opts, optim.WithMomentum(0.9))...)}
 }
 
 func (l *learner) replica(opts ...ReplicaOption) *Replica {
 	r, err := NewReplica(l.Context(), l.g, l.model, opts...)
-	must(l, err)
+	expect.Must(l, err)
 	return r
 }
 
 func (l *learner) train(f func(*autograd.Tape) error, opts ...autograd.Option) {
 	l.Helper()
-	must(l, autograd.Train(l.Context(), l.g.dev, f, opts...))
+	expect.Must(l, autograd.Train(l.Context(), l.g.dev, f, opts...))
 }
 
 // alone takes steps on whole batches, with nothing of this package.
@@ -189,7 +190,7 @@ func TestMatchesOneProcess(t *testing.T) {
 			if !sameOnAll(t, g, l.model.(*net).Conv.Weight) || sameOnAll(t, g, stats) {
 				t.Error("want the ranks' weights equal to the bit, and their running statistics apart")
 			}
-			if must(t, r.Broadcast(t.Context())); !sameOnAll(t, g, stats) {
+			if expect.OK(t, r.Broadcast(t.Context())); !sameOnAll(t, g, stats) {
 				t.Error("Broadcast left the running statistics apart")
 			}
 		})
@@ -197,7 +198,7 @@ func TestMatchesOneProcess(t *testing.T) {
 }
 
 func sameOnAll(t *testing.T, g *Group, p *autograd.Param) (same bool) {
-	must(t, autograd.Infer(t.Context(), g.dev, func(tape *autograd.Tape) error {
+	expect.OK(t, autograd.Infer(t.Context(), g.dev, func(tape *autograd.Tape) error {
 		all := tensor.ToSlice[float64](g.AllGather(tape.Ops(), p.Value()))
 		same = slices.Equal(all, slices.Repeat(tensor.ToSlice[float64](p.Value()), g.Size()))
 		return nil
@@ -216,11 +217,11 @@ func TestResumeWithOtherSizes(t *testing.T) {
 		l := newLearner(t, g, newNet(), tensor.Float64, 0)
 		state := checkpoint.WithState("optimizer", l.opt)
 		if g.Size() != 2 {
-			must(t, checkpoint.Load(path, l.model, state))
+			expect.OK(t, checkpoint.Load(path, l.model, state))
 		}
 		nn.SyncBatchNorm(l.model, g)
 		l.together(l.replica(), 3, unequally)
-		must(t, g.Once(t.Context(), func() error { return checkpoint.Save(path, l.model, state) }))
+		expect.OK(t, g.Once(t.Context(), func() error { return checkpoint.Save(path, l.model, state) }))
 		steps := map[int]int{2: 3, 3: 6, 1: 9}[g.Size()]
 		l.matches(newLearner(t, g, newNet(), tensor.Float64, 0).alone(steps), 1e-9)
 	})

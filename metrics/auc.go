@@ -32,7 +32,7 @@ func aucSums(c classified) *tensor.Tensor {
 	curves := c.classes
 	// The bins are even in log(1 + fineness·|logit|), out to ±farthest.
 	fineness, farthest := 16.0, 750.0 // beyond which a float64 probability is 0 or 1
-	if curves == 2 { // whose two curves have one area
+	if curves == 2 {                  // whose two curves have one area
 		half := func(x *tensor.Tensor, class int) *tensor.Tensor { return c.Slice(x, 1, class, class+1, 1) }
 		curves, curve, positive = 1, c.Zeros(tensor.Int64), half(positive, 1)
 		logits, fineness, farthest = c.Sub(half(scores, 1), half(scores, 0)), 4096, 1e6

@@ -10,17 +10,11 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/metrics"
 	"github.com/spoolml/spool/tensor"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 var ofClasses = []metrics.Metric{
 	metrics.Accuracy(), metrics.TopK(2), metrics.Precision(), metrics.Recall(), metrics.F1(), metrics.IoU(),
@@ -40,19 +34,19 @@ func measure(t *testing.T, prediction, target *tensor.Tensor, size int, all ...m
 	defer step.Release()
 	add := func(from, to int) {
 		_, err := step.Run(t.Context(), prediction.Slice(0, from, to, 1), target.Slice(0, from, to, 1))
-		must(t, err)
+		expect.OK(t, err)
 	}
 	add(0, size)
-	must(t, tally.Reset())
+	expect.OK(t, tally.Reset())
 	add(0, 0)
 	for at := 0; at < target.Dim(0); at += size {
 		if add(at, at+size); at == 4*size {
 			state, err := tally.State()
-			must(t, errors.Join(err, tally.Restore(state)))
+			expect.OK(t, errors.Join(err, tally.Restore(state)))
 		}
 	}
 	results, err := tally.Read()
-	must(t, err)
+	expect.OK(t, err)
 	return results
 }
 
@@ -64,7 +58,7 @@ func TestAgreeWithScikitLearnHoweverTheDataIsCut(t *testing.T) {
 		Confusion          [][]int
 	}
 	text, err := os.ReadFile("testdata/sklearn.json")
-	must(t, errors.Join(err, json.Unmarshal(text, &cases)))
+	expect.OK(t, errors.Join(err, json.Unmarshal(text, &cases)))
 	for i, c := range cases {
 		prediction, target, all := tensor.FromSlice(c.Prediction, -1, c.Width), tensor.FromSlice(c.Target), ofClasses
 		if c.Confusion == nil {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -34,17 +35,17 @@ func TestARuleFollowsSchedulesAndSkipsInAReplay(t *testing.T) {
 	defer step.Release()
 	for _, s := range []struct{ grad, moved float64 }{{math.NaN(), 0}, {1, 1}, {1, 3}, {math.Inf(1), 3}, {1, 4.5}} {
 		_, err := step.Run(t.Context(), tensor.Scalar(s.grad))
-		must(t, err)
-		expect(t, p, 1+s.moved, 1+10*s.moved)
+		expect.OK(t, err)
+		wantValues(t, p, 1+s.moved, 1+10*s.moved)
 	}
 	state, err := opt.State()
-	must(t, err)
+	expect.OK(t, err)
 	for name, want := range map[string]float64{"0.before": 4, "0.sum": -6, "1.step": 3, "skipped": 2, "steps": 5} {
 		if got := tensor.ToSlice[float64](state[name])[0]; got != want {
 			t.Errorf("%s is %g, want %g", name, got, want)
 		}
 	}
-	if must(t, opt.Restore(state)); calls != 2 {
+	if expect.OK(t, opt.Restore(state)); calls != 2 {
 		t.Errorf("the function ran %d times", calls)
 	}
 }
@@ -64,7 +65,7 @@ func TestABadRuleChangesNothing(t *testing.T) {
 			}
 		}})
 		refused(t, descend(t, opt, p), words)
-		if expect(t, p, 1, 1); opt.Steps() != 0 {
+		if wantValues(t, p, 1, 1); opt.Steps() != 0 {
 			t.Errorf("%s: the step was counted", words)
 		}
 	}
@@ -81,10 +82,10 @@ func TestMuonTakesAnyShape(t *testing.T) {
 	for _, p := range p {
 		nn.Constant(p, 0)
 	}
-	must(t, nn.To(p, dev))
+	expect.OK(t, nn.To(p, dev))
 	opt := optim.NewMuon(p, 1)
 	for _, scale := range []float64{0, 1} { // a gradient of zeros has no direction
-		must(t, autograd.Train(t.Context(), dev, func(tp *autograd.Tape) error {
+		expect.OK(t, autograd.Train(t.Context(), dev, func(tp *autograd.Tape) error {
 			loss := tp.Zeros(tensor.Float32)
 			for _, p := range p {
 				grad := tp.Sin(tp.Square(tp.Arange(tensor.Float32, 0, float64(p.Value().Len()), 1)))

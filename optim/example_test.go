@@ -76,3 +76,16 @@ func ExampleLBFGS() {
 	fmt.Printf("%.3f\n", tensor.ToSlice[float64](p.Value()))
 	// Output: [1.000 1.000]
 }
+
+// Muon takes the hidden matrix, and leaves the biases and the last layer to AdamW.
+func ExampleNewMuon() {
+	head := nn.NewLinear(8, 2)
+	model := nn.NewSequential(nn.NewLinear(4, 8), nn.NewReLU(), head)
+	opt := optim.NewMuon(nn.Params(model), 1e-3, optim.WithMatchedRMS(), optim.WithAdamW(nn.Params(head)))
+	err := autograd.Train(context.Background(), tensor.Host(), func(t *autograd.Tape) error {
+		scores := model.Forward(t, t.Ones(tensor.Float32, 3, 4))
+		return opt.Step(t.Backward(t.CrossEntropy(scores, t.Zeros(tensor.Int64, 3))))
+	})
+	fmt.Println(opt.Steps(), err)
+	// Output: 1 <nil>
+}

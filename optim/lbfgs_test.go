@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
@@ -58,16 +59,16 @@ func TestAFailedLBFGSStepChangesNothing(t *testing.T) {
 // x − log(x)/10 is lowest at 0.1, and NaN where the first trial lands.
 func TestALineSearchBacksAwayFromNaN(t *testing.T) {
 	dev, p := testdev.Open(t), ones(t, nil, nil, nil)
-	must(t, nn.To(p, dev))
+	expect.OK(t, nn.To(p, dev))
 	p[1].SetFrozen(true)
 	opt, idle := optim.NewLBFGS(p, 5, optim.WithStrongWolfe(), optim.WithEvaluations(200), optim.WithTolerances(1e-9, 0)), dev.Memory().Live
 	_, err := opt.Step(t.Context(), dev, func(tp *autograd.Tape) (*tensor.Tensor, error) {
 		x := tp.Mul(tp.Param(p[0]), tp.Param(p[1]))
 		return tp.Sub(x, tp.Scale(tp.Log(x), 0.1)), nil
 	})
-	must(t, err)
+	expect.OK(t, err)
 	within(t, "the minimum", tensor.ToSlice[float64](p[0].Value()), []float64{0.1}, 1e-6)
-	expect(t, p[1:], 1, 1)
+	wantValues(t, p[1:], 1, 1)
 	if opt.Release(); dev.Memory().Live != idle {
 		t.Errorf("%d bytes are in use, and %d were before", dev.Memory().Live, idle)
 	}
@@ -76,7 +77,7 @@ func TestALineSearchBacksAwayFromNaN(t *testing.T) {
 func TestBadLBFGSSettingsAreErrors(t *testing.T) {
 	p := ones(t, nil)
 	mixed := append(params{autograd.NewParam(tensor.Zeros(tensor.Float32))}, p...)
-	must(t, nn.To(mixed, testdev.Shared(t)))
+	expect.OK(t, nn.To(mixed, testdev.Shared(t)))
 	for words, opt := range map[string]*optim.LBFGS{
 		"no parameters": optim.NewLBFGS(nil, 1),
 		"is nil":        optim.NewLBFGS(params{nil}, 1),

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
@@ -21,15 +22,8 @@ func ones(t *testing.T, shapes ...[]int) (params []*autograd.Param) {
 	for _, shape := range shapes {
 		params = append(params, autograd.NewParam(tensor.Full(tensor.Float64, 1, shape...)))
 	}
-	must(t, nn.To(params, testdev.Shared(t)))
+	expect.OK(t, nn.To(params, testdev.Shared(t)))
 	return params
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // descend takes a step in which every gradient is 1.
@@ -47,7 +41,7 @@ func descend(t *testing.T, opt *optim.Optimizer, params []*autograd.Param, avera
 	})
 }
 
-func expect(t *testing.T, params []*autograd.Param, want ...float64) {
+func wantValues(t *testing.T, params []*autograd.Param, want ...float64) {
 	t.Helper()
 	for i, p := range params {
 		if got := tensor.ToSlice[float64](p.Value())[0]; !(math.Abs(got-want[i]) < 1e-12) {
@@ -61,16 +55,16 @@ func TestGroupsAndFreezing(t *testing.T) {
 	params[3].SetFrozen(true)
 	opt := optim.NewSGD(params, 0.1, optim.WithWeightDecay(1), optim.WithoutDecayOnVectors(),
 		optim.WithGroup(params[2:3], optim.WithRateFactor(0.5), optim.WithWeightDecay(2)))
-	must(t, descend(t, opt, params))
-	expect(t, params, 0.8, 0.9, 0.85, 1)
+	expect.OK(t, descend(t, opt, params))
+	wantValues(t, params, 0.8, 0.9, 0.85, 1)
 }
 
 func TestScheduleSetsEachStepsRate(t *testing.T) {
 	params := ones(t, nil, nil)
 	opt := optim.NewSGD(params, 0.1, optim.WithSchedule(optim.WarmUp(2, optim.Milestones(0.1, 1))), optim.WithUnusedParams())
 	for _, want := range []float64{0.95, 0.85, 0.75, 0.74} {
-		must(t, descend(t, opt, params[:1]))
-		expect(t, params, want, 1)
+		expect.OK(t, descend(t, opt, params[:1]))
+		wantValues(t, params, want, 1)
 	}
 }
 
@@ -80,10 +74,10 @@ func TestRestoreGoesOnExactly(t *testing.T) {
 		return optim.NewAdamW(params, 0.1, optim.WithAMSGrad(), optim.WithSchedule(optim.Cosine(5))), params
 	}
 	opt, params := start()
-	must(t, errors.Join(descend(t, opt, params), descend(t, opt, params)))
+	expect.OK(t, errors.Join(descend(t, opt, params), descend(t, opt, params)))
 	state, err := opt.State()
 	resumed, copied := start()
-	must(t, errors.Join(err, resumed.Restore(state), copied[0].Set(params[0].Value()), descend(t, opt, params), descend(t, resumed, copied)))
+	expect.OK(t, errors.Join(err, resumed.Restore(state), copied[0].Set(params[0].Value()), descend(t, opt, params), descend(t, resumed, copied)))
 	if a, b := tensor.ToBytes(params[0].Value()), tensor.ToBytes(copied[0].Value()); !slices.Equal(a, b) {
 		t.Error("the resumed run differs")
 	}
@@ -112,7 +106,7 @@ func TestBadSettingsAreErrors(t *testing.T) {
 			t.Errorf("want an error with %q, got %v", words, err)
 		}
 	}
-	expect(t, params, 1)
+	wantValues(t, params, 1)
 }
 
 func TestAverages(t *testing.T) {
@@ -122,15 +116,15 @@ func TestAverages(t *testing.T) {
 		t.Error("swapped in an average of nothing")
 	}
 	for range 3 { // the values are 0, -1 and -2
-		must(t, descend(t, opt, params, plain, moving))
+		expect.OK(t, descend(t, opt, params, plain, moving))
 		state, err := moving.State()
-		must(t, errors.Join(err, moving.Restore(state)))
+		expect.OK(t, errors.Join(err, moving.Restore(state)))
 	}
 	for average, want := range map[*optim.Average]float64{plain: -1, moving: 0.75*-0.25 + 0.25*-2} {
-		must(t, average.Swap())
-		expect(t, params, want)
-		must(t, average.Swap())
-		expect(t, params, -2)
+		expect.OK(t, average.Swap())
+		wantValues(t, params, want)
+		expect.OK(t, average.Swap())
+		wantValues(t, params, -2)
 	}
 }
 
@@ -140,7 +134,7 @@ func TestPlateau(t *testing.T) {
 	for _, loss := range []float64{3, 2, 2, 1.9999, 1, 5, 5, 5} {
 		state, err := p.State()
 		p = optim.NewPlateau(0.5, 1)
-		must(t, errors.Join(err, p.Restore(state)))
+		expect.OK(t, errors.Join(err, p.Restore(state)))
 		p.Observe(loss)
 		factors = append(factors, p.Factor(0))
 	}
@@ -153,12 +147,12 @@ func TestTrainingGoesOnAfterASingleSwap(t *testing.T) {
 	params := ones(t, nil)
 	opt, average := optim.NewSGD(params, 1), optim.NewAverage(params)
 	for range 3 {
-		must(t, descend(t, opt, params, average))
+		expect.OK(t, descend(t, opt, params, average))
 	}
-	must(t, errors.Join(average.Swap(), descend(t, opt, params, average))) // from the mean, -1
+	expect.OK(t, errors.Join(average.Swap(), descend(t, opt, params, average))) // from the mean, -1
 	state, err := average.State()
-	must(t, errors.Join(err, average.Restore(state), descend(t, opt, params, average)))
-	expect(t, params, -3)
-	must(t, average.Swap())
-	expect(t, params, (4*-2-3)/5.0)
+	expect.OK(t, errors.Join(err, average.Restore(state), descend(t, opt, params, average)))
+	wantValues(t, params, -3)
+	expect.OK(t, average.Swap())
+	wantValues(t, params, (4*-2-3)/5.0)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/internal/testpy"
 	"github.com/spoolml/spool/nn"
@@ -34,7 +35,7 @@ func newNet(t *testing.T, opts ...nn.EmbeddingOption) *net {
 	for _, p := range nn.Params(n) {
 		p.Replace(tensor.FromSlice(tensor.ToSlice[float64](p.Value()), p.Value().Shape()...))
 	}
-	must(t, nn.To(n, testdev.Shared(t)))
+	expect.OK(t, nn.To(n, testdev.Shared(t)))
 	return n
 }
 
@@ -81,7 +82,7 @@ func (n *net) train(t *testing.T, opt checkpoint.Stateful, from, to int, replay 
 				return opt.(*optim.Optimizer).Step(tp.Backward(n.loss(tp, batch(i))))
 			})
 		}
-		must(t, err)
+		expect.OK(t, err)
 	}
 	if calls > 2 {
 		t.Errorf("the step was not replayed: its function ran %d times", calls)
@@ -163,14 +164,14 @@ func followRuns(t *testing.T, dir string) {
 	for name, build := range runs {
 		t.Run(name, func(t *testing.T) {
 			file, err := checkpoint.Read(filepath.Join(dir, name+".pt"))
-			must(t, err)
+			expect.OK(t, err)
 			start := func(which string) (*net, checkpoint.Stateful) {
 				n := newNet(t)
 				if strings.HasPrefix(name, "sparse") {
 					nn.WithSparseGradient()(n.Table)
 				}
 				for key, p := range nn.StateDict(n) {
-					must(t, p.Set(file.Tensors[which+"."+key]))
+					expect.OK(t, p.Set(file.Tensors[which+"."+key]))
 				}
 				return n, build(nn.Params(n))
 			}
@@ -182,16 +183,16 @@ func followRuns(t *testing.T, dir string) {
 			within(t, "from the start", n.weights(), end.weights(), tolerance)
 			if text, ok := file.Metadata["loss"]; ok {
 				want, err := strconv.ParseFloat(text, 64)
-				must(t, err)
+				expect.OK(t, err)
 				within(t, "the loss", []float64{loss}, []float64{want}, tolerance)
 			}
 
 			n, opt = start("start")
 			n.train(t, opt, 0, 4, true)
 			saved, err := checkpoint.NewFile(n, checkpoint.WithState("optimizer", opt))
-			must(t, err)
+			expect.OK(t, err)
 			n, opt = start("start")
-			must(t, saved.Load(n, checkpoint.WithState("optimizer", opt)))
+			expect.OK(t, saved.Load(n, checkpoint.WithState("optimizer", opt)))
 			n.train(t, opt, 4, steps, true)
 			within(t, "replayed, saved and resumed", n.weights(), end.weights(), tolerance)
 
@@ -200,7 +201,7 @@ func followRuns(t *testing.T, dir string) {
 				refused(t, file.Load(n, checkpoint.WithState("optimizer", opt)), "SetSteps")
 				opt.(*optim.Optimizer).SetSteps(steps / 2)
 			}
-			must(t, file.Load(n, checkpoint.WithState("optimizer", opt)))
+			expect.OK(t, file.Load(n, checkpoint.WithState("optimizer", opt)))
 			n.train(t, opt, steps/2, steps, true)
 			within(t, "from PyTorch's checkpoint", n.weights(), end.weights(), tolerance)
 		})
@@ -231,13 +232,13 @@ func TestPyTorchsStateMustFit(t *testing.T) {
 	frozen := ones(t, []int{2})
 	frozen[0].SetFrozen(true)
 	opt := optim.NewAdam(append(frozen, p...), 1, adam...)
-	if must(t, checkpoint.Load("testdata/adam.pt", n, checkpoint.WithState("optimizer", opt))); opt.Rate() != 0.05 || opt.Steps() != steps/2 {
+	if expect.OK(t, checkpoint.Load("testdata/adam.pt", n, checkpoint.WithState("optimizer", opt))); opt.Rate() != 0.05 || opt.Steps() != steps/2 {
 		t.Errorf("the rate is %g after %d steps", opt.Rate(), opt.Steps())
 	}
 
 	// A file may hold an optimizer alone.
 	opt = optim.NewAdam(p, 1, adam...)
-	if must(t, checkpoint.Load("testdata/alone.pt", nil, checkpoint.WithState("optimizer", opt))); opt.Steps() != steps/2 {
+	if expect.OK(t, checkpoint.Load("testdata/alone.pt", nil, checkpoint.WithState("optimizer", opt))); opt.Steps() != steps/2 {
 		t.Errorf("the optimizer has taken %d steps", opt.Steps())
 	}
 
@@ -245,5 +246,5 @@ func TestPyTorchsStateMustFit(t *testing.T) {
 	vectors := optim.NewAdamW(params{p[2], p[4]}, 1, optim.WithWeightDecay(0.1))
 	matrices := checkpoint.WithState("optimizer_state_dict", optim.NewMuon(params{p[0], p[1], p[3]}, 1))
 	refused(t, checkpoint.Load("testdata/muon.pt", n, matrices, checkpoint.WithState("other", vectors)), `"second."`)
-	must(t, checkpoint.Load("testdata/muon.pt", n, matrices, checkpoint.WithState("second", vectors)))
+	expect.OK(t, checkpoint.Load("testdata/muon.pt", n, matrices, checkpoint.WithState("second", vectors)))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
@@ -65,7 +66,7 @@ func TestSparseStepsAreDenseOnes(t *testing.T) {
 				}, replay)
 				for i := range 4 {
 					_, err := step.Run(t.Context(), batch(i)...)
-					must(t, err)
+					expect.OK(t, err)
 				}
 				step.Release()
 			}
@@ -80,12 +81,12 @@ func TestFitAccumulatesAndClipsSparseGradients(t *testing.T) {
 	for i, n := range []*net{newNet(t), newNet(t, nn.WithSparseGradient())} {
 		opt := optim.NewSGD(nn.Params(n.Table), 0.5)
 		set, err := data.FromTensors(tensor.FromSlice(ids))
-		must(t, err)
+		expect.OK(t, err)
 		loader := data.NewLoader(set, 3)
 		_, err = train.Fit(t.Context(), testdev.Shared(t), n.Table, loader, 2, func(tp *autograd.Tape, b *train.Batch) error {
 			return b.Minimize(opt, tp.Mean(tp.Square(n.Table.Forward(tp, b.X))))
 		}, train.WithState("optimizer", opt), train.WithAccumulation(3), train.WithClipNorm(0.4), train.WithLog(io.Discard))
-		must(t, err)
+		expect.OK(t, err)
 		ends[i] = n.weights()
 	}
 	within(t, "the weights", ends[1], ends[0], 1e-12)
@@ -95,7 +96,7 @@ func TestASparseStepSkipsAndNeedsNoTableOfItsOwn(t *testing.T) {
 	const rows, features = 50_000, 8
 	dev, table := testdev.Open(t), nn.NewEmbedding(rows, features, nn.WithSparseGradient())
 	nn.Constant(table.Weight, 1)
-	must(t, nn.To(table, dev))
+	expect.OK(t, nn.To(table, dev))
 	opt := optim.NewSGD(nn.Params(table), 1)
 	step := autograd.Compile(dev, func(tp *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
 		g := tp.Backward(tp.Sum(tp.Mul(table.Forward(tp, in[0]), in[1])))
@@ -105,7 +106,7 @@ func TestASparseStepSkipsAndNeedsNoTableOfItsOwn(t *testing.T) {
 	idle := dev.Memory().Live
 	for _, scale := range []float32{1, 1, float32(math.NaN()), 1} {
 		out, err := step.Run(t.Context(), tensor.FromSlice([]int{7, 0, 7}), tensor.Scalar(scale))
-		must(t, err)
+		expect.OK(t, err)
 		if got := fmt.Sprint(tensor.ToSlice[int](out[0]), tensor.ToSlice[float32](out[1])); scale == 1 && got != "[0 7 7] [1 2 0]" {
 			t.Errorf("the rows and their gradients are %s", got)
 		}
@@ -119,9 +120,9 @@ func TestASparseStepSkipsAndNeedsNoTableOfItsOwn(t *testing.T) {
 func TestSparseGradientsAreUnscaled(t *testing.T) {
 	dev, table := testdev.Shared(t), nn.NewEmbedding(3, 2, nn.WithSparseGradient())
 	nn.Constant(table.Weight, 1)
-	must(t, nn.To(table, dev))
+	expect.OK(t, nn.To(table, dev))
 	opt := optim.NewSGD(nn.Params(table), 1)
-	must(t, autograd.Train(t.Context(), dev, func(tp *autograd.Tape) error {
+	expect.OK(t, autograd.Train(t.Context(), dev, func(tp *autograd.Tape) error {
 		y := tp.MatMul(table.Forward(tp, tp.Input(tensor.FromSlice([]int{2, 2}))), tp.Ones(tensor.Float32, 2, 1))
 		return opt.Step(tp.Backward(tp.Scale(tp.Sum(y), 0.125)))
 	}, autograd.WithPrecision(tensor.Float16), autograd.WithLossScaler(autograd.NewLossScaler())))
@@ -132,7 +133,7 @@ func TestSparseGradientsAreUnscaled(t *testing.T) {
 func TestABadIndexChangesNothing(t *testing.T) {
 	dev, table := testdev.Open(t), nn.NewEmbedding(3, 2, nn.WithSparseGradient())
 	nn.Constant(table.Weight, 1)
-	must(t, nn.To(table, dev))
+	expect.OK(t, nn.To(table, dev))
 	opt := optim.NewSGD(nn.Params(table), 1)
 	err := autograd.Train(t.Context(), dev, func(tp *autograd.Tape) error {
 		return opt.Step(tp.Backward(tp.Sum(table.Forward(tp, tp.Arange(tensor.Int64, 0, 4, 1)))))

@@ -17,6 +17,7 @@ import (
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/data"
 	"github.com/spoolml/spool/dist"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/mpi/mpitest"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/internal/testpy"
@@ -25,13 +26,6 @@ import (
 	"github.com/spoolml/spool/optim"
 	"github.com/spoolml/spool/tensor"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func near(t *testing.T, what string, got []float64, want ...float64) {
 	t.Helper()
@@ -69,7 +63,7 @@ func (s *slope) fit(t *testing.T, loader *data.Loader, epochs int, step StepFunc
 func TestBatchesCountByTheirSamples(t *testing.T) {
 	s := newSlope(0)
 	h, err := s.fit(t, loaderOf(4, 1, 1, 1, 1, 6), 1, s.step, WithValidation("val", loaderOf(2, 2, 4, 9)))
-	must(t, err)
+	expect.OK(t, err)
 	near(t, "the losses", []float64{h.Last("train_loss"), h.Last("val_loss")}, 2, 5)
 }
 
@@ -80,7 +74,7 @@ func TestLogCountsAVectorByItsSamples(t *testing.T) {
 		b.Log("large", tp.Less(tp.Full(tensor.Float64, 2), b.X))
 		return s.step(tp, b)
 	})
-	must(t, err)
+	expect.OK(t, err)
 	near(t, "the means", []float64{h.Last("train_x"), h.Last("train_large")}, 2, 0.2)
 }
 
@@ -97,7 +91,7 @@ func TestALookAtOneBatchChangesNothing(t *testing.T) {
 		counts = append(counts, float64(p.Batch))
 		return nil
 	}))
-	must(t, err)
+	expect.OK(t, err)
 	near(t, "the losses", slices.Concat(h.columns...), 3, 3, 30, 30)
 	near(t, "the batches", counts, 1, 2, 3, 1, 2, 3)
 }
@@ -105,11 +99,11 @@ func TestALookAtOneBatchChangesNothing(t *testing.T) {
 func TestEvaluateTakesAllOfALoaderThatFitHasLeftMidway(t *testing.T) {
 	s, loader := newSlope(0), loaderOf(1, 1, 2, 6)
 	_, err := s.fit(t, loader, 1, s.step, AfterStep(func(context.Context, Progress) error { return ErrStop }))
-	must(t, err)
+	expect.OK(t, err)
 	results, err := Evaluate(t.Context(), testdev.Shared(t), loader, s.step)
-	must(t, err)
+	expect.OK(t, err)
 	h, err := s.fit(t, loader, 1, s.step)
-	must(t, err)
+	expect.OK(t, err)
 	near(t, "all, and the rest", []float64{results.Value("loss"), h.Last("train_loss")}, 3, 4)
 }
 
@@ -120,7 +114,7 @@ func TestAMisspeltColumnDoesNotCostTheEpoch(t *testing.T) {
 	}
 	s = newSlope(0)
 	_, err := s.fit(t, loaderOf(1, 1), 1, s.step, opts...)
-	must(t, err)
+	expect.OK(t, err)
 	near(t, "the weight", s.weight(), -1)
 }
 
@@ -138,7 +132,7 @@ func TestAccumulationKeepsTheLoneLastBatch(t *testing.T) {
 	for _, loader := range []*data.Loader{loaderOf(1, x...), data.NewStreamLoader(stream, 1)} {
 		s := newSlope(1)
 		_, err := s.fit(t, loader, 2, s.step, WithAccumulation(2))
-		must(t, err)
+		expect.OK(t, err)
 		if near(t, "the weight", s.weight(), -2*(2+20+100)); s.opt.Steps() != 6 {
 			t.Errorf("%d updates, want 6", s.opt.Steps())
 		}
@@ -154,7 +148,7 @@ func TestWeighAndClip(t *testing.T) {
 			b.Weigh(tp.Sum(b.Y))
 			return s.step(tp, b)
 		}, WithAccumulation(2), WithClipNorm(limit))
-		must(t, err)
+		expect.OK(t, err)
 		near(t, "the weight", s.weight(), want)
 	}
 }
@@ -174,7 +168,7 @@ func tagger(t *testing.T, batch int, opts ...Option) (values []float64) {
 	set := data.Tensors{X: tensor.FromSlice(x, 11, 3, 4), Y: tensor.FromSlice(y, 11, 4)}
 	model := []nn.Module{nn.NewConv1d(3, 3, 1), nn.NewConv1d(3, 3, 1)}
 	nn.Init(model, 1)
-	must(t, nn.Cast(model, tensor.Float64))
+	expect.OK(t, nn.Cast(model, tensor.Float64))
 	first, second := optim.NewSGD(nn.Params(model[0]), 0.5), optim.NewSGD(nn.Params(model[1]), 0.5)
 	weights := autograd.WithClassWeights(tensor.FromSlice([]float64{1, 2, 5}))
 	h, err := Fit(t.Context(), testdev.Shared(t), model, data.NewLoader(set, batch, data.WithLoneSample()), 2, func(tp *autograd.Tape, b *Batch) error {
@@ -183,7 +177,7 @@ func tagger(t *testing.T, batch int, opts ...Option) (values []float64) {
 		return errors.Join(b.Minimize(first, tp.CrossEntropy(scores, b.Y, weights)),
 			b.Minimize(second, tp.NLL(tp.LogSoftmax(model[1].Forward(tp, b.X), 1), b.Y)))
 	}, append(opts, WithLog(nil), WithState("first", first), WithState("second", second), WithValidation("val", data.NewLoader(set, batch)))...)
-	must(t, err)
+	expect.OK(t, err)
 	if want := []string{"train_first_loss", "train_second_loss", "train_f1", "val_first_loss", "val_second_loss", "val_f1"}; !slices.Equal(h.Names(), want) {
 		t.Errorf("the columns are %q", h.Names())
 	}
@@ -201,17 +195,17 @@ func TestProcessesMatchOne(t *testing.T) {
 	path := os.Getenv("SPOOL_TEST_FILE")
 	if mpitest.InJob() {
 		g, err := dist.Join(t.Context(), testdev.Shared(t))
-		must(t, err)
+		expect.OK(t, err)
 		file, err := checkpoint.Read(path)
-		must(t, err)
+		expect.OK(t, err)
 		want := tensor.ToSlice[float64](file.Tensors["want"])
 		near(t, "shared", tagger(t, 6, WithGroup(g), WithCheckpoints(filepath.Dir(path)), WithSaveEvery(1), WithBest("val_f1")), want...)
 		near(t, "shared and accumulated", tagger(t, 2, WithGroup(g), WithAccumulation(3), WithBest("val_f1")), want...)
-		must(t, g.Close())
+		expect.OK(t, g.Close())
 		return
 	}
 	path = filepath.Join(t.TempDir(), "want.safetensors")
-	must(t, checkpoint.Write(path, &checkpoint.File{Tensors: state{"want": tensor.FromSlice(tagger(t, 6, WithBest("val_f1")))}}))
+	expect.OK(t, checkpoint.Write(path, &checkpoint.File{Tensors: state{"want": tensor.FromSlice(tagger(t, 6, WithBest("val_f1")))}}))
 	if output, err := mpitest.Launch(t, 3, "SPOOL_TEST_FILE="+path); err != nil || strings.Count(output, "--- PASS") != 3 {
 		t.Errorf("%v\n%s", err, output)
 	}
@@ -226,7 +220,7 @@ func scripted(t *testing.T, script []float64, opts ...Option) (weight float64, h
 		}
 		return s.step(tp, b)
 	}, append(opts, WithValidation("val", loaderOf(1, 1)))...)
-	must(t, err)
+	expect.OK(t, err)
 	return s.weight()[0], h
 }
 
@@ -246,7 +240,7 @@ func TestTheBestWeightsComeBackWithNoEarlyStop(t *testing.T) {
 	}
 	for name, want := range map[string]float64{BestName: -3, CheckpointName: -5} {
 		s := newSlope(0)
-		must(t, checkpoint.Load(filepath.Join(dir, name), s))
+		expect.OK(t, checkpoint.Load(filepath.Join(dir, name), s))
 		near(t, name, s.weight(), want)
 	}
 }
@@ -267,7 +261,7 @@ func TestAFailedStepIsNotSkippedOnResuming(t *testing.T) {
 	for _, opt := range []Option{stopped, WithResume()} {
 		s = newSlope(0)
 		h, err := s.fit(t, loaderOf(1, x...), 1, s.step, WithCheckpoints(dir), WithResume(), opt)
-		if must(t, err); h.Len() == 0 {
+		if expect.OK(t, err); h.Len() == 0 {
 			near(t, "stopped", s.weight(), -111)
 		}
 	}
@@ -280,7 +274,7 @@ func TestCtrlCSaves(t *testing.T) {
 	}
 	s, dir := newSlope(0), t.TempDir()
 	self, err := os.FindProcess(os.Getpid())
-	must(t, err)
+	expect.OK(t, err)
 	_, err = s.fit(t, loaderOf(1, make([]float64, 5000)...), 1, s.step, WithCheckpoints(dir), AfterStep(func(_ context.Context, p Progress) error {
 		if time.Sleep(time.Millisecond); p.Batch == 1 {
 			return self.Signal(os.Interrupt)
@@ -296,7 +290,7 @@ func TestBadBatchesAreReportedAndDivergenceStops(t *testing.T) {
 	var log strings.Builder
 	s, nan := newSlope(0), math.NaN()
 	h, err := s.fit(t, loaderOf(1, 1, nan, 3, math.Inf(1)), 1, s.step, WithLog(&log))
-	if must(t, err); h.Last("train_loss") != 2 || !strings.Contains(log.String(), "not finite: 2\n") {
+	if expect.OK(t, err); h.Last("train_loss") != 2 || !strings.Contains(log.String(), "not finite: 2\n") {
 		t.Errorf("the loss is %v, after:\n%s", h.Last("train_loss"), &log)
 	}
 	s = newSlope(0)
@@ -309,7 +303,7 @@ func TestABadBatchIsReportedBesideALossScaler(t *testing.T) {
 	var log strings.Builder
 	s := newSlope(0)
 	_, err := s.fit(t, loaderOf(1, 1, math.NaN(), 3, 4), 1, s.step, WithLog(&log), WithPrecision(tensor.Float16))
-	if must(t, err); !strings.Contains(log.String(), "not finite: 1\n") {
+	if expect.OK(t, err); !strings.Contains(log.String(), "not finite: 1\n") {
 		t.Errorf("it printed:\n%s", &log)
 	}
 }
@@ -348,7 +342,7 @@ func TestResumingBeforeAShortBatchInFloat16(t *testing.T) {
 				}
 				return nil
 			}))
-		must(t, err)
+		expect.OK(t, err)
 		return tensor.ToSlice[float64](model.Weight.Value())
 	}
 	dir := t.TempDir()
@@ -408,7 +402,7 @@ func TestMemoryStaysFlat(t *testing.T) {
 		heap, live = append(heap, int64(stats.HeapAlloc)), append(live, testdev.Shared(t).Memory().Live)
 		return nil
 	}))
-	if must(t, err); heap[9] > heap[1]+256<<10 || live[9] > live[1] {
+	if expect.OK(t, err); heap[9] > heap[1]+256<<10 || live[9] > live[1] {
 		t.Errorf("Go's heap held %v, and the device %v", heap, live)
 	}
 }
@@ -419,7 +413,7 @@ func TestHistoryAsCSV(t *testing.T) {
 	h.add(metrics.Results{{Metric: metrics.Mean("late"), Sums: []float64{-1, 1}}})
 	saved, err := h.State()
 	var text strings.Builder
-	must(t, errors.Join(err, restored.Restore(saved), restored.WriteCSV(&text)))
+	expect.OK(t, errors.Join(err, restored.Restore(saved), restored.WriteCSV(&text)))
 	if want := "epoch,\"'=a,b\",late\n1,0.333333,NaN\n2,NaN,-1\n"; text.String() != want {
 		t.Errorf("got\n%s", &text)
 	}

@@ -16,17 +16,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/tensor"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func sampleFile(r *http.Request) []byte { return must(sample.ReadFile("sample" + r.URL.Path)) }
+func sampleFile(r *http.Request) []byte { return expect.Must(sample.ReadFile("sample" + r.URL.Path)) }
 
 // serve points downloads at a loopback server, the sums at the sample's, and the
 // cache at a new folder, which it returns.
@@ -41,10 +35,10 @@ func serve(t *testing.T, handler http.HandlerFunc) (cache string) {
 	published := files
 	t.Cleanup(func() { files = published })
 	for i, f := range files {
-		unpacked := must(io.ReadAll(must(gzip.NewReader(must(sample.Open("sample/" + f.name))))))
+		unpacked := expect.Must(io.ReadAll(expect.Must(gzip.NewReader(expect.Must(sample.Open("sample/" + f.name))))))
 		files[i].sha256 = fmt.Sprintf("%x", sha256.Sum256(unpacked))
 	}
-	return filepath.Join(must(os.UserCacheDir()), "spool", "mnist")
+	return filepath.Join(expect.Must(os.UserCacheDir()), "spool", "mnist")
 }
 
 func TestSample(t *testing.T) {
@@ -64,7 +58,7 @@ func TestDownloadFetchesOnlyWhatIsMissing(t *testing.T) {
 		if requests.Add(1) == 1 {
 			w.Header().Set("Content-Encoding", "gzip") // the client then unpacks it
 		}
-		must(w.Write(sampleFile(r)))
+		expect.Must(w.Write(sampleFile(r)))
 	})
 	load := func(wantRequests int64) {
 		t.Helper()
@@ -75,7 +69,7 @@ func TestDownloadFetchesOnlyWhatIsMissing(t *testing.T) {
 	}
 	load(4)
 	load(4)
-	must(0, os.Truncate(filepath.Join(cache, files[2].name), 1000))
+	expect.Must(0, os.Truncate(filepath.Join(cache, files[2].name), 1000))
 	load(5)
 }
 
@@ -84,12 +78,12 @@ func TestFailedDownloadLeavesNothing(t *testing.T) {
 	cache := serve(t, func(w http.ResponseWriter, r *http.Request) { (*handler.Load())(w, r) })
 	for want, h := range map[string]http.HandlerFunc{
 		"404 Not Found":  http.NotFound,
-		"wrong checksum": func(w http.ResponseWriter, _ *http.Request) { must(io.WriteString(w, "<html>Sign in</html>")) },
-		"damaged":        func(w http.ResponseWriter, r *http.Request) { must(w.Write(sampleFile(r)[:1000])) },
+		"wrong checksum": func(w http.ResponseWriter, _ *http.Request) { expect.Must(io.WriteString(w, "<html>Sign in</html>")) },
+		"damaged":        func(w http.ResponseWriter, r *http.Request) { expect.Must(w.Write(sampleFile(r)[:1000])) },
 		"past the limit": func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, maxBytes+1)) },
 		"unexpected EOF": func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Content-Length", "2000")
-			must(w.Write(sampleFile(r)[:1000]))
+			expect.Must(w.Write(sampleFile(r)[:1000]))
 		},
 		"timed out after 50ms": func(w http.ResponseWriter, r *http.Request) {
 			w.(http.Flusher).Flush()
@@ -104,7 +98,7 @@ func TestFailedDownloadLeavesNothing(t *testing.T) {
 		if err := m.fetch(t.Context(), cache); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), files[0].name) {
 			t.Errorf("got %v, want %q and the file's name", err, want)
 		}
-		if left := must(os.ReadDir(cache)); len(left) > 0 {
+		if left := expect.Must(os.ReadDir(cache)); len(left) > 0 {
 			t.Errorf("%s: left %v", want, left)
 		}
 	}
@@ -118,7 +112,7 @@ func TestLoadRefusesOtherData(t *testing.T) {
 		images := append([]byte{0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0, c.side, 0, 0, 0, c.side}, bytes.Repeat([]byte{1}, int(c.side)*int(c.side))...)
 		dir := t.TempDir()
 		for i, f := range files {
-			must(0, os.WriteFile(filepath.Join(dir, f.name), [][]byte{images, {0, 0, 8, 1, 0, 0, 0, 1, c.label}}[i%2], 0o666))
+			expect.Must(0, os.WriteFile(filepath.Join(dir, f.name), [][]byte{images, {0, 0, 8, 1, 0, 0, 0, 1, c.label}}[i%2], 0o666))
 		}
 		if _, _, err := Load(t.Context(), dir, io.Discard); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

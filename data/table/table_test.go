@@ -18,26 +18,13 @@ import (
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/data"
 	"github.com/spoolml/spool/data/table"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func wantError(t *testing.T, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), want) {
-		t.Errorf("got error %v, want one with %q", err, want)
-	}
-}
-
 func parse(text string, opts ...table.Option) *table.Table {
-	return must(table.Decode(strings.NewReader(text), opts...))
+	return expect.Must(table.Decode(strings.NewReader(text), opts...))
 }
 
 const (
@@ -68,13 +55,13 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	edit := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(clean) }
 	var packed bytes.Buffer
 	z := gzip.NewWriter(&packed)
-	must(z.Write([]byte(clean)))
-	must(0, z.Close())
-	want := must(encoded(clean))
+	expect.Must(z.Write([]byte(clean)))
+	expect.Must(0, z.Close())
+	want := expect.Must(encoded(clean))
 	for name, text := range map[string]string{
 		"a mark, then a quote": "\ufeff" + edit("city", `"city"`),
-		"UTF-16":               must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(edit(", ", ", ", ",", "\t"))),
-		"Windows-1252":         must(charmap.Windows1252.NewEncoder().String(clean)),
+		"UTF-16":               expect.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(edit(", ", ", ", ",", "\t"))),
+		"Windows-1252":         expect.Must(charmap.Windows1252.NewEncoder().String(clean)),
 		"decomposed":           edit("ü", "u\u0308"),
 		"gzip":                 packed.String(),
 		"CRLF":                 edit("\n", "\r\n"),
@@ -102,7 +89,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"row labels":           "," + header + "0," + strings.Replace(rows, "\n", "\n1,", 2),
 		"words for missing":    edit(",,1234", ",NA,1234", "\n,51", "\nnull,51", "true,,", "true,-,"),
 		"joined files":         edit("no\n", "no\n\ufeff"+header),
-		"Parquet":              string(must(os.ReadFile("testdata/clean.parquet"))),
+		"Parquet":              string(expect.Must(os.ReadFile("testdata/clean.parquet"))),
 	} {
 		if got, err := encoded(text); got != want {
 			t.Errorf("%s: got %s, %v; want %s", name, got, err, want)
@@ -147,7 +134,7 @@ func TestDoubtsNameTheirPlace(t *testing.T) {
 		"version https://git-lfs.github.com/x\n": "Git LFS",
 	} {
 		_, err := encoded(text)
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 }
 
@@ -173,26 +160,26 @@ func TestNumbers(t *testing.T) {
 		{"x,b\nNA,Ann\n1,Bob\n2,Cy\n", "[NaN 1 2]", nil},
 		{"x,2019,2020\n1,2,3\n", "[1]", nil},
 	} {
-		if got := fmt.Sprint(must(parse(c.text, c.opts...).Numbers("X"))); got != c.want {
+		if got := fmt.Sprint(expect.Must(parse(c.text, c.opts...).Numbers("X"))); got != c.want {
 			t.Errorf("%q: got %s, want %s", c.text, got, c.want)
 		}
 	}
-	if late := must(parse("x\n" + strings.Repeat("7\n", 30_000) + "1.5\n").Numbers("x")); late[30_000] != 1.5 {
+	if late := expect.Must(parse("x\n" + strings.Repeat("7\n", 30_000) + "1.5\n").Numbers("x")); late[30_000] != 1.5 {
 		t.Errorf("a late fraction became %v", late[30_000])
 	}
 }
 
 func TestParquetTypes(t *testing.T) {
 	for _, name := range []string{"types.parquet", "spark.parquet"} {
-		all := must(table.Read(filepath.Join("testdata", name)))
+		all := expect.Must(table.Read(filepath.Join("testdata", name)))
 		for column, want := range map[string]float64{"decimal": -12.5, "half": 1.5, "single": 0.1, "unsigned": math.MaxUint32, "moment": -0.5} {
-			if got := must(all.Numbers(column)); got[0] != want || !math.IsNaN(got[1]) {
+			if got := expect.Must(all.Numbers(column)); got[0] != want || !math.IsNaN(got[1]) {
 				t.Errorf("%s: %s is %v, want %v and NaN", name, column, got, want)
 			}
 		}
 		_, err := table.Fit(all, "")
-		wantError(t, err, `"list" holds lists`)
-		e := must(table.Fit(all, "", table.Without("list"), table.AsCategories("id")))
+		expect.Error(t, err, `"list" holds lists`)
+		e := expect.Must(table.Fit(all, "", table.Without("list"), table.AsCategories("id")))
 		if got := e.Categories[0].Values; !slices.Equal(got, []string{"9007199254740993"}) {
 			t.Errorf("%s: the IDs are %q", name, got)
 		}
@@ -200,15 +187,15 @@ func TestParquetTypes(t *testing.T) {
 }
 
 func TestNewRowsAreEncodedAsTheFittedOnes(t *testing.T) {
-	fitted := must(table.Fit(parse("colour,size,flat,zip,price\nred,1,5,10,1.5\nblue,3,5,9,2.5\nred,,5,10,\n"), "Price", table.AsCategories("zip")))
+	fitted := expect.Must(table.Fit(parse("colour,size,flat,zip,price\nred,1,5,10,1.5\nblue,3,5,9,2.5\nred,,5,10,\n"), "Price", table.AsCategories("zip")))
 	path := filepath.Join(t.TempDir(), "model.safetensors")
-	must(0, checkpoint.Save(path, nn.NewLinear(fitted.Width(), 1), checkpoint.WithState("columns", fitted)))
+	expect.Must(0, checkpoint.Save(path, nn.NewLinear(fitted.Width(), 1), checkpoint.WithState("columns", fitted)))
 	var e table.Encoder
-	must(0, checkpoint.Load(path, nil, checkpoint.WithState("columns", &e)))
+	expect.Must(0, checkpoint.Load(path, nil, checkpoint.WithState("columns", &e)))
 
 	rows := parse("ZIP;note;size;flat;colour;price\n9,0;x;4;;Red;3\n11;y;;6;green;2\n")
-	for b, err := range data.NewLoader(must(e.Dataset(rows)), 2).Batches(t.Context()) {
-		must(0, err)
+	for b, err := range data.NewLoader(expect.Must(e.Dataset(rows)), 2).Batches(t.Context()) {
+		expect.Must(0, err)
 		var got []string
 		for _, x := range b.Fields {
 			got = append(got, fmt.Sprint(x.Shape(), tensor.ToSlice[float64](x)))
@@ -218,23 +205,23 @@ func TestNewRowsAreEncodedAsTheFittedOnes(t *testing.T) {
 		}
 	}
 	_, _, err := e.Inputs(parse("colour,size,zip\nred,1,9\n"))
-	wantError(t, err, `no column "flat"`)
+	expect.Error(t, err, `no column "flat"`)
 	_, _, err = e.Inputs(parse("colour,size,flat,zip\nred,2020-01-02,5,9\n"))
-	wantError(t, err, `line 2, column "size": "2020-01-02" is a date`)
-	wantError(t, e.Restore(nil), `"json"`)
+	expect.Error(t, err, `line 2, column "size": "2020-01-02" is a date`)
+	expect.Error(t, e.Restore(nil), `"json"`)
 }
 
 func TestSpellingsOfOneCategory(t *testing.T) {
 	all := parse("home_town,gene,label\nL'Aquila,Aa,yes\nL’Aquila,AA,YES\nSão Paulo,aa,no\nsão\u00a0 paulo,.,No\nSão Paulo,,no.\nL'Aquila,Aa,ｙｅｓ\nL'Aquila,Aa,no\nL'Aquila,Aa,yes\n")
-	e := must(table.Fit(all, "label"))
+	e := expect.Must(table.Fit(all, "label"))
 	if got, want := fmt.Sprint(e.Categories[0].Values, e.Categories[1].Values, e.Target.Values), "[. AA Aa aa] [L'Aquila São Paulo] [no yes]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	if got := tensor.ToSlice[int](must(e.Targets(all))); !slices.Equal(got, []int{1, 1, 0, 0, 0, 1, 0, 1}) {
+	if got := tensor.ToSlice[int](expect.Must(e.Targets(all))); !slices.Equal(got, []int{1, 1, 0, 0, 0, 1, 0, 1}) {
 		t.Errorf("the targets are %v", got)
 	}
 	_, codes, err := e.Inputs(parse("Home Town,gene\nSÃO PAULO.,aa\nRome,\n"))
-	if must(0, err); !slices.Equal(tensor.ToSlice[int](codes), []int{3, 1, 4, 2}) {
+	if expect.Must(0, err); !slices.Equal(tensor.ToSlice[int](codes), []int{3, 1, 4, 2}) {
 		t.Errorf("the codes are %v", codes)
 	}
 }
@@ -247,21 +234,21 @@ func TestTargetsAndSplits(t *testing.T) {
 	}
 	all := parse(text.String())
 	test, train, err := all.Split(299, 1)
-	must(0, err)
-	if counts := slices.Concat(must(test.Numbers("count")), must(train.Numbers("count"))); train.Len() != 1 || len(slices.Compact(slices.Sorted(slices.Values(counts)))) != 300 {
+	expect.Must(0, err)
+	if counts := slices.Concat(expect.Must(test.Numbers("count")), expect.Must(train.Numbers("count"))); train.Len() != 1 || len(slices.Compact(slices.Sorted(slices.Values(counts)))) != 300 {
 		t.Errorf("the split has %d and %d rows", test.Len(), train.Len())
 	}
 	for target, classes := range map[string]int{"digit": 3, "kind": 30, "count": 0, "rare": 2} {
-		if got := must(table.Fit(train, target)).Target.Values; len(got) != classes || target == "digit" && got[2] != "10" {
+		if got := expect.Must(table.Fit(train, target)).Target.Values; len(got) != classes || target == "digit" && got[2] != "10" {
 			t.Errorf("%s has the classes %q", target, got)
 		}
 	}
-	e := must(table.Fit(all, "digit", table.AsNumbers("digit")))
+	e := expect.Must(table.Fit(all, "digit", table.AsNumbers("digit")))
 	if e.Target.Values != nil || !slices.Equal(e.Categories[0].Values, []string{"n1"}) {
 		t.Errorf("got the target %v and the names %q", e.Target, e.Categories[0].Values)
 	}
-	_, err = must(table.Fit(all, "digit")).Targets(parse("digit\n7\n"))
-	wantError(t, err, `"7" is not one of the classes`)
+	_, err = expect.Must(table.Fit(all, "digit")).Targets(parse("digit\n7\n"))
+	expect.Error(t, err, `"7" is not one of the classes`)
 }
 
 func TestWrittenTextStaysText(t *testing.T) {
@@ -271,11 +258,11 @@ func TestWrittenTextStaysText(t *testing.T) {
 		rows = append(rows, []string{cell, "1"})
 	}
 	var file strings.Builder
-	must(0, table.WriteCSV(&file, rows))
+	expect.Must(0, table.WriteCSV(&file, rows))
 	if !strings.HasPrefix(file.String(), "text,n\n'=1+1,1\n-3.5,1\n'@home,1\n'+44 123,1\n'-inf,1\n") {
 		t.Errorf("wrote %q", file.String())
 	}
-	if got := must(parse(file.String()).Strings("text")); !slices.Equal(got, cells) {
+	if got := expect.Must(parse(file.String()).Strings("text")); !slices.Equal(got, cells) {
 		t.Errorf("read back %q", got)
 	}
 }
@@ -285,7 +272,7 @@ func TestWorkIsLinear(t *testing.T) {
 		var before, after runtime.MemStats
 		text := header + strings.Repeat(rows, n)
 		runtime.ReadMemStats(&before)
-		must(encoded(text))
+		expect.Must(encoded(text))
 		runtime.ReadMemStats(&after)
 		return after.TotalAlloc - before.TotalAlloc
 	}

@@ -66,6 +66,9 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	}
 	s.Printf("data: %d training and %d test images of %d classes, as %d×%d×%[5]d\n",
 		task.train.Len(), task.test.Len(), task.classes, task.channels, task.size)
+	if len(task.skipped) > 0 {
+		s.Printf("left out, as no image or in no class: %s, and %d more\n", task.skipped[0], len(task.skipped)-1)
+	}
 	if *flip {
 		task.augment = append(task.augment, data.RandomFlip())
 	}

@@ -31,9 +31,10 @@ type task struct {
 	classes, channels, size int
 	augment, prepare        []data.Transform // for the training set, and the test set
 	normalize               data.Transform
-	digest                  string // of the training set
-	names                   string // of an image folder's classes, in JSON
-	otherFormats            bool   // it has images besides PNG and JPEG files
+	digest                  string   // of the training set
+	names                   string   // of an image folder's classes, in JSON
+	skipped                 []string // its entries that hold no samples, and are not hidden
+	otherFormats            bool     // it has images besides PNG and JPEG files
 }
 
 // load reads whichever kind of dataset dir holds. A size of 0 is the kind's own. The
@@ -155,10 +156,14 @@ func (t *task) list(dir string, metadata map[string]string) (*data.ImageFolder, 
 		return set, err
 	}
 	set, err := data.ReadImageFolder(dir)
-	for i := 0; err == nil && i < set.Len(); i++ {
+	if err != nil {
+		return nil, err
+	}
+	for i := range set.Len() {
 		t.otherFormats = t.otherFormats || !slices.Contains(only.Extensions, strings.ToLower(filepath.Ext(set.Path(i))))
 	}
-	return set, err
+	t.skipped = append(t.skipped, slices.DeleteFunc(set.Skipped(), func(path string) bool { return filepath.Base(path)[0] == '.' })...)
+	return set, nil
 }
 
 // digestPaths identifies an image folder by its files' paths under dir. Their contents

@@ -76,5 +76,6 @@ func TestRefusals(t *testing.T) {
 	titled := file(t, "Survey\tfinal\nx\ty\n"+strings.Repeat("red\ta\nblue\tb\n", 3))
 	tabular.Refuse(t, "line 2 is the header, say so with -header-line", "-data", titled, "-target", "y")
 	tabular.Run(t, "-data", titled, "-target", "y", "-header-line", "2", "-separator", `\t`, "-epochs", "1")
+	tabular.Refuse(t, `y is "a" in every row`, "-data", file(t, "x,y\n1,a\n2,a\n3,a\n"), "-target", "y")
 	tabular.Refuse(t, "needs -out", "-predict", doubtful)
 }

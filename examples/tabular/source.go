@@ -123,6 +123,9 @@ func (s *source) load(c *train.Command) (_ *task, err error) {
 	if classes := len(e.Target.Values); classes > 100 && classes > known.Len()/2 {
 		return nil, fmt.Errorf("%s has %d different values in %d rows, which is too many to be classes", target, classes, known.Len())
 	}
+	if len(e.Target.Values) == 1 {
+		return nil, fmt.Errorf("%s is %.40q in every row, so there is nothing to learn", target, e.Target.Values[0])
+	}
 	t := &task{encoder: e}
 	if t.test, err = e.Dataset(testRows); err != nil {
 		return nil, err
