@@ -16,18 +16,13 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-)
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/spoolml/spool/internal/expect"
+)
 
 func write(t *testing.T, path string, content []byte) {
 	t.Helper()
-	check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, content, 0o666)))
+	expect.OK(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, content, 0o666)))
 }
 
 // otherModule returns the folder of a module that uses this one, as a user's would,
@@ -40,7 +35,7 @@ func otherModule(t *testing.T, name string) (dir string, run func(command ...str
 	here, err1 := os.Getwd()
 	mod, err2 := os.ReadFile("go.mod")
 	sum, err3 := os.ReadFile("go.sum")
-	check(t, errors.Join(err1, err2, err3))
+	expect.OK(t, errors.Join(err1, err2, err3))
 	dir, mod = t.TempDir(), bytes.Replace(mod, []byte(ours), []byte(name), 1)
 	write(t, filepath.Join(dir, "go.mod"), fmt.Appendf(mod, "\nrequire %s v0.0.0\n\nreplace %[1]s => %q\n", ours, here))
 	write(t, filepath.Join(dir, "go.sum"), sum)
@@ -64,7 +59,7 @@ func stripes(t *testing.T, rng *rand.Rand, class string) []byte {
 		img.Pix[i] = uint8(at/width%2*150 + rng.IntN(100))
 	}
 	var file bytes.Buffer
-	check(t, png.Encode(&file, img))
+	expect.OK(t, png.Encode(&file, img))
 	return file.Bytes()
 }
 
@@ -74,9 +69,15 @@ func TestTutorial(t *testing.T) {
 	}
 	dir, run := otherModule(t, "pets")
 	page, err := os.ReadFile("docs/tutorial.md")
-	check(t, err)
+	expect.OK(t, err)
 	for _, file := range regexp.MustCompile("(?s)as `(\\S+)`:\n\n```go\n(.*?)```").FindAllSubmatch(page, -1) {
 		write(t, filepath.Join(dir, string(file[1])), file[2])
+	}
+	learn, err := os.ReadFile(filepath.Join(dir, "learn", "main.go"))
+	expect.OK(t, err)
+	body := regexp.MustCompile(`(?s)func main.*?\n}\n`).Find(learn)
+	if lines := len(regexp.MustCompile(`(?m)^.`).FindAll(body, -1)) - bytes.Count(body, []byte("check(err)")); lines > 25 {
+		t.Errorf("the training program has %d lines beside its checks, and should have at most 25", lines)
 	}
 	rng, classes := rand.New(rand.NewPCG(1, 2)), []string{"upright", "level"}
 	for i := range 100 {
@@ -92,16 +93,56 @@ func TestTutorial(t *testing.T) {
 	server := exec.CommandContext(t.Context(), filepath.Join(dir, "bin", "serve"), "-addr", "127.0.0.1:0")
 	server.Dir, server.Stderr = dir, os.Stderr
 	out, err := server.StdoutPipe()
-	check(t, errors.Join(err, server.Start()))
+	expect.OK(t, errors.Join(err, server.Start()))
 	t.Cleanup(func() { _ = server.Wait() }) // the test's context has killed it
 	line, err := bufio.NewReader(out).ReadString('\n')
-	check(t, err)
+	expect.OK(t, err)
 	for i := range 6 {
 		response, err := http.Post(strings.TrimSpace(strings.TrimPrefix(line, "listening on ")), "image/png", bytes.NewReader(stripes(t, rng, classes[i%2])))
-		check(t, err)
+		expect.OK(t, err)
 		answer, err := io.ReadAll(response.Body)
-		if check(t, errors.Join(err, response.Body.Close())); string(answer) != classes[i%2]+"\n" {
+		if expect.OK(t, errors.Join(err, response.Body.Close())); string(answer) != classes[i%2]+"\n" {
 			t.Errorf("%s stripes are taken for %q", classes[i%2], answer)
 		}
 	}
+}
+
+// A page's opening program is followed by the last line that it prints.
+var opening = regexp.MustCompile("(?s)\\A[^`]*(?:`[^`]+`[^`]+)*```go\npackage main\n(.*?)```\n\nIts last line is `([^`]+)`")
+
+func TestPagesOpenWithAProgramThatRuns(t *testing.T) {
+	if testing.Short() {
+		t.Skip("builds a program")
+	}
+	dir, run := otherModule(t, "pages")
+	// Each becomes a package of one program, since linking takes longer than running.
+	want, imports, cases := map[string]string{}, "", ""
+	for _, name := range []string{"training", "data", "images", "tables", "checkpoints", "optimizers", "distributed", "interop"} {
+		page, err := os.ReadFile(filepath.Join("docs", name+".md"))
+		expect.OK(t, err)
+		found := opening.FindStringSubmatch(string(page))
+		if found == nil {
+			t.Fatalf("%s.md does not open with a program and its last line", name)
+		}
+		write(t, filepath.Join(dir, name, "page.go"), fmt.Appendf(nil, "package %s\n%s\nvar Main = main\n", name, found[1]))
+		want[name] = found[2]
+		imports += fmt.Sprintf("import \"pages/%s\"\n", name)
+		cases += fmt.Sprintf("case %q: %[1]s.Main()\n", name)
+	}
+	write(t, filepath.Join(dir, "main.go"), fmt.Appendf(nil, "package main\nimport \"os\"\n%s\nfunc main() {\nswitch os.Args[1] {\n%s}\n}\n", imports, cases))
+	run("go", "build", "-o", "bin/", ".")
+	for name, last := range want {
+		if out := run(filepath.Join(dir, "bin", "pages"), name); !strings.HasSuffix("\n"+out, "\n"+last+"\n") {
+			t.Errorf("%s.md says that it ends with %q, and it printed:\n%s", name, last, out)
+		}
+	}
+}
+
+func TestExamplesBuildInAnotherModule(t *testing.T) {
+	if testing.Short() {
+		t.Skip("compiles every example")
+	}
+	dir, run := otherModule(t, "copies")
+	expect.OK(t, errors.Join(os.CopyFS(dir, os.DirFS("examples")), os.RemoveAll(filepath.Join(dir, "internal"))))
+	run("go", "list", "-export", "./...") // which compiles, and spares the linking
 }

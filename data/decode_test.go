@@ -126,6 +126,7 @@ func TestImageFolderWithGivenClasses(t *testing.T) {
 	for want, classes := range map[string][]string{
 		"[2 0] []": {"dog", "emu", "cat"}, "[0] [cat]": {"dog"},
 		`no folder for the class "Cat", and its folder "cat"`: {"Cat", "dog"}, "given twice": {"dog", "dog"},
+		"class 2 has no name": {"cat", "dog", ""},
 	} {
 		d, err := data.ReadImageFolderWith(dir, data.ImageFolderConfig{Classes: classes})
 		if err != nil {

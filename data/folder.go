@@ -60,6 +60,9 @@ func ReadImageFolderWith(dir string, config ImageFolderConfig) (*ImageFolder, er
 	l := lister{&ImageFolder{classes: slices.Clone(config.Classes)}, config}
 	wanted := map[string]int{} // labels, until their folders are found
 	for label, name := range config.Classes {
+		if name == "" {
+			return nil, invalid("class %d has no name: was the list split at its last line's end?", label)
+		}
 		if wanted[name] = label; len(wanted) <= label {
 			return nil, invalid("the class %q is given twice", name)
 		}

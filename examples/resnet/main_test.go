@@ -76,6 +76,16 @@ func TestEachKindOfData(t *testing.T) {
 	}
 }
 
+func TestFilesThatAreLeftOutAreNamed(t *testing.T) {
+	dir := imageFolder(t, "a", "b")
+	if err := os.Rename(filepath.Join(dir, "a", "1.png"), filepath.Join(dir, "1.png")); err != nil {
+		t.Fatal(err)
+	}
+	if out := resnet.Run(t, "-data", dir, "-size", "8", "-epochs", "1", "-lr", "0.001"); !strings.Contains(out, filepath.Join(dir, "1.png")) {
+		t.Errorf("it printed:\n%s", out)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	resnet.Refuse(t, "name a dataset with -data", "-data", filepath.Join(t.TempDir(), "absent"))
 	resnet.Refuse(t, "no class folders", "-data", t.TempDir())
