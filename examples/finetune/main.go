@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -63,7 +64,8 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		}
 	}
 	head := model.ReplaceHead(classes)
-	nn.Init(head, s.Seed)
+	nn.Constant(head.Weight, 0) // a random head would first send noise through the published weights
+	nn.Constant(head.Bias, 0)
 	adapters := 0
 	for _, lora := range nn.Find[*nn.LoRA](model) {
 		adapters++
@@ -81,8 +83,12 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	loader, tests := s.Loader(trainSet, data.WithShuffle(), data.WithTransforms(augment...), prepare), s.Loader(testSet, prepare)
 
 	body := slices.DeleteFunc(nn.Params(model), func(p *autograd.Param) bool { return p == head.Weight || p == head.Bias })
+	share := 0.3 // of -lr, for adapters
+	if *rank == 0 {
+		share = typicalWeight(body)
+	}
 	opt := optim.NewAdamW(nn.Params(model), s.Rate,
-		optim.WithGroup(body, optim.WithRateFactor(bodyRate(model))), optim.WithSchedule(optim.Cosine(s.Epochs*loader.Len())))
+		optim.WithGroup(body, optim.WithRateFactor(share)), optim.WithSchedule(optim.Cosine(s.Epochs*loader.Len())))
 
 	step := func(t *autograd.Tape, b *train.Batch) error {
 		scores := model.Net.Forward(t, b.X)
@@ -106,14 +112,16 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	return nil
 }
 
-// bodyRate is the share of the head's learning rate that suits the rest. A transformer's
-// published weights bear far smaller steps than adapters, or layers before a BatchNorm.
-func bodyRate(model any) float64 {
-	for _, part := range nn.Find[any](model) {
-		switch part.(type) {
-		case *nn.BatchNorm, *nn.LoRA:
-			return 0.2
+// typicalWeight returns the root mean square of the matrices and filters. AdamW's steps have one
+// size whatever the weights', and published weights differ tenfold with how they were trained.
+func typicalWeight(params []*autograd.Param) float64 {
+	squares, count := 0.0, 0
+	for _, p := range params {
+		if p.Value().Rank() > 1 {
+			for _, v := range tensor.ToSlice[float64](p.Value()) {
+				squares, count = squares+v*v, count+1
+			}
 		}
 	}
-	return 0.02
+	return math.Sqrt(squares / float64(count))
 }
