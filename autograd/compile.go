@@ -113,10 +113,7 @@ func (s *Step) run(c *exec.Context, inputs []*tensor.Tensor) ([]*tensor.Tensor, 
 	if set.checkNaN {
 		return s.call(c, inputs, s.opts)
 	}
-	_, replays := c.Backend().(kernel.Capturer)
-	if set.replay != nil {
-		replays = *set.replay
-	}
+	replays := set.replays(c.Backend())
 	if s.runner == nil {
 		set.program.Inference = s.infer
 		s.runner = program.NewRunner(c.Backend(), replays, set.program)
@@ -146,6 +143,14 @@ func (s *Step) run(c *exec.Context, inputs []*tensor.Tensor) ([]*tensor.Tensor, 
 		s.put(&variant{key: key})
 	}
 	return outputs, err
+}
+
+func (s *settings) replays(b kernel.Backend) bool {
+	if s.replay != nil {
+		return *s.replay
+	}
+	_, graphs := b.(kernel.Capturer)
+	return graphs
 }
 
 // call runs f on a tape, and returns its outputs for the caller to release.

@@ -16,7 +16,7 @@ type Inference struct {
 	model Step // what each caller's Step starts as
 
 	// A GPU runs one thing at a time anyway, so its callers take turns with one Step, and
-	// share its memory.
+	// share its memory. So do those of a CPU's replays, which would race for a generator.
 	turn sync.Mutex
 
 	mu       sync.Mutex
@@ -37,7 +37,10 @@ func CompileInfer(dev tensor.Device, f StepFunc, opts ...Option) *Inference {
 // the caller's to release. It does not wait for the device.
 func (n *Inference) Run(ctx context.Context, inputs ...*tensor.Tensor) (_ []*tensor.Tensor, err error) {
 	defer kernel.Catch(&err)
-	if _, gpu := exec.Backend(n.model.dev).(kernel.Capturer); gpu {
+	var set settings
+	set.apply(n.model.opts)
+	backend := exec.Backend(n.model.dev)
+	if _, gpu := backend.(kernel.Capturer); gpu || set.replays(backend) {
 		n.turn.Lock()
 		defer n.turn.Unlock()
 	}

@@ -108,4 +108,3 @@ func (t *Tape) CumSum(x *tensor.Tensor, axis int) *tensor.Tensor {
 	return t.linear(call("CumSum", axis), forwards(x, nil), x, nil, forwards,
 		func(dy, _ *tensor.Tensor) *tensor.Tensor { return ops.CumSumBackward(t.ops, dy, axis) })
 }
-

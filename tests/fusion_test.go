@@ -318,6 +318,34 @@ func TestCompileInferServesManyCallers(t *testing.T) {
 	}
 }
 
+func TestCompileInferGivesEachCallerItsOwnMasks(t *testing.T) {
+	dropout := nn.NewDropout(0.5, nn.WithMode(nn.AlwaysTrain))
+	for _, opt := range []autograd.Option{autograd.WithReplay(), autograd.WithoutReplay()} {
+		inference := autograd.CompileInfer(testdev.Shared(t), func(tp *autograd.Tape, _ tensors) (tensors, error) {
+			return tensors{dropout.Forward(tp, tp.Ones(tensor.Float32, 128))}, nil
+		}, opt)
+		var masks sync.Map
+		var wg sync.WaitGroup
+		for range 4 {
+			wg.Go(func() {
+				for range 50 {
+					out, err := inference.Run(t.Context())
+					if err != nil {
+						t.Error(err)
+						return
+					}
+					if _, repeated := masks.LoadOrStore(string(tensor.ToBytes(out[0])), true); repeated {
+						t.Error("a mask was drawn twice")
+					}
+					out[0].Release()
+				}
+			})
+		}
+		wg.Wait()
+		inference.Release()
+	}
+}
+
 func TestGatedInputIsNotStoredForItsWeightsGradient(t *testing.T) {
 	const blocks, size = 12, 64 * 32 * 16 * 4
 	dev, model := testdev.Open(t, cudnn.WithDeterminism()), nn.NewSequential()
