@@ -117,7 +117,10 @@ func TestPagesOpenWithAProgramThatRuns(t *testing.T) {
 	dir, run := otherModule(t, "pages")
 	// Each becomes a package of one program, since linking takes longer than running.
 	want, imports, cases := map[string]string{}, "", ""
-	for _, name := range []string{"training", "data", "images", "tables", "checkpoints", "optimizers", "distributed", "interop"} {
+	for _, name := range []string{
+		"training", "data", "images", "tables", "checkpoints", "optimizers", "distributed", "interop",
+		"gradients", "attention", "recurrent", "batchnorm", "pytorch", "extending",
+	} {
 		page, err := os.ReadFile(filepath.Join("docs", name+".md"))
 		expect.OK(t, err)
 		found := opening.FindStringSubmatch(string(page))
