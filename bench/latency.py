@@ -4,7 +4,8 @@
 
 Run it with a Python that has torch, torchvision, transformers, onnx and onnxruntime. Both sides get the same
 file and inputs, and Spool's results are checked. A row marked "layers" is the same network made of Spool's own
-layers. A ratio above 1 means that Spool is faster. "held" is all the memory that Spool keeps between runs.
+layers, and one marked "replay" is compiled WithReplay. A ratio above 1 means that Spool is faster. "held" is all
+the memory that Spool keeps between runs.
 """
 
 import argparse
@@ -109,8 +110,8 @@ def main() -> None:
                 folder.mkdir(parents=True, exist_ok=True)
                 write_model(name, folder / "model.onnx")
             print(f"{name:16}{compare(name, folder, [spool], args)}", flush=True)
-            if name in WITH_LAYERS:
-                print(f"{name + ' layers':16}{compare(name, folder, [spool, f'-layers={name}'], args)}", flush=True)
+            label, flag = ("layers", f"-layers={name}") if name in WITH_LAYERS else ("replay", "-replay")
+            print(f"{name + ' ' + label:16}{compare(name, folder, [spool, flag], args)}", flush=True)
 
 
 if __name__ == "__main__":

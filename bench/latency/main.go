@@ -1,7 +1,7 @@
 // Latency times autograd.CompileInfer on one sample, for bench/latency.py, which
 // writes the folder that it reads and takes turns with it in onnxruntime.
 //
-//	latency [-layers NAME] [-profile] FOLDER
+//	latency [-layers NAME] [-replay] [-profile] FOLDER
 //
 // The folder has model.onnx, and data.safetensors with the inputs under their names and
 // onnxruntime's first output as "expected". For each number on standard input, latency
@@ -45,11 +45,16 @@ var layers = map[string]func() nn.Module{
 
 func main() {
 	name := flag.String("layers", "", "in place of the file's model, time resnet50, bert or lstm made of Spool's layers")
+	replay := flag.Bool("replay", false, "compile with autograd.WithReplay")
 	profile := flag.Bool("profile", false, "at the end, print one run's time by operation on standard error")
 	flag.Parse()
+	var opts []autograd.Option
+	if *replay {
+		opts = append(opts, autograd.WithReplay())
+	}
 	w, err := load(flag.Arg(0), *name)
 	if err == nil {
-		err = w.serve(os.Stdin, os.Stdout)
+		err = w.serve(os.Stdin, os.Stdout, opts)
 	}
 	if err == nil && *profile {
 		err = w.profile(os.Stderr)
@@ -109,8 +114,8 @@ type report struct {
 	Held    float64   `json:"held_mib"` // on Go's heap and by the device
 }
 
-func (w *workload) serve(in io.Reader, out io.Writer) error {
-	compiled := autograd.CompileInfer(w.dev, w.f)
+func (w *workload) serve(in io.Reader, out io.Writer, opts []autograd.Option) error {
+	compiled := autograd.CompileInfer(w.dev, w.f, opts...)
 	defer compiled.Release()
 	for {
 		var runs int

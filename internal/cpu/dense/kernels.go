@@ -16,7 +16,7 @@ type kernels[T Float] struct {
 	tile, lanewise tileTable[T]
 	gather         [maxVectors]gatherFunc[T] // by vectors in a panel, less one
 	transpose      func(dst, src []T, cols []int, first, stride, quads int)
-	turnBack       func(c, sums, gain, bias, addend []T, cRows []int, stride, width, mode int)
+	turnBack       func(c, sums, gain, bias, addend []T, cRows []int, stride, width, ahead, mode int)
 	dots, blend    streamFunc[T]
 	transform      [transformKinds]transformFunc[T] // float32 only
 	peak           func(rounds int)                 // twelve vector multiply-adds a round; assembly only
@@ -141,7 +141,8 @@ func plainLanewise[T Float](c, a, b, gain, bias, addend []T, cRows, aRows, aCols
 
 // plainTurnBack finishes sums[j·stride+i] into c[cRows[i]+j], as an [ending] that overwrites
 // does, for every j below width. The assembly takes 16 bytes' worth of rows, and whole strips.
-func plainTurnBack[T Float](c, sums, gain, bias, addend []T, cRows []int, stride, width, mode int) {
+// It prefetches from c and the addend, ahead elements further on.
+func plainTurnBack[T Float](c, sums, gain, bias, addend []T, cRows []int, stride, width, _, mode int) {
 	end := ending[T]{gain, bias, addend, mode | overwrite}
 	for i, row := range cRows {
 		for j := range width {

@@ -207,7 +207,7 @@ func gather2AVX2F32(dst []float32, src []float32, rows []int, first int, panels 
 func transposeAVX2F32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
 
 //go:noescape
-func turnBackAVX2F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, mode int)
+func turnBackAVX2F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, ahead int, mode int)
 
 //go:noescape
 func dotsAVX2F32(out []float32, x []float32, w []float32, stride int, vectors int)
@@ -303,7 +303,7 @@ func gather4AVX512F32(dst []float32, src []float32, rows []int, first int, panel
 func transposeAVX512F32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
 
 //go:noescape
-func turnBackAVX512F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, mode int)
+func turnBackAVX512F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, ahead int, mode int)
 
 //go:noescape
 func dotsAVX512F32(out []float32, x []float32, w []float32, stride int, vectors int)
@@ -369,7 +369,7 @@ func gather2AVX2F64(dst []float64, src []float64, rows []int, first int, panels 
 func transposeAVX2F64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
 
 //go:noescape
-func turnBackAVX2F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, mode int)
+func turnBackAVX2F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, ahead int, mode int)
 
 //go:noescape
 func dotsAVX2F64(out []float64, x []float64, w []float64, stride int, vectors int)
@@ -441,7 +441,7 @@ func gather4AVX512F64(dst []float64, src []float64, rows []int, first int, panel
 func transposeAVX512F64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
 
 //go:noescape
-func turnBackAVX512F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, mode int)
+func turnBackAVX512F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, ahead int, mode int)
 
 //go:noescape
 func dotsAVX512F64(out []float64, x []float64, w []float64, stride int, vectors int)

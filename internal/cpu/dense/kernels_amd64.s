@@ -2534,9 +2534,9 @@ quad:
 	VZEROUPPER
 	RET
 
-// func turnBackAVX2F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, mode int)
-// Requires: AVX
-TEXT ·turnBackAVX2F32(SB), NOSPLIT, $0-168
+// func turnBackAVX2F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, ahead int, mode int)
+// Requires: AVX, MMX+
+TEXT ·turnBackAVX2F32(SB), NOSPLIT, $0-176
 	MOVQ cRows_base+120(FP), R14
 	MOVQ addend_base+96(FP), R15
 	MOVQ c_base+0(FP), R10
@@ -2554,10 +2554,16 @@ TEXT ·turnBackAVX2F32(SB), NOSPLIT, $0-168
 	LEAQ (R10)(DX*4), DX
 	MOVQ sums_base+24(FP), R10
 	MOVQ stride+144(FP), R11
-	MOVQ mode+160(FP), R13
+	MOVQ mode+168(FP), R13
 	MOVQ $+0, R12
 
 strip:
+	MOVQ        ahead+160(FP), R14
+	ADDQ        R12, R14
+	PREFETCHT0  (AX)(R14*4)
+	PREFETCHT0  (BX)(R14*4)
+	PREFETCHT0  (CX)(R14*4)
+	PREFETCHT0  (DX)(R14*4)
 	LEAQ        (R10), R14
 	LEAQ        (R14)(R11*4), R14
 	LEAQ        (R14)(R11*4), R14
@@ -2612,15 +2618,21 @@ scaled:
 biased:
 	TESTQ       $+8, R13
 	JEQ         added
+	MOVQ        ahead+160(FP), R14
+	ADDQ        R12, R14
+	PREFETCHT0  (SI)(R14*4)
 	VMOVUPS     (SI)(R12*4), X8
 	VINSERTF128 $0x01, 16(SI)(R12*4), Y8, Y8
 	VADDPS      Y8, Y0, Y0
+	PREFETCHT0  (DI)(R14*4)
 	VMOVUPS     (DI)(R12*4), X8
 	VINSERTF128 $0x01, 16(DI)(R12*4), Y8, Y8
 	VADDPS      Y8, Y1, Y1
+	PREFETCHT0  (R8)(R14*4)
 	VMOVUPS     (R8)(R12*4), X8
 	VINSERTF128 $0x01, 16(R8)(R12*4), Y8, Y8
 	VADDPS      Y8, Y2, Y2
+	PREFETCHT0  (R9)(R14*4)
 	VMOVUPS     (R9)(R12*4), X8
 	VINSERTF128 $0x01, 16(R9)(R12*4), Y8, Y8
 	VADDPS      Y8, Y3, Y3
@@ -11860,9 +11872,9 @@ quad:
 	VZEROUPPER
 	RET
 
-// func turnBackAVX512F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, mode int)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·turnBackAVX512F32(SB), NOSPLIT, $0-168
+// func turnBackAVX512F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, ahead int, mode int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turnBackAVX512F32(SB), NOSPLIT, $0-176
 	MOVQ cRows_base+120(FP), R14
 	MOVQ addend_base+96(FP), R15
 	MOVQ c_base+0(FP), R10
@@ -11880,10 +11892,16 @@ TEXT ·turnBackAVX512F32(SB), NOSPLIT, $0-168
 	LEAQ (R10)(DX*4), DX
 	MOVQ sums_base+24(FP), R10
 	MOVQ stride+144(FP), R11
-	MOVQ mode+160(FP), R13
+	MOVQ mode+168(FP), R13
 	MOVQ $+0, R12
 
 strip:
+	MOVQ        ahead+160(FP), R14
+	ADDQ        R12, R14
+	PREFETCHT0  (AX)(R14*4)
+	PREFETCHT0  (BX)(R14*4)
+	PREFETCHT0  (CX)(R14*4)
+	PREFETCHT0  (DX)(R14*4)
 	LEAQ        (R10), R14
 	LEAQ        (R14)(R11*4), R14
 	LEAQ        (R14)(R11*4), R14
@@ -11938,15 +11956,21 @@ scaled:
 biased:
 	TESTQ       $+8, R13
 	JEQ         added
+	MOVQ        ahead+160(FP), R14
+	ADDQ        R12, R14
+	PREFETCHT0  (SI)(R14*4)
 	VMOVUPS     (SI)(R12*4), X8
 	VINSERTF128 $0x01, 16(SI)(R12*4), Y8, Y8
 	VADDPS      Z8, Z0, Z0
+	PREFETCHT0  (DI)(R14*4)
 	VMOVUPS     (DI)(R12*4), X8
 	VINSERTF128 $0x01, 16(DI)(R12*4), Y8, Y8
 	VADDPS      Z8, Z1, Z1
+	PREFETCHT0  (R8)(R14*4)
 	VMOVUPS     (R8)(R12*4), X8
 	VINSERTF128 $0x01, 16(R8)(R12*4), Y8, Y8
 	VADDPS      Z8, Z2, Z2
+	PREFETCHT0  (R9)(R14*4)
 	VMOVUPS     (R9)(R12*4), X8
 	VINSERTF128 $0x01, 16(R9)(R12*4), Y8, Y8
 	VADDPS      Z8, Z3, Z3
@@ -17174,9 +17198,9 @@ quad:
 	VZEROUPPER
 	RET
 
-// func turnBackAVX2F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, mode int)
-// Requires: AVX
-TEXT ·turnBackAVX2F64(SB), NOSPLIT, $0-168
+// func turnBackAVX2F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, ahead int, mode int)
+// Requires: AVX, MMX+
+TEXT ·turnBackAVX2F64(SB), NOSPLIT, $0-176
 	MOVQ cRows_base+120(FP), R14
 	MOVQ addend_base+96(FP), R15
 	MOVQ c_base+0(FP), R10
@@ -17188,10 +17212,14 @@ TEXT ·turnBackAVX2F64(SB), NOSPLIT, $0-168
 	LEAQ (R10)(BX*8), BX
 	MOVQ sums_base+24(FP), R10
 	MOVQ stride+144(FP), R11
-	MOVQ mode+160(FP), R13
+	MOVQ mode+168(FP), R13
 	MOVQ $+0, R12
 
 strip:
+	MOVQ        ahead+160(FP), R14
+	ADDQ        R12, R14
+	PREFETCHT0  (AX)(R14*8)
+	PREFETCHT0  (BX)(R14*8)
 	LEAQ        (R10), R14
 	LEAQ        (R14)(R11*8), R14
 	LEAQ        (R14)(R11*8), R14
@@ -17226,9 +17254,13 @@ scaled:
 biased:
 	TESTQ       $+8, R13
 	JEQ         added
+	MOVQ        ahead+160(FP), R14
+	ADDQ        R12, R14
+	PREFETCHT0  (SI)(R14*8)
 	VMOVUPS     (SI)(R12*8), X8
 	VINSERTF128 $0x01, 16(SI)(R12*8), Y8, Y8
 	VADDPD      Y8, Y2, Y2
+	PREFETCHT0  (DI)(R14*8)
 	VMOVUPS     (DI)(R12*8), X8
 	VINSERTF128 $0x01, 16(DI)(R12*8), Y8, Y8
 	VADDPD      Y8, Y3, Y3
@@ -23759,9 +23791,9 @@ quad:
 	VZEROUPPER
 	RET
 
-// func turnBackAVX512F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, mode int)
-// Requires: AVX, AVX512DQ, AVX512F
-TEXT ·turnBackAVX512F64(SB), NOSPLIT, $0-168
+// func turnBackAVX512F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, ahead int, mode int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·turnBackAVX512F64(SB), NOSPLIT, $0-176
 	MOVQ cRows_base+120(FP), R14
 	MOVQ addend_base+96(FP), R15
 	MOVQ c_base+0(FP), R10
@@ -23773,10 +23805,14 @@ TEXT ·turnBackAVX512F64(SB), NOSPLIT, $0-168
 	LEAQ (R10)(BX*8), BX
 	MOVQ sums_base+24(FP), R10
 	MOVQ stride+144(FP), R11
-	MOVQ mode+160(FP), R13
+	MOVQ mode+168(FP), R13
 	MOVQ $+0, R12
 
 strip:
+	MOVQ        ahead+160(FP), R14
+	ADDQ        R12, R14
+	PREFETCHT0  (AX)(R14*8)
+	PREFETCHT0  (BX)(R14*8)
 	LEAQ        (R10), R14
 	LEAQ        (R14)(R11*8), R14
 	LEAQ        (R14)(R11*8), R14
@@ -23811,9 +23847,13 @@ scaled:
 biased:
 	TESTQ       $+8, R13
 	JEQ         added
+	MOVQ        ahead+160(FP), R14
+	ADDQ        R12, R14
+	PREFETCHT0  (SI)(R14*8)
 	VMOVUPS     (SI)(R12*8), X8
 	VINSERTF128 $0x01, 16(SI)(R12*8), Y8, Y8
 	VADDPD      Z8, Z2, Z2
+	PREFETCHT0  (DI)(R14*8)
 	VMOVUPS     (DI)(R12*8), X8
 	VINSERTF128 $0x01, 16(DI)(R12*8), Y8, Y8
 	VADDPD      Z8, Z3, Z3

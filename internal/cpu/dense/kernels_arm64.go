@@ -165,7 +165,7 @@ func gather4NEONF32(dst []float32, src []float32, rows []int, first int, panels 
 func transposeNEONF32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
 
 //go:noescape
-func turnBackNEONF32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, mode int)
+func turnBackNEONF32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, ahead int, mode int)
 
 //go:noescape
 func dotsNEONF32(out []float32, x []float32, w []float32, stride int, vectors int)
@@ -261,7 +261,7 @@ func gather4NEONF64(dst []float64, src []float64, rows []int, first int, panels 
 func transposeNEONF64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
 
 //go:noescape
-func turnBackNEONF64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, mode int)
+func turnBackNEONF64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, ahead int, mode int)
 
 //go:noescape
 func dotsNEONF64(out []float64, x []float64, w []float64, stride int, vectors int)

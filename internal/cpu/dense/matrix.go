@@ -1,6 +1,10 @@
 package dense
 
-import "github.com/spoolml/spool/internal/cpu/parallel"
+import (
+	"sync"
+
+	"github.com/spoolml/spool/internal/cpu/parallel"
+)
 
 // A dim is one of the nested loops that make up an axis.
 type dim struct{ size, stride int }
@@ -177,12 +181,23 @@ func (p *packing) extent(rows int) int {
 
 func (p *packing) len() int { return p.batch * p.extent(p.rows.len()) }
 
+// packWidth is the most columns in one piece of packAll's work. A quarter is a whole number of any panels.
+const packWidth = 16 * line
+
+// packTables spares each call memory that is new, and so in no cache.
+var packTables = sync.Pool{New: func() any { return new([deepestTurned + packWidth]int) }}
+
 func (k *kernels[T]) packAll(dst, src []T, p *packing) []T {
-	const width = 16 * line // a whole number of any panels
+	width := packWidth
+	if p.cols.dims[0].stride > 1 { // narrower pieces share better, and cost a transposition nothing
+		width /= 4
+	}
 	rows, cols := p.rows.len(), p.cols.len()
 	down, across := ceilDiv(rows, p.depth), ceilDiv(cols, width)
 	parallel.For(p.batch*down*across, copyGrain/(p.depth*min(width, cols)), func(lo, hi int) {
-		room := make([]int, p.depth+min(width, cols))
+		table := packTables.Get().(*[deepestTurned + packWidth]int)
+		defer packTables.Put(table)
+		room := table[:]
 		for i := lo; i < hi; i++ {
 			item, row, col := i/down/across, i%down*p.depth, i/down%across*width
 			k.pack(dst[p.offset(item, row, col):], src,

@@ -6,8 +6,10 @@ import "github.com/spoolml/spool/internal/cpu/parallel"
 // them would take a large share of the product's time, and keeping them packed would
 // double their memory. The tiles read their left operand in place, so the two change roles.
 
-// turnedRows is about the most rows of a in one task.
-const turnedRows = 192
+const (
+	turnedRows    = 192  // about the most rows of a in one task
+	deepestTurned = 1024 // steps along the shared axis in one block
+)
 
 // suitsTurning reports whether that moves less than packing b, which counts twice since it
 // comes from further off. Lanes that hold no row count as if they moved too.
@@ -20,26 +22,30 @@ func (p *product[T]) suitsTurning() bool {
 // columns of b through the whole shared axis, and turns their sums back as it finishes them.
 func (p *product[T]) turned(scratch *arena) {
 	height := roundUp(ceilDiv(p.m, ceilDiv(p.m, turnedRows+p.panel)), p.panel)
-	depth := blockBytes / (max(height, 4*line) * sizeOf[T]())
+	depth := min(blockBytes/(height*sizeOf[T]()), deepestTurned)
 	depth = roundUp(ceilDiv(p.k, ceilDiv(p.k, depth)), line)
-	layout := p.packing(&matrix[T]{rows: p.a.cols, cols: p.a.rows}, 1, depth)
-	packed := p.packAll(borrow[T](scratch, layout.len()), p.a.data, &layout)
-
-	bands, workers := ceilDiv(p.m, height), int(min(float64(parallel.Workers()), 1+float64(height)*float64(p.n)*float64(p.k)/taskWork))
+	bands := ceilDiv(p.m, height)
+	workers := int(min(float64(parallel.Workers()), 1+float64(bands*height)*float64(p.n)*float64(p.k)/taskWork))
 	width := chunkRows
 	for width > chunkRows/4 && workers > 1 && bands*ceilDiv(p.n, width) < 4*workers {
 		width /= 2
 	}
-	stride := height | line // an odd number of cache lines
-	chunks, sumRows, aCols := ceilDiv(p.n, width), steps(width+maxRepeats, stride), steps(depth, 1)
-	cRows := p.c.rows.offsets(make([]int, p.m), 0, p.m, 0)
-	sums, tables := newBank[T](scratch, workers, width*stride), newBank[int](scratch, workers, 2*(width+maxRepeats))
+	chunks, table := ceilDiv(p.n, width), width+line
+	stride := roundUp(height, line) | line // between rows of sums: an odd number of cache lines
+
+	layout := p.packing(&matrix[T]{rows: p.a.cols, cols: p.a.rows}, 1, depth)
+	values, ints := borrow[T](scratch, workers*width*stride+layout.len()), borrow[int](scratch, 2*workers*table+depth+p.m)
+	packed, steps, sumRows := p.packAll(values[workers*width*stride:], p.a.data, &layout), straight(depth, 1), straight(width, stride)
+	aCols, cRows := steps.offsets(ints[2*workers*table:], 0, depth, 0), p.c.rows.offsets(ints[2*workers*table+depth:], 0, p.m, 0)
+
 	parallel.Do(bands*chunks, workers, func(task, worker int) {
-		row, col, table := task/chunks*height, task%chunks*width, tables.of(worker)
+		row, col := task/chunks*height, task%chunks*width
 		rows, cols := min(height, p.m-row), min(width, p.n-col)
-		blk := block[T]{c: sums.of(worker), ending: ending[T]{mode: overwrite}, width: roundUp(rows, p.lanes)}
-		blk.aRows = fillTile(p.b.cols.offsets(table, col, col+cols, 0))
-		blk.cRows = fillTile(append(table[width+maxRepeats:][:0], sumRows[:cols]...))
+		blk := block[T]{
+			c: values[worker*width*stride:], ending: ending[T]{mode: overwrite}, width: roundUp(rows, p.lanes),
+			aRows: fillTile(p.b.cols.offsets(ints[2*worker*table:], col, col+cols, 0)),
+			cRows: fillTile(sumRows.offsets(ints[(2*worker+1)*table:], 0, cols, 0)),
+		}
 		for k := 0; k < p.k; k += depth {
 			blk.a, blk.aCols, blk.b = p.b.data[k:], aCols[:min(depth, p.k-k)], packed[layout.offset(0, k, row):]
 			p.multiply(&p.tile, &blk, false)
@@ -53,11 +59,11 @@ func (p *product[T]) turned(scratch *arena) {
 func (k *kernels[T]) turnAllBack(c, sums []T, cRows []int, stride, width int, e ending[T]) {
 	quad, wide, i := 16/sizeOf[T](), width-width%k.strip, 0
 	for ; i+quad <= len(cRows) && wide > 0; i += quad {
-		k.turnBack(c, sums[i:], e.gain, e.bias, e.addend, cRows[i:i+quad], stride, wide, e.mode)
+		k.turnBack(c, sums[i:], e.gain, e.bias, e.addend, cRows[i:i+quad], stride, wide, 2*quad*(cRows[i+1]-cRows[i]), e.mode)
 	}
-	plainTurnBack(c, sums[i:], e.gain, e.bias, e.addend, cRows[i:], stride, wide, e.mode)
+	plainTurnBack(c, sums[i:], e.gain, e.bias, e.addend, cRows[i:], stride, wide, 0, e.mode)
 	if wide < width {
 		e = e.from(wide)
-		plainTurnBack(c[wide:], sums[wide*stride:], e.gain, e.bias, e.addend, cRows, stride, width-wide, e.mode)
+		plainTurnBack(c[wide:], sums[wide*stride:], e.gain, e.bias, e.addend, cRows, stride, width-wide, 0, e.mode)
 	}
 }

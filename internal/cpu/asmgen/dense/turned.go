@@ -1,7 +1,7 @@
 package main
 
 var turnBackParams = signature{
-	"c []T", "sums []T", "gain []T", "bias []T", "addend []T", "cRows []int", "stride int", "width int", "mode int",
+	"c []T", "sums []T", "gain []T", "bias []T", "addend []T", "cRows []int", "stride int", "width int", "ahead int", "mode int",
 }
 
 // writeTurnBack writes the kernel that dense.plainTurnBack documents.
@@ -31,6 +31,11 @@ func writeTurnBack(m machine, name string) {
 	m.set(col, 0)
 
 	m.label("strip")
+	m.arg(t, "ahead")
+	m.addReg(t, col)
+	for row := range gpr(n) {
+		m.prefetch(indexed(row, t, 0))
+	}
 	m.point(t, at(sums, 0))
 	for range n * (m.quads() - 1) {
 		m.point(t, indexed(t, stride, 0))
@@ -58,7 +63,11 @@ func writeTurnBack(m machine, name string) {
 	}
 	ifMode(withGain, "scaled", loading("gain"), func(sum vec, _ gpr) { m.mul(sum, sum, operand) })
 	ifMode(withBias, "biased", loading("bias"), func(sum vec, _ gpr) { m.add(sum, sum, operand) })
-	ifMode(withAddend, "added", func() {}, func(sum vec, row gpr) {
+	ifMode(withAddend, "added", func() {
+		m.arg(t, "ahead")
+		m.addReg(t, col)
+	}, func(sum vec, row gpr) {
+		m.prefetch(indexed(addends+row, t, 0))
 		loadStrip(addends + row)
 		m.add(sum, sum, operand)
 	})
