@@ -1,5 +1,6 @@
 """Trains a small tokenizer of each family, and records what the original library makes of some texts."""
 
+import itertools
 import json
 from pathlib import Path
 from typing import Any
@@ -86,7 +87,7 @@ for family, made in families().items():
     made.save(str(HERE / family / "tokenizer.json"), pretty=False)
     ids = [made.encode(text).ids for text in TEXTS]
     made.enable_truncation(24)
-    pairs = [made.encode(a, b) for a, b in zip(TEXTS, TEXTS[1:], strict=False)]
+    pairs = [made.encode(a, b) for a, b in itertools.pairwise(TEXTS)]
     want = {
         "IDs": ids,
         "Decoded": [made.decode(row) for row in ids],
