@@ -59,15 +59,23 @@ func coreClose(t *testing.T, what string, got, want []float64, tol float64) {
 	if len(got) != len(want) {
 		t.Fatalf("%s: %d values, want %d", what, len(got), len(want))
 	}
+	if off := relativeError(got, want); !(off <= tol) {
+		n := min(len(want), 6)
+		t.Errorf("%s: off by %.3g of its norm, above %g: got %v, want %v", what, off, tol, got[:n], want[:n])
+	}
+}
+
+// relativeError returns the norm of the difference as a share of want's.
+func relativeError(got, want []float64) float64 {
 	var diff, norm float64
 	for i := range want {
 		diff += (got[i] - want[i]) * (got[i] - want[i])
 		norm += want[i] * want[i]
 	}
-	if !(math.Sqrt(diff) <= tol*math.Sqrt(norm)) {
-		n := min(len(want), 6)
-		t.Errorf("%s: off by %.3g of its norm, above %g: got %v, want %v", what, math.Sqrt(diff/norm), tol, got[:n], want[:n])
+	if diff == 0 {
+		return 0
 	}
+	return math.Sqrt(diff / norm)
 }
 
 // coreRefused wants the library's own error, on one line, with the cause and the words.

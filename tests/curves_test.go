@@ -96,12 +96,13 @@ func TestBatchNormTakesAResidualWrittenByHand(t *testing.T) {
 			norms = append(norms, coreNorm(t, dev, c.shape[1], nn.WithMode(c.mode)))
 		}
 		f := func(tp *autograd.Tape, in tensors) (tensors, error) {
-			x := tp.Watch(ops.ChannelsLast(tp.Ops(), tp.Shift(tp.Input(in[0]), c.shift)))
+			dtype := tp.Param(norms[0].Weight).DType()
+			x := tp.Watch(ops.ChannelsLast(tp.Ops(), tp.Cast(tp.Shift(tp.Input(in[0]), c.shift), dtype)))
 			h := tp.ReLU(tp.Add(norms[0].Forward(tp, x), norms[1].Forward(tp, tp.Roll(x, 1, 0)))) // two that are added
 			h = tp.LeakyReLU(tp.Add(h, norms[2].Forward(tp, tp.Sin(h))), 0.1)
 			h = tp.Add(norms[3].Forward(tp, tp.Sin(h)), h)
 			h = tp.Rectify(tp.Add(norms[4].Forward(tp, tp.Sin(h)), h), ops.ClampedReLU(2)) // its gradient needs the sum
-			g := tp.Backward(h, autograd.WithOutputGrad(tp.Input(in[1])))
+			g := tp.Backward(h, autograd.WithOutputGrad(tp.Cast(tp.Input(in[1]), dtype)))
 			results := tensors{h, g.Input(x)}
 			for _, grad := range g.All() {
 				results = append(results, grad)
@@ -112,13 +113,28 @@ func TestBatchNormTakesAResidualWrittenByHand(t *testing.T) {
 		step, in := autograd.Compile(dev, f, autograd.WithListing(&listing)), tensors{coreRandom(1, c.shape...), coreRandom(2, c.shape...)}
 		got, err := step.Run(t.Context(), in...)
 		coreMust(t, err)
-		coreTrain(t, dev, func(tp *autograd.Tape) {
-			want, _ := f(tp, in)
-			for i := range want {
-				coreClose(t, fmt.Sprint(name, ": result ", i), coreValues(got[i]), coreValues(want[i]), 2e-5)
-			}
-		})
+		var fused [][]float64
+		for _, x := range got {
+			fused = append(fused, coreValues(x))
+		}
 		step.Release()
+		unfused := func() (results [][]float64) {
+			coreTrain(t, dev, func(tp *autograd.Tape) {
+				all, _ := f(tp, in)
+				for _, x := range all {
+					results = append(results, coreValues(x))
+				}
+			})
+			return results
+		}
+		single := unfused()
+		coreMust(t, nn.Cast(norms, tensor.Float64))
+		for i, want := range unfused() {
+			// A large mean costs the unfused float32 step some digits too.
+			own := relativeError(single[i], want)
+			t.Logf("%s: result %d is off by %.2g, and unfused by %.2g", name, i, relativeError(fused[i], want), own)
+			coreClose(t, fmt.Sprint(name, ": result ", i), fused[i], want, max(2e-5, 2*own))
+		}
 		last := listing.String()[strings.LastIndex(listing.String(), "=="):]
 		if forward, backward := strings.Count(last, "Rectify(")+strings.Count(last, "Rectify "), strings.Count(last, "RectifyGrad"); forward > 1 || backward != 1 {
 			t.Errorf("%s: %d rectifiers are left, and %d of their gradients:\n%s", name, forward, backward, last)

@@ -70,7 +70,8 @@ func TestRecurrent(t *testing.T) {
 		{kernel.LSTM, 11, 37, 2, 100, false, resident},
 		{kernel.GRU, 37, 21, 2, 300, false, resident},
 		{kernel.GRU, 1, 50, 1, 7, true, resident},
-		{kernel.RNN, 1100, 19, 2, 80, false, resident}, // a block serves several teams
+		{kernel.RNN, 600, 19, 2, 80, false, resident}, // a block serves several teams
+		{kernel.RNN, 1100, 19, 2, 80, false, stepwise},
 		{kernel.LSTM, 5, 1, 2, 33, false, stepwise},
 		{kernel.GRU, 3, 4, 2, 2000, false, stepwise},
 	} {
