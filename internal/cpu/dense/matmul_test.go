@@ -89,7 +89,7 @@ func TestMatMulAcrossBlocks(t *testing.T) {
 		{batch: 1, m: 9, n: 1101, k: maxDepth + 1, isKept: true},
 		{batch: 2, m: 33, n: 35, k: 9000, a: turned, ending: withGain | withBias | withAddend},
 		{batch: 1, m: 800, n: 130, k: 120, b: turned},
-		{batch: 1, m: 2*turnedRows + 9, n: 531, k: 450, b: turned, ending: withBias | withAddend | withReLU},
+		{batch: 1, m: turnedRows + 73, n: 571, k: 650, b: turned, ending: withBias | withAddend | withReLU},
 		{batch: 1, m: FewRows, n: 1101, k: 320, a: turned, b: turned, ending: withAddend},
 		{batch: 1, m: 260, n: 270, k: 280, a: turned, ending: withGain | withBias | withAddend},
 	} {

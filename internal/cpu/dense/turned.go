@@ -11,11 +11,11 @@ const (
 	deepestTurned = 1024 // steps along the shared axis in one block
 )
 
-// suitsTurning reports whether that moves less than packing b, which counts twice since it
-// comes from further off. Lanes that hold no row count as if they moved too.
+// suitsTurning reports whether that moves less than packing b would. A whole vector of
+// lanes that hold no row would cost about half as much as packing b.
 func (p *product[T]) suitsTurning() bool {
 	m, n, k, unused := float64(p.m), float64(p.n), float64(p.k), float64(roundUp(p.m, p.lanes)-p.m)
-	return p.k >= line && m*(n+k)+unused/float64(p.lanes)*n*k < 2*n*k
+	return p.k >= line && m*(n+k)+unused/float64(p.lanes)*n*k/2 < n*k
 }
 
 // turned computes cᵀ = bᵀ·aᵀ, so that a is the operand that is packed. A task takes some

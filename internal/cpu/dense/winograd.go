@@ -142,9 +142,9 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 	if most <= 16 { // the filters' spectrum is most of the traffic, so keep it small
 		width = max(w.panel, width/2)
 	}
-	// Filters that only one task reads are packed a panel at a time, and stay in the caches.
+	// Transposed filters that only one task reads are packed a panel at a time, and stay in the caches.
 	var strips bank[T]
-	if packed == nil && blocks == 1 {
+	if blocks == 1 && filters.transposed() {
 		width = w.panel
 		layout.cols = straight(width, filters.cols.dims[0].stride)
 		strips = newBank[T](scratch, workers, layout.len())
