@@ -7,20 +7,23 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// scatter returns the adjoint of gathering from x. It sums in a wide type,
+// gathered records y as a Gather from x. Its adjoint sums in a wide type,
 // since one place may be picked many times.
-func scatter(x *tensor.Tensor, axis int, index *tensor.Tensor) edge {
-	shape := kernel.Shape(x)
-	return grad1(x, func(t *Tape, dy, index *tensor.Tensor) *tensor.Tensor {
-		wide := kernel.Wide(dy.DType())
-		return t.ScatterAdd(t.Zeros(wide).Expand(shape...), axis, index, t.Cast(dy, wide))
-	}, index)
+func (t *Tape) gathered(y, x *tensor.Tensor, axis int, index *tensor.Tensor) *tensor.Tensor {
+	if n := t.node(call("Gather", axis), y, x, index); n != nil {
+		shape, index, axis := x.Shape(), n.save(index), exec.Axis(x, axis)
+		n.pull = func(s *step) {
+			if wide := kernel.Wide(s.dy.DType()); !s.sendScattered(axis, index) {
+				s.send(0, t.ScatterAdd(t.Zeros(wide).Expand(shape...), axis, index, t.Cast(s.dy, wide)))
+			}
+		}
+	}
+	return y
 }
 
 // Gather picks elements along an axis; for axis 1, y[i][j][k] = x[i][index[i][j][k]][k].
 func (t *Tape) Gather(x *tensor.Tensor, axis int, index *tensor.Tensor) *tensor.Tensor {
-	y := ops.Gather(t.ops, x, axis, index)
-	return t.record(call("Gather", axis), y, scatter(x, axis, index), constant(index))
+	return t.gathered(ops.Gather(t.ops, x, axis, index), x, axis, index)
 }
 
 // ScatterAdd returns a copy of x with src added at the indexed places; for axis
@@ -54,5 +57,5 @@ func (t *Tape) BottomK(x *tensor.Tensor, k, axis int) (values, indices *tensor.T
 func (t *Tape) ranked(name string, x *tensor.Tensor, axis int, values, indices *tensor.Tensor) (_, _ *tensor.Tensor) {
 	axis = exec.Axis(x, axis)
 	t.record(call(name, indices.Dim(axis), axis), indices, constant(x))
-	return t.record(call("Gather", axis), values, scatter(x, axis, indices), constant(indices)), indices
+	return t.gathered(values, x, axis, indices), indices
 }

@@ -3,6 +3,7 @@ package autograd
 import (
 	"slices"
 
+	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
@@ -139,6 +140,24 @@ func (s *step) sendPart() {
 	kernel.Handle(dst).Buffer.Touch()
 	s.pass.note(a, s.dy, part)
 	o.End()
+}
+
+// sendScattered is the adjoint of a gather whose input has a gradient already. It adds dy at
+// the indexed places, so that n lookups in a table do not cost n passes over it. It reports
+// false, and does nothing, if that gradient cannot take the terms in place.
+func (s *step) sendScattered(axis int, index *tensor.Tensor) bool {
+	sum, along := s.pass.at(s.inputs[0]).grad, exec.Axes(1<<axis)
+	if sum == nil || s.tape.recording || !writable(sum) || sum.DType() != kernel.Wide(sum.DType()) ||
+		!slices.Equal(along.Dropped(kernel.Shape(sum)), along.Dropped(kernel.Shape(index))) {
+		return false
+	}
+	o := s.tape.exec.Begin("Accumulate", s.dy)
+	if index.Len() > 0 {
+		o.Backend().ScatterAdd(sum, o.Cast(s.dy, sum.DType()), index, axis)
+		kernel.Handle(sum).Buffer.Touch()
+	}
+	o.End()
+	return true
 }
 
 // visit runs n's adjoint, if any input wants a gradient, and reports whether it did.

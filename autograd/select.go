@@ -30,10 +30,17 @@ func (t *Tape) IndexSelect(x *tensor.Tensor, axis int, index *tensor.Tensor) *te
 		return index.Reshape((^exec.Axes(1 << at)).Kept(shape)...).Expand(shape...)
 	}
 	y := o.Fresh(ops.Gather(t.ops, x.Permute(to...), at, spread(index)).Permute(from...))
-	return t.record(call("IndexSelect", axis), y, grad1(x, func(t *Tape, dy, index *tensor.Tensor) *tensor.Tensor {
-		dy = t.precise(dy) // one slice may be picked many times
-		return t.Permute(t.ScatterAdd(t.Zeros(dy.DType()).Expand(stored...), at, spread(index), t.Permute(dy, to...)), from...)
-	}, index), constant(index))
+	if n := t.node(call("IndexSelect", axis), y, x, index); n != nil {
+		index := n.save(index)
+		n.pull = func(s *step) {
+			if s.sendScattered(axis, spread(index).Permute(from...)) {
+				return
+			}
+			dy := t.precise(s.dy) // one slice may be picked many times
+			s.send(0, t.Permute(t.ScatterAdd(t.Zeros(dy.DType()).Expand(stored...), at, spread(index), t.Permute(dy, to...)), from...))
+		}
+	}
+	return y
 }
 
 // axisLength returns n if the host can afford a table with an entry for each place.
