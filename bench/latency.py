@@ -14,6 +14,7 @@ import os
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -78,7 +79,7 @@ def compare(name: str, folder: Path, command: list[str], args: argparse.Namespac
         def ours(runs: int) -> Any:
             assert spool.stdin and spool.stdout
             print(runs, file=spool.stdin, flush=True)
-            return json.loads(spool.stdout.readline() or "null") or exit(f"Spool failed on {name}")
+            return json.loads(spool.stdout.readline() or "null") or sys.exit(f"Spool failed on {name}")
 
         report, runs = ours(3), max(round(TURN_MS / min(theirs() for _ in range(3))), 2)
         times: tuple[list[float], list[float]] = [], []

@@ -54,7 +54,7 @@ func (e *ending[T]) finish(c, sums []T, row, col int) {
 			sum += c[at]
 		}
 		if e.mode&withGain != 0 {
-			sum = T(sum * e.gain[col+j])
+			sum = T(sum * e.gain[col+j]) //nolint:unconvert // it keeps the compiler from fusing this with the next sum
 		}
 		if e.mode&withBias != 0 {
 			sum += e.bias[col+j]

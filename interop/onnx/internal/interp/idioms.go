@@ -104,7 +104,7 @@ func spelledAttention(s *saying) *tensor.Tensor {
 	for _, name := range []string{"qFactor", "kFactor", "divisor", "factor"} {
 		switch by, ok := s.constant(name, q); {
 		case !s.has(s.at(name)):
-		case !ok || by == 0 || math.IsInf(by, 0):
+		case !ok || !(1e-30 < by && by < 1e30):
 			return nil
 		case name == "divisor":
 			cfg.Scale /= by
