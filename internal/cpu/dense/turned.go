@@ -35,16 +35,17 @@ func (p *product[T]) turned(scratch *arena) {
 
 	layout := p.packing(&matrix[T]{rows: p.a.cols, cols: p.a.rows}, 1, depth)
 	values, ints := borrow[T](scratch, workers*width*stride+layout.len()), borrow[int](scratch, 2*workers*table+depth+p.m)
-	packed, steps, sumRows := p.packAll(values[workers*width*stride:], p.a.data, &layout), straight(depth, 1), straight(width, stride)
+	packed, steps := p.packAll(values[workers*width*stride:], p.a.data, &layout), straight(depth, 1)
 	aCols, cRows := steps.offsets(ints[2*workers*table:], 0, depth, 0), p.c.rows.offsets(ints[2*workers*table+depth:], 0, p.m, 0)
 
 	parallel.Do(bands*chunks, workers, func(task, worker int) {
 		row, col := task/chunks*height, task%chunks*width
 		rows, cols := min(height, p.m-row), min(width, p.n-col)
+		bCols, sumCols := p.dealt(cols, p.b.cols.dims[0].stride), p.dealt(cols, stride)
 		blk := block[T]{
 			c: values[worker*width*stride:], ending: ending[T]{mode: overwrite}, width: roundUp(rows, p.lanes),
-			aRows: fillTile(p.b.cols.offsets(ints[2*worker*table:], col, col+cols, 0)),
-			cRows: fillTile(sumRows.offsets(ints[(2*worker+1)*table:], 0, cols, 0)),
+			aRows: fillTile(bCols.offsets(ints[2*worker*table:], 0, cols, col*p.b.cols.dims[0].stride)),
+			cRows: fillTile(sumCols.offsets(ints[(2*worker+1)*table:], 0, cols, 0)),
 		}
 		for k := 0; k < p.k; k += depth {
 			blk.a, blk.aCols, blk.b = p.b.data[k:], aCols[:min(depth, p.k-k)], packed[layout.offset(0, k, row):]
@@ -53,6 +54,17 @@ func (p *product[T]) turned(scratch *arena) {
 		}
 		p.turnAllBack(p.c.data[col:], blk.c, cRows[row:][:rows], stride, cols, p.end.from(col))
 	})
+}
+
+// dealt returns an axis of n columns of b, in the order in which the tiles take them. A product
+// that waits for memory gives each row of the tiles a run of its own, since a core fetches a
+// few long runs more quickly than many short ones. They share cache sets, which slows any other.
+func (p *product[T]) dealt(n, stride int) axis {
+	const rows = 6
+	if p.m > 2*line || n%rows != 0 {
+		return straight(n, stride)
+	}
+	return newAxis(0, dim{n / rows, stride}, dim{rows, n / rows * stride})
 }
 
 // turnAllBack is [plainTurnBack] for any rows and width.
