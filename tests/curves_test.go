@@ -129,6 +129,7 @@ func TestBatchNormTakesAResidualWrittenByHand(t *testing.T) {
 		}
 		single := unfused()
 		coreMust(t, nn.Cast(norms, tensor.Float64))
+		coreMust(t, nn.To(norms, dev))
 		for i, want := range unfused() {
 			// A large mean costs the unfused float32 step some digits too.
 			own := relativeError(single[i], want)
