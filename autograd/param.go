@@ -75,7 +75,7 @@ func (p *Param) Replace(x *tensor.Tensor) {
 	old := p.value
 	p.value = x.Retain()
 	h := kernel.Handle(p.value)
-	h.Node, h.Lineage = store.Bare{From: p}, nil
+	h.Node, h.Lineage = store.Untracked{From: p}, nil
 	old.Release()
 }
 

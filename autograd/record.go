@@ -43,8 +43,8 @@ func (n *node) fits(dtype tensor.DType, shape []int) bool {
 	return n.dtype == dtype && slices.Equal(n.shape, shape)
 }
 
-// mark sends x's gradient to n, unless that is nil, and returns x.
-func (n *node) mark(x *tensor.Tensor) *tensor.Tensor {
+// attach sends x's gradient to n, unless that is nil, and returns x.
+func (n *node) attach(x *tensor.Tensor) *tensor.Tensor {
 	if n != nil {
 		kernel.Handle(x).Node = n
 	}
@@ -117,7 +117,7 @@ func (t *Tape) origin(x *tensor.Tensor) *node {
 		if n.tape == t {
 			return n
 		}
-	case store.Bare:
+	case store.Untracked:
 		if p, ok := n.From.(*Param); ok && p.Trainable() {
 			kernel.Failf("no gradient would reach %s through its Value: use the tape's Param, or Detach first", cmp.Or(p.Name(), "a parameter"))
 		}
@@ -154,7 +154,7 @@ func (t *Tape) tracks(xs ...*tensor.Tensor) bool {
 
 func (t *Tape) attach(op string, y *tensor.Tensor) *node {
 	n := t.push(&node{op: op, shape: kernel.Shape(y), dtype: y.DType(), order: kernel.Order(y)})
-	n.mark(t.descend(y, viaRetain))
+	n.attach(t.descend(y, viaRetain))
 	return n
 }
 

@@ -115,13 +115,13 @@ func run(c *exec.Context, train bool, opts []Option, f func(*Tape) error) error 
 	default:
 		kernel.Failf("precision %v is not float32, bfloat16 or float16", t.precision)
 	}
-	watch := exec.Watch{NaN: t.checkNaN}
+	watch := exec.Inspection{NaN: t.checkNaN}
 	if t.profile != nil {
 		var events []exec.Event
 		watch.Event = func(e exec.Event) { events = append(events, e) }
 		defer func() { t.profile.add(events) }()
 	}
-	c.SetWatch(watch)
+	c.Inspect(watch)
 	c.AtEnd(func() {
 		for _, n := range t.nodes {
 			n.consume()
@@ -240,7 +240,7 @@ func (t *Tape) Substitute(params []*Param, values []*tensor.Tensor, f func() *te
 func (t *Tape) Keep(x *tensor.Tensor) *tensor.Tensor {
 	kept := t.ops.Keep(x)
 	if n, ok := kernel.Handle(x).Node.(*node); ok && n.tape == t {
-		kernel.Handle(kept).Node = store.Bare{From: t.over}
+		kernel.Handle(kept).Node = store.Untracked{From: t.over}
 	}
 	return kept
 }
@@ -263,7 +263,7 @@ func (t *Tape) same(y, x *tensor.Tensor) *tensor.Tensor {
 	if !x.DType().IsFloat() || !t.takes("Input", y, list(x)) {
 		return y
 	}
-	return t.source(x).mark(t.descend(y, viaRetain))
+	return t.source(x).attach(t.descend(y, viaRetain))
 }
 
 // Detach returns x's value, through which no gradient flows.

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -117,13 +118,6 @@ func (h *fakeHub) wantFile(t *testing.T, model, name string, opts ...Option) {
 	}
 }
 
-func wantError(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Errorf("got the error %v, want one with %q", err, words)
-	}
-}
-
 func TestTheCacheIsLaidOutAsPythons(t *testing.T) {
 	h := newHub(t)
 	var progress bytes.Buffer
@@ -168,13 +162,13 @@ func TestACachedModelTakesOneRequestOrNone(t *testing.T) {
 		t.Errorf("%d requests when offline", n)
 	}
 	_, err := read(t.Context(), "owner/model", "sub/config.json")
-	wantError(t, err, "HF_HUB_OFFLINE is set")
+	expect.Error(t, err, "HF_HUB_OFFLINE is set")
 
 	t.Setenv("HF_HUB_OFFLINE", "0")
 	h.Close()
 	requests()
 	_, err = read(t.Context(), "owner/other", "config.json")
-	wantError(t, err, "cannot be reached")
+	expect.Error(t, err, "cannot be reached")
 }
 
 func TestASavedTokenIsUsed(t *testing.T) {
@@ -198,7 +192,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{".", "main", "config.json", "finding config.json of ."},
 	} {
 		_, err := read(t.Context(), c.model, c.name, WithRevision(c.revision))
-		wantError(t, err, c.want)
+		expect.Error(t, err, c.want)
 	}
 }
 
@@ -218,7 +212,7 @@ func TestADownloadIsWholeOrAbsent(t *testing.T) {
 			defer cancel()
 			h.serve = func(w http.ResponseWriter, r *http.Request, _ string) { serve(w, r, cancel) }
 			_, err := read(ctx, "owner/model", "model.safetensors")
-			wantError(t, err, want)
+			expect.Error(t, err, want)
 			if left, _ := os.ReadDir(filepath.Join(h.cache, "blobs")); len(left) > 0 || exists(filepath.Join(h.cache, "snapshots")) {
 				t.Errorf("something is left: %v", left)
 			}

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/models"
 	"github.com/spoolml/spool/nn"
@@ -19,13 +20,6 @@ import (
 )
 
 // Package pretrained compares each architecture with transformers' or timm's.
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // languageModels have weights large enough for a token to depend on all before it.
 func languageModels(t *testing.T, dev tensor.Device) map[string]models.LanguageModel {
@@ -41,7 +35,7 @@ func languageModels(t *testing.T, dev tensor.Device) map[string]models.LanguageM
 				nn.Normal(p, rng, 0, 0.25)
 			}
 		}
-		check(t, nn.To(m, dev))
+		expect.OK(t, nn.To(m, dev))
 	}
 	return all
 }
@@ -50,7 +44,7 @@ func collect(t *testing.T, rows int, tokens func(func(models.Token, error) bool)
 	t.Helper()
 	all := make([][]int, rows)
 	for token, err := range tokens {
-		check(t, err)
+		expect.OK(t, err)
 		all[token.Row] = append(all[token.Row], token.ID)
 	}
 	return all
@@ -63,7 +57,7 @@ func wantLikeliest(t *testing.T, dev tensor.Device, m models.LanguageModel, prom
 	for _, id := range slices.Concat(prompt, added[:len(added)-1]) {
 		ids = append(ids, int64(id))
 	}
-	check(t, autograd.Infer(t.Context(), dev, func(tp *autograd.Tape) error {
+	expect.OK(t, autograd.Infer(t.Context(), dev, func(tp *autograd.Tape) error {
 		y := m.Forward(tp, tp.Input(tensor.FromSlice(ids, 1, len(ids))))
 		scores := slices.Collect(slices.Chunk(tensor.ToSlice[float64](y), y.Dim(2)))[len(prompt)-1:]
 		for i, id := range added {
@@ -177,7 +171,7 @@ func TestDrawsFollowTheScores(t *testing.T) {
 	c.Vocabulary, c.Width, c.Layers, c.Heads, c.Tied, c.Blank = 4, 8, 1, 1, false, true
 	dev, m := testdev.Shared(t), models.NewGPT2(c)
 	m.Head.Bias = autograd.NewParam(tensor.FromSlice([]float32{float32(math.Log(2)), float32(math.Log(4)), 0, float32(math.Log(3))}))
-	check(t, nn.To(m, dev))
+	expect.OK(t, nn.To(m, dev))
 	for _, c := range []struct {
 		cfg  models.GenerateConfig
 		odds [4]float64
@@ -204,7 +198,7 @@ func TestDrawsFollowTheScores(t *testing.T) {
 }
 
 func TestRoPEPairsTheHalves(t *testing.T) {
-	check(t, autograd.Infer(t.Context(), testdev.Shared(t), func(tp *autograd.Tape) error {
+	expect.OK(t, autograd.Infer(t.Context(), testdev.Shared(t), func(tp *autograd.Tape) error {
 		// 1001 is no bfloat16 number.
 		turn := models.Rotation(tp, tp.Input(tensor.FromSlice([]int64{1, 1001}, 1, 2)), tensor.FromSlice([]float32{1, 0.01}))
 		got := tensor.ToSlice[float64](turn(tp.Input(tensor.FromSlice([]float32{1, 0, 0, 0, 1, 0, 0, 0}, 1, 1, 2, 4))))

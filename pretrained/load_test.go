@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/models"
 	"github.com/spoolml/spool/nn"
@@ -32,13 +33,6 @@ func rename(pairs ...string) edit {
 			delete(w, name)
 			w[strings.NewReplacer(pairs...).Replace(name)] = x
 		}
-	}
-}
-
-func wantError(t *testing.T, err error, words string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), words) {
-		t.Errorf("got the error %v, want %q", err, words)
 	}
 }
 
@@ -93,13 +87,13 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{language, "gpt2", func(m tiny, _ weights) { delete(m.Files, "tokenizer.json") }, "tokenizer", false},
 	} {
 		err := c.load(tinyFolder(t, c.model, c.edit))
-		if wantError(t, err, c.want); errors.Is(err, errors.ErrUnsupported) != c.unsupported {
+		if expect.Error(t, err, c.want); errors.Is(err, errors.ErrUnsupported) != c.unsupported {
 			t.Errorf("%v: whether it is ErrUnsupported should be %v", err, c.unsupported)
 		}
 	}
 	dir := tinyFolder(t, "gpt2")
-	check(t, os.Truncate(filepath.Join(dir, "model.safetensors"), 5000))
-	wantError(t, language(dir), "model.safetensors")
+	expect.OK(t, os.Truncate(filepath.Join(dir, "model.safetensors"), 5000))
+	expect.Error(t, language(dir), "model.safetensors")
 	if err := language(t.TempDir()); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("an empty folder gives %v", err)
 	}
@@ -111,14 +105,14 @@ func TestContinueStopsAtAnyEndToken(t *testing.T) {
 	m, err := pretrained.LoadLanguageModel(t.Context(), tinyFolder(t, "llama", func(m tiny, _ weights) {
 		m.Files["generation_config.json"] = map[string]any{"eos_token_id": []int{2, all[17]}}
 	}))
-	check(t, err)
-	check(t, nn.To(m, dev))
+	expect.OK(t, err)
+	expect.OK(t, nn.To(m, dev))
 	got := m.Tokenizer.Decode(all[:12])
 	if !strings.HasPrefix(text, got) {
 		t.Fatalf("the prompt is %q", got)
 	}
 	for piece, err := range m.Continue(t.Context(), dev, got, models.GenerateConfig{}) {
-		check(t, err)
+		expect.OK(t, err)
 		got += piece
 	}
 	if want := m.Tokenizer.Decode(all[:12+slices.Index(all[12:], all[17])]); got != want {
@@ -130,7 +124,7 @@ func TestLabels(t *testing.T) {
 	m, err := pretrained.LoadImageClassifier(t.Context(), tinyFolder(t, "convnext_tiny", set("num_classes", 1000), func(_ tiny, w weights) {
 		w["head.fc.weight"], w["head.fc.bias"] = tensor.Zeros(tensor.Float32, 1000, 32), tensor.Zeros(tensor.Float32, 1000)
 	}))
-	if check(t, err); len(m.Labels) != 1000 || m.Labels[207] != "golden retriever" {
+	if expect.OK(t, err); len(m.Labels) != 1000 || m.Labels[207] != "golden retriever" {
 		t.Errorf("ImageNet's labels are %q", m.Labels)
 	}
 }
@@ -138,19 +132,19 @@ func TestLabels(t *testing.T) {
 func TestAViTWithoutAHeadGetsOne(t *testing.T) {
 	dev, saved := testdev.Shared(t), t.TempDir()
 	m, err := pretrained.LoadImageClassifier(t.Context(), tinyFolder(t, "vit", set("architectures", []string{"ViTModel"}), rename("vit.", "", "classifier.", "pooler.dense.")))
-	check(t, err)
+	expect.OK(t, err)
 	run := func() error {
-		check(t, nn.To(m, dev))
+		expect.OK(t, nn.To(m, dev))
 		return autograd.Infer(t.Context(), dev, func(tp *autograd.Tape) error {
 			m.Net.Forward(tp, tp.Zeros(tensor.Float32, 1, 3, 24, 24))
 			return nil
 		})
 	}
-	wantError(t, run(), "ReplaceHead")
+	expect.Error(t, run(), "ReplaceHead")
 	m.ReplaceHead([]string{"cat", "dog"})
-	check(t, m.Save(saved))
+	expect.OK(t, m.Save(saved))
 	m, err = pretrained.LoadImageClassifier(t.Context(), saved)
-	if check(t, err); run() != nil || !slices.Equal(m.Labels, []string{"cat", "dog"}) {
+	if expect.OK(t, err); run() != nil || !slices.Equal(m.Labels, []string{"cat", "dog"}) {
 		t.Errorf("it comes back with the labels %q, and %v", m.Labels, run())
 	}
 }
@@ -159,10 +153,10 @@ func TestLoRATunesANewHeadThatSavesAndLoads(t *testing.T) {
 	for _, name := range []string{"bert", "distilbert_masked", "mpnet"} {
 		ctx, dev, saved := t.Context(), testdev.Shared(t), t.TempDir()
 		m, err := pretrained.LoadTextModel(ctx, tinyFolder(t, name))
-		check(t, err)
-		check(t, nn.AddLoRA(m, 2, 4, "query", "value"))
+		expect.OK(t, err)
+		expect.OK(t, nn.AddLoRA(m, 2, 4, "query", "value"))
 		m.ReplaceHead([]string{"fox", "dog"})
-		check(t, nn.To(m, dev))
+		expect.OK(t, nn.To(m, dev))
 		opt, x := optim.NewAdamW(nn.Params(m), 0.02), m.Encode("the quick fox", "a lazy dog, and then the other")
 		step := autograd.Compile(dev, func(tp *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
 			scores := m.Net.Forward(tp, models.Text{IDs: in[0], Mask: in[1]})
@@ -170,23 +164,23 @@ func TestLoRATunesANewHeadThatSavesAndLoads(t *testing.T) {
 		}, autograd.WithEvalMode(), autograd.WithReplay())
 		for range 60 {
 			_, err := step.Run(ctx, x.IDs, x.Mask, tensor.FromSlice([]int64{0, 1}))
-			check(t, err)
+			expect.OK(t, err)
 		}
 		step.Release()
 		scores := func() (y []float64) {
-			check(t, autograd.Infer(ctx, dev, func(tp *autograd.Tape) error {
+			expect.OK(t, autograd.Infer(ctx, dev, func(tp *autograd.Tape) error {
 				y = tensor.ToSlice[float64](m.Net.Forward(tp, x.On(tp)))
 				return nil
 			}))
 			return y
 		}
 		want := scores()
-		wantError(t, m.Save(saved), "MergeLoRA")
-		check(t, nn.MergeLoRA(ctx, dev, m))
-		check(t, m.Save(saved))
+		expect.Error(t, m.Save(saved), "MergeLoRA")
+		expect.OK(t, nn.MergeLoRA(ctx, dev, m))
+		expect.OK(t, m.Save(saved))
 		m, err = pretrained.LoadTextModel(ctx, saved)
-		check(t, err)
-		check(t, nn.To(m, dev))
+		expect.OK(t, err)
+		expect.OK(t, nn.To(m, dev))
 		same := slices.EqualFunc(scores(), want, func(a, b float64) bool { return math.Abs(a-b) < 1e-4 })
 		if !same || want[0] < want[1] || want[2] > want[3] || m.Labels[1] != "dog" {
 			t.Errorf("%s: the scores are %v when tuned, and %v for %q when loaded", name, want, scores(), m.Labels)

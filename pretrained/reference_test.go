@@ -14,6 +14,7 @@ import (
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/hub"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/internal/testpy"
 	"github.com/spoolml/spool/models"
@@ -27,25 +28,18 @@ import (
 
 const tokenizers = "../tokenizer/testdata/"
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func readJSON[T any](t testing.TB, path string) (v T) {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	check(t, err)
-	check(t, json.Unmarshal(text, &v))
+	expect.OK(t, err)
+	expect.OK(t, json.Unmarshal(text, &v))
 	return v
 }
 
 func readTensors(t testing.TB, path string) map[string]*tensor.Tensor {
 	t.Helper()
 	f, err := checkpoint.Read(path)
-	check(t, err)
+	expect.OK(t, err)
 	return f.Tensors
 }
 
@@ -92,11 +86,11 @@ func tinyFolder(t testing.TB, name string, edits ...func(tiny, map[string]*tenso
 	}
 	for file, contents := range m.Files {
 		text, err := json.Marshal(contents)
-		check(t, err)
-		check(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, file)), 0o777))
-		check(t, os.WriteFile(filepath.Join(dir, file), text, 0o666))
+		expect.OK(t, err)
+		expect.OK(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, file)), 0o777))
+		expect.OK(t, os.WriteFile(filepath.Join(dir, file), text, 0o666))
 	}
-	check(t, checkpoint.Write(filepath.Join(dir, "model.safetensors"), f))
+	expect.OK(t, checkpoint.Write(filepath.Join(dir, "model.safetensors"), f))
 	return dir
 }
 
@@ -133,8 +127,8 @@ func compare(t *testing.T, name string, want map[string]*tensor.Tensor) (model s
 	var forward func(*autograd.Tape) *tensor.Tensor
 	var tok *tokenizer.Tokenizer
 	onDevice := func(m saver, err error) {
-		check(t, err)
-		check(t, nn.To(m, dev))
+		expect.OK(t, err)
+		expect.OK(t, nn.To(m, dev))
 		model = m
 	}
 	switch {
@@ -144,7 +138,7 @@ func compare(t *testing.T, name string, want map[string]*tensor.Tensor) (model s
 		var pixels []float64
 		for _, x := range []*tensor.Tensor{picture(301, 433), picture(57, 40)} {
 			x, err := m.Preprocessing.Apply(x, nil)
-			check(t, err)
+			expect.OK(t, err)
 			pixels = append(pixels, tensor.ToSlice[float64](x)...)
 		}
 		near(t, "pixels", pixels, want["pixels"], 1e-6, 0)
@@ -158,7 +152,7 @@ func compare(t *testing.T, name string, want map[string]*tensor.Tensor) (model s
 		tok = m.Tokenizer
 		ids := tok.Encode(texts[0])[:12]
 		for token, err := range models.Generate(ctx, dev, m.Net, [][]int{ids}, models.GenerateConfig{MaxTokens: 16, Stop: m.Stop}) {
-			check(t, err)
+			expect.OK(t, err)
 			ids = append(ids, token.ID)
 		}
 		if all := integers(want["generated"]); !slices.Equal(ids, all) {
@@ -172,7 +166,7 @@ func compare(t *testing.T, name string, want map[string]*tensor.Tensor) (model s
 		onDevice(m, err)
 		some := append(slices.Clone(texts[:3]), strings.Join(texts, " "))
 		vectors, err := m.Embed(ctx, dev, some...)
-		check(t, err)
+		expect.OK(t, err)
 		near(t, "vectors", tensor.ToSlice[float64](tensor.FromSlice(slices.Concat(vectors...))), want["out"], 1e-4, 1e-5)
 		tok, forward = m.Tokenizer, func(tp *autograd.Tape) *tensor.Tensor { return m.Net.Forward(tp, m.Encode(some...).On(tp)) }
 	default:
@@ -192,7 +186,7 @@ func compare(t *testing.T, name string, want map[string]*tensor.Tensor) (model s
 			t.Errorf("%q gives\n%v, want\n%v", text, tok.Encode(text), integers(ids)[1:])
 		}
 	}
-	check(t, autograd.Train(ctx, dev, func(tp *autograd.Tape) error {
+	expect.OK(t, autograd.Train(ctx, dev, func(tp *autograd.Tape) error {
 		y := forward(tp)
 		near(t, "results", tensor.ToSlice[float64](y), want["out"], 1e-4, 1e-5)
 		if norm := want["gradient_norm"]; norm != nil {
@@ -218,7 +212,7 @@ func TestTinyModelsAreTheOriginals(t *testing.T) {
 	for _, name := range tinyModels {
 		t.Run(name, func(t *testing.T) {
 			want, saved := readTensors(t, "testdata/tiny/"+name+".safetensors"), t.TempDir()
-			check(t, compare(t, tinyFolder(t, name), want).Save(saved))
+			expect.OK(t, compare(t, tinyFolder(t, name), want).Save(saved))
 			compare(t, saved, want)
 		})
 	}
@@ -240,7 +234,7 @@ func TestPublishedModels(t *testing.T) {
 	}
 	names = slices.DeleteFunc(names, func(name string) bool {
 		repo, err := hub.Open(name)
-		check(t, err)
+		expect.OK(t, err)
 		for _, file := range strings.Fields(`config.json generation_config.json preprocessor_config.json tokenizer.json
 			tokenizer_config.json special_tokens_map.json vocab.txt modules.json sentence_bert_config.json`) {
 			_, _ = repo.File(t.Context(), file) // no model has them all
@@ -253,7 +247,7 @@ func TestPublishedModels(t *testing.T) {
 	sources := slices.Clone(names)
 	for _, name := range []string{"gpt2", "llama", "bert_classifier", "distilbert_classifier", "roberta_classifier", "mpnet", "vit", "convnext", "vit_tiny_patch16_224"} {
 		saved := t.TempDir()
-		check(t, compare(t, tinyFolder(t, name), readTensors(t, "testdata/tiny/"+name+".safetensors")).Save(saved))
+		expect.OK(t, compare(t, tinyFolder(t, name), readTensors(t, "testdata/tiny/"+name+".safetensors")).Save(saved))
 		names, sources = append(names, "saved "+name), append(sources, saved)
 	}
 	out := t.TempDir()

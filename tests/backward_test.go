@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -16,7 +17,7 @@ import (
 
 func coreParam(t *testing.T, dev tensor.Device, values ...float64) *autograd.Param {
 	p := autograd.NewParam(tensor.FromSlice(values))
-	coreMust(t, nn.To(&struct{ P *autograd.Param }{p}, dev))
+	expect.OK(t, nn.To(&struct{ P *autograd.Param }{p}, dev))
 	return p
 }
 
@@ -166,7 +167,7 @@ func TestHoldLetsAPenaltyOutOfAScope(t *testing.T) {
 	})
 	for range 3 { // by the last a GPU replays it
 		out, err := step.Run(t.Context())
-		coreMust(t, err)
+		expect.OK(t, err)
 		coreClose(t, "the gradient and the penalty", append(coreValues(out[0]), coreValues(out[1])...), []float64{-8, -6, 5}, 0)
 	}
 	if step.Release(); dev.Memory().Live != live {

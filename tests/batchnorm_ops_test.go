@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
@@ -14,7 +15,7 @@ import (
 
 func coreOps(t *testing.T, dev tensor.Device, f func(c *ops.Context)) {
 	t.Helper()
-	coreMust(t, ops.Run(context.Background(), dev, func(c *ops.Context) error { f(c); return nil }))
+	expect.OK(t, ops.Run(context.Background(), dev, func(c *ops.Context) error { f(c); return nil }))
 }
 
 func coreNormConfig(c *ops.Context, stats ...int) ops.BatchNormConfig {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -22,7 +23,7 @@ func coreNorm(t *testing.T, dev tensor.Device, channels int, opts ...nn.BatchNor
 		at := float64(i)
 		nn.Fill(p, func() float64 { at += 0.7; return 1 + 0.5*math.Sin(at) - float64(i%2*(3-i)/2) })
 	}
-	coreMust(t, nn.To(bn, dev))
+	expect.OK(t, nn.To(bn, dev))
 	return bn
 }
 
@@ -58,9 +59,9 @@ func TestBatchNormMatchesItsComposition(t *testing.T) {
 					t.Run(fmt.Sprintf("%v/%v/%s/training=%t/residual=%t", shape, dtype, name, training, residual), func(t *testing.T) {
 						bn := coreNorm(t, tensor.Host(), shape[1], nn.WithActivation(act))
 						if dtype == tensor.Float64 {
-							coreMust(t, nn.Cast(bn, dtype))
+							expect.OK(t, nn.Cast(bn, dtype))
 						}
-						coreMust(t, nn.To(bn, dev))
+						expect.OK(t, nn.To(bn, dev))
 						want, got := coreNormResults(t, dev, bn, shape, dtype, training, residual, true), coreNormResults(t, dev, bn, shape, dtype, training, residual, false)
 						for what := range want {
 							coreClose(t, what, got[what], want[what], tol)
@@ -217,7 +218,7 @@ func TestEstimateStats(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	coreClose(t, "state after an error", coreState(bn), before, 0)
-	coreMust(t, nn.EstimateStats(context.Background(), dev, bn, inputs(nil)))
+	expect.OK(t, nn.EstimateStats(context.Background(), dev, bn, inputs(nil)))
 	coreClose(t, "mean, variance and count", coreState(bn)[2:], []float64{(1 + 5) / 2, (2 + 8) / 2, 2}, 1e-6)
 	if bn.Cumulative {
 		t.Error("the layer was left cumulative")
@@ -246,7 +247,7 @@ func TestFoldKeepsTheResults(t *testing.T) {
 		Shared: nn.NewConv2d(8, 8, 1), SharedBN: coreNorm(t, dev, 8),
 		Head: nn.NewSequential(nn.NewFlatten(), nn.NewLinear(8*8*8, 6), coreNorm(t, dev, 6, nn.WithoutAffine()), nn.NewLeakyReLU(0.1)),
 	}
-	coreMust(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	x, _ := coreBatch(1, 8)
 	want := coreInfer(t, dev, model, x)
 	for _, pairs := range []int{3, 0} {

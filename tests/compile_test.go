@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops/cudnn"
@@ -32,7 +33,7 @@ func TestReplayedAndEagerTrainingAgreeBitForBit(t *testing.T) {
 	for _, precision := range []tensor.DType{tensor.Float32, tensor.BFloat16, tensor.Float16} {
 		train := func(replay bool) (history []float64, calls int) {
 			r, scaler := coreStart(t, dev, 0.25), autograd.NewLossScaler()
-			coreMust(t, scaler.Restore(map[string]*tensor.Tensor{"scale": tensor.Scalar(0x1p24), "growth_tracker": tensor.Scalar(0)}))
+			expect.OK(t, scaler.Restore(map[string]*tensor.Tensor{"scale": tensor.Scalar(0x1p24), "growth_tracker": tensor.Scalar(0)}))
 			r.opt = optim.NewAdamW(nn.Params(r.model), 1e-2, optim.WithSchedule(optim.WarmUp(10, optim.Cosine(40))), optim.WithoutDecayOnVectors())
 			average, f := optim.NewAverage(nn.Params(r.model)), r.stepFunc(&calls)
 			both := func(tp *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
@@ -51,16 +52,16 @@ func TestReplayedAndEagerTrainingAgreeBitForBit(t *testing.T) {
 			for i := range 50 {
 				x, y := coreBatch(uint64(i), 8-i%5/4*2)
 				if replay {
-					coreMust(t, note(step.Run(t.Context(), x, y)))
+					expect.OK(t, note(step.Run(t.Context(), x, y)))
 					continue
 				}
-				coreMust(t, autograd.Train(t.Context(), dev, func(tp *autograd.Tape) error {
+				expect.OK(t, autograd.Train(t.Context(), dev, func(tp *autograd.Tape) error {
 					return note(both(tp, []*tensor.Tensor{tp.Input(x), tp.Input(y)}))
 				}, opts...))
 			}
 			scale, _ := coreScale(t, scaler)
 			history = slices.Concat(history, coreState(r.model), []float64{scale, float64(r.opt.Steps())})
-			coreMust(t, average.Swap())
+			expect.OK(t, average.Swap())
 			return append(history, r.weights()...), calls
 		}
 		eager, _ := train(false)
@@ -81,7 +82,7 @@ func TestReplayedDropoutDrawsNewMasks(t *testing.T) {
 	var last []float64
 	for i := range 5 {
 		out, err := step.Run(context.Background(), tensor.Full(tensor.Float32, 1, 16, 16))
-		if coreMust(t, err); slices.Equal(coreValues(out[0]), last) {
+		if expect.OK(t, err); slices.Equal(coreValues(out[0]), last) {
 			t.Errorf("run %d repeated the last mask", i)
 		}
 		last = coreValues(out[0])
@@ -97,13 +98,13 @@ func TestCompiledStepNoticesARestoredOptimizer(t *testing.T) {
 		for i := range 8 {
 			x, y := coreBatch(uint64(i), 8)
 			_, err := step.Run(context.Background(), x, y)
-			if coreMust(t, err); restore && i == 3 {
+			if expect.OK(t, err); restore && i == 3 {
 				state, err := r.opt.State()
-				coreMust(t, errors.Join(err, r.opt.Restore(state)))
+				expect.OK(t, errors.Join(err, r.opt.Restore(state)))
 			}
 		}
 		state, err := r.opt.State()
-		coreMust(t, err)
+		expect.OK(t, err)
 		return slices.Concat(r.weights(), coreValues(state["0.exp_avg"]))
 	}
 	coreClose(t, "weights and moments", train(true), train(false), 0)
@@ -118,7 +119,7 @@ func TestCompiledStepRefusesABadLabelAtOnce(t *testing.T) {
 		_, err := step.Run(context.Background(), x, tensor.FromSlice([]int{0, 1, 9, 2}))
 		coreRefused(t, err, tensor.ErrInvalid, "label 9")
 		_, err = step.Run(context.Background(), x, y)
-		coreMust(t, errors.Join(err, r.dev.Synchronize()))
+		expect.OK(t, errors.Join(err, r.dev.Synchronize()))
 	}
 	if r.opt.Steps() != 3 {
 		t.Errorf("%d steps were counted, want 3", r.opt.Steps())
@@ -136,12 +137,12 @@ func TestReadingDuringCaptureIsAnError(t *testing.T) {
 	}, autograd.WithReplay())
 	x := tensor.FromSlice([]float32{1, 2})
 	_, err := step.Run(context.Background(), x)
-	coreMust(t, err)
+	expect.OK(t, err)
 	_, err = step.Run(context.Background(), x)
 	coreRefused(t, err, tensor.ErrInvalid, "captur")
 	read = false
 	out, err := step.Run(context.Background(), x)
-	if coreMust(t, err); tensor.Item[float32](out[0]) != 3 {
+	if expect.OK(t, err); tensor.Item[float32](out[0]) != 3 {
 		t.Errorf("the next run gave %v", coreValues(out[0]))
 	}
 	if step.Release(); dev.Memory().Live != 0 {
@@ -153,7 +154,7 @@ func TestProfile(t *testing.T) {
 	r := coreStart(t, testdev.Shared(t), 0)
 	x, y := coreBatch(1, 8)
 	var profile autograd.Profile
-	coreMust(t, r.step(x, y, autograd.WithProfile(&profile)))
+	expect.OK(t, r.step(x, y, autograd.WithProfile(&profile)))
 	events := profile.Events()
 	var norms []autograd.ProfileEvent
 	for _, e := range events {
@@ -176,7 +177,7 @@ func TestProfile(t *testing.T) {
 	}
 	var file bytes.Buffer
 	var chrome struct{ TraceEvents []struct{ Name, Ph string } }
-	coreMust(t, errors.Join(profile.WriteTrace(&file), json.Unmarshal(file.Bytes(), &chrome)))
+	expect.OK(t, errors.Join(profile.WriteTrace(&file), json.Unmarshal(file.Bytes(), &chrome)))
 	if spans := chrome.TraceEvents; len(spans) != len(events) || spans[0].Name != events[0].Op || spans[0].Ph != "X" {
 		t.Errorf("the trace has %d spans for %d events", len(spans), len(events))
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
 	"github.com/spoolml/spool/tensor"
@@ -37,18 +38,11 @@ func coreTry(dev tensor.Device, f func(tp *autograd.Tape), opts ...autograd.Opti
 
 func coreInfer(t *testing.T, dev tensor.Device, model nn.Module, x *tensor.Tensor, opts ...autograd.Option) (y []float64) {
 	t.Helper()
-	coreMust(t, autograd.Infer(context.Background(), dev, func(tp *autograd.Tape) error {
+	expect.OK(t, autograd.Infer(context.Background(), dev, func(tp *autograd.Tape) error {
 		y = coreValues(model.Forward(tp, tp.Input(x)))
 		return nil
 	}, opts...))
 	return y
-}
-
-func coreMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func coreValues(x *tensor.Tensor) []float64 { return tensor.ToSlice[float64](x) }
@@ -114,7 +108,7 @@ func coreStart(t *testing.T, dev tensor.Device, dropout float64) *coreRun {
 		nn.NewFlatten(), nn.NewDropout(dropout), nn.NewLinear(8*4*4, 5),
 	)
 	nn.Init(model, 1)
-	coreMust(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	return &coreRun{dev, model, optim.NewAdamW(nn.Params(model), 1e-2, optim.WithSchedule(optim.Cosine(2000)))}
 }
 

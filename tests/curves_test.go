@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -58,7 +59,7 @@ func TestBatchNormTakesAnyActivation(t *testing.T) {
 					var listing strings.Builder
 					compiled := autograd.Compile(dev, step(dtype), autograd.WithListing(&listing))
 					got, err := compiled.Run(t.Context(), x, dy)
-					coreMust(t, err)
+					expect.OK(t, err)
 					coreTrain(t, dev, func(tp *autograd.Tape) {
 						want, _ := step(tensor.Float32)(tp, []*tensor.Tensor{tp.Input(x), tp.Input(dy)})
 						for i, what := range []string{"y", "dx", "dγ", "dβ"} {
@@ -112,7 +113,7 @@ func TestBatchNormTakesAResidualWrittenByHand(t *testing.T) {
 		var listing strings.Builder
 		step, in := autograd.Compile(dev, f, autograd.WithListing(&listing)), tensors{coreRandom(1, c.shape...), coreRandom(2, c.shape...)}
 		got, err := step.Run(t.Context(), in...)
-		coreMust(t, err)
+		expect.OK(t, err)
 		var fused [][]float64
 		for _, x := range got {
 			fused = append(fused, coreValues(x))
@@ -128,8 +129,8 @@ func TestBatchNormTakesAResidualWrittenByHand(t *testing.T) {
 			return results
 		}
 		single := unfused()
-		coreMust(t, nn.Cast(norms, tensor.Float64))
-		coreMust(t, nn.To(norms, dev))
+		expect.OK(t, nn.Cast(norms, tensor.Float64))
+		expect.OK(t, nn.To(norms, dev))
 		for i, want := range unfused() {
 			// A large mean costs the unfused float32 step some digits too.
 			own := relativeError(single[i], want)

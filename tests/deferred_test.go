@@ -10,6 +10,7 @@ import (
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/data"
 	"github.com/spoolml/spool/internal/exec"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -32,7 +33,7 @@ func compiledOf(t *testing.T, dev tensor.Device, f func(tp *autograd.Tape, in te
 func wantRun(t *testing.T, step *autograd.Step, want []float64, inputs ...*tensor.Tensor) *tensor.Tensor {
 	t.Helper()
 	out, err := step.Run(t.Context(), inputs...)
-	coreMust(t, err)
+	expect.OK(t, err)
 	if got := coreValues(out[0]); fmt.Sprint(got) != fmt.Sprint(want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -41,7 +42,7 @@ func wantRun(t *testing.T, step *autograd.Step, want []float64, inputs ...*tenso
 
 func onDevice(t *testing.T, dev tensor.Device, values ...float32) *autograd.Param {
 	p := autograd.NewBuffer(vectorOf(values...))
-	coreMust(t, nn.To(p, dev))
+	expect.OK(t, nn.To(p, dev))
 	return p
 }
 
@@ -121,7 +122,7 @@ func TestReplayTakesItsOutputsAsInputs(t *testing.T) {
 	for range 10 {
 		var err error
 		pair, err = step.Run(t.Context(), pair...)
-		coreMust(t, err)
+		expect.OK(t, err)
 	}
 	if got := tensor.Item[int](pair[0]); got != 89 || calls > 3 {
 		t.Errorf("the Fibonacci number is %d after %d calls, want 89", got, calls)
@@ -136,17 +137,17 @@ func TestStepThatCannotBeReplayedIsRecordedEachTime(t *testing.T) {
 	count := onDevice(t, dev, 0)
 	for name, f := range map[string]func(tp *autograd.Tape, in tensors) *tensor.Tensor{
 		"Set of a host value": func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
-			coreMust(t, state.Set(vectorOf(run)))
+			expect.OK(t, state.Set(vectorOf(run)))
 			return tp.Scale(tp.Param(state), 1)
 		},
 		"Set after a use": func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
-			coreMust(t, state.Set(vectorOf(run-1)))
+			expect.OK(t, state.Set(vectorOf(run-1)))
 			old := tp.Shift(tp.Param(state), 1)
-			coreMust(t, state.Set(vectorOf(100)))
+			expect.OK(t, state.Set(vectorOf(100)))
 			return old
 		},
 		"Set of what the step does not use": func(tp *autograd.Tape, in tensors) *tensor.Tensor {
-			coreMust(t, log.Set(vectorOf(run)))
+			expect.OK(t, log.Set(vectorOf(run)))
 			return tp.Input(vectorOf(run))
 		},
 		"a look at an input": func(tp *autograd.Tape, in tensors) *tensor.Tensor {
@@ -195,7 +196,7 @@ func TestReplayFollowsStateThatItsFunctionRead(t *testing.T) {
 				return tp.Mul(in[0], y)
 			}, autograd.WithReplay())
 			for _, value := range []float32{2, 3} {
-				coreMust(t, factor.Set(vectorOf(value)))
+				expect.OK(t, factor.Set(vectorOf(value)))
 				for range 4 {
 					wantRun(t, step, []float64{10 * float64(value)}, vectorOf(10))
 				}
@@ -211,14 +212,14 @@ func TestReplayNoticesARestoredMeter(t *testing.T) {
 	for restoreAt := 1; restoreAt <= 3; restoreAt++ {
 		var meter data.Meter
 		empty, err := meter.State()
-		coreMust(t, err)
+		expect.OK(t, err)
 		step := compiledOf(t, testdev.Shared(t), func(tp *autograd.Tape, in tensors) *tensor.Tensor {
 			meter.Add(tp, tp.Sum(in[0]), nil, nil)
 			return in[0]
 		}, autograd.WithReplay())
 		for run := range restoreAt + 6 {
 			if run == restoreAt {
-				coreMust(t, meter.Restore(empty))
+				expect.OK(t, meter.Restore(empty))
 			}
 			wantRun(t, step, []float64{1}, vectorOf(1))
 		}
@@ -250,7 +251,7 @@ func TestStepMayReadValuesAndRefillItsSlices(t *testing.T) {
 		sum := tp.Add(first, tp.Input(wrapped))
 		ops.Copy(tp.Ops(), tp.Param(weight), sum)
 		var seen float64
-		coreMust(t, autograd.Infer(t.Context(), dev, func(inner *autograd.Tape) error {
+		expect.OK(t, autograd.Infer(t.Context(), dev, func(inner *autograd.Tape) error {
 			seen = tensor.Item[float64](inner.Sum(inner.Param(weight)))
 			return nil
 		}))
@@ -281,7 +282,7 @@ func TestLateFailureNamesItsOperationAndUndoesTheCount(t *testing.T) {
 				t.Error("the weights changed")
 			}
 			_, err = step.Run(t.Context(), x, tensor.FromSlice([]int{0, 3}))
-			coreMust(t, err)
+			expect.OK(t, err)
 		}
 		step.Release()
 	}
@@ -336,7 +337,7 @@ func TestCompiledStepSurvivesEachFailedAllocation(t *testing.T) {
 				step.Release()
 				r.opt.Release()
 				nn.Init(r.model, 1) // which frees the generator
-				if coreMust(t, nn.To(r.model, tensor.Host())); dev.Memory().Live != 0 {
+				if expect.OK(t, nn.To(r.model, tensor.Host())); dev.Memory().Live != 0 {
 					t.Fatalf("allocation %d of run %d leaks %d bytes", n, failing, dev.Memory().Live)
 				}
 			}

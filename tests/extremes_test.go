@@ -7,6 +7,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -17,7 +18,7 @@ import (
 func TestBadBatchesAreSkippedAndCounted(t *testing.T) {
 	for _, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16, tensor.Float16} {
 		r, scaler := coreStart(t, testdev.Shared(t), 0), autograd.NewLossScaler()
-		coreMust(t, scaler.Restore(map[string]*tensor.Tensor{"scale": tensor.Scalar(64.0), "growth_tracker": tensor.Scalar(0)}))
+		expect.OK(t, scaler.Restore(map[string]*tensor.Tensor{"scale": tensor.Scalar(64.0), "growth_tracker": tensor.Scalar(0)}))
 		step := autograd.Compile(r.dev, func(tp *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
 			return nil, r.opt.Step(tp.Backward(r.loss(tp, in[0], in[1])).ClipNorm(1))
 		}, autograd.WithPrecision(dtype), autograd.WithLossScaler(scaler))
@@ -29,19 +30,19 @@ func TestBadBatchesAreSkippedAndCounted(t *testing.T) {
 			values[0] = float32(first)
 			before := r.weights()
 			_, err := step.Run(t.Context(), tensor.FromSlice(values, x.Shape()...), y)
-			coreMust(t, err)
+			expect.OK(t, err)
 			if first != 1 {
 				bad++
 			}
 			skipped, err := r.opt.Skipped()
-			if coreMust(t, err); skipped != bad || slices.Equal(before, r.weights()) != (first != 1) {
+			if expect.OK(t, err); skipped != bad || slices.Equal(before, r.weights()) != (first != 1) {
 				t.Fatalf("%v, step %d: %d are counted as skipped, want %d, and the weights to move otherwise", dtype, i, skipped, bad)
 			}
 		}
 		if slices.ContainsFunc(coreState(r.model), func(v float64) bool { return math.IsNaN(v - v) }) {
 			t.Errorf("%v: the model is no longer finite", dtype)
 		}
-		coreMust(t, restoreItself(r.opt))
+		expect.OK(t, restoreItself(r.opt))
 		if skipped, _ := r.opt.Skipped(); skipped != bad || r.opt.Steps() != 8 {
 			t.Errorf("%v: restored as %d skipped of %d", dtype, skipped, r.opt.Steps())
 		}
@@ -50,7 +51,7 @@ func TestBadBatchesAreSkippedAndCounted(t *testing.T) {
 
 func TestEstimateStatsRefusesABadBatch(t *testing.T) {
 	bn := nn.NewBatchNorm(1)
-	coreMust(t, nn.To(bn, testdev.Shared(t)))
+	expect.OK(t, nn.To(bn, testdev.Shared(t)))
 	err := nn.EstimateStats(t.Context(), testdev.Shared(t), bn, func(yield func(*tensor.Tensor, error) bool) {
 		yield(tensor.FromSlice([]float32{1, float32(math.NaN())}, 2, 1), nil)
 	})
@@ -61,25 +62,25 @@ func TestAnAverageSavedWhileSwappedResumesSo(t *testing.T) {
 	dev := testdev.Shared(t)
 	build := func() (*nn.Linear, *optim.Average) {
 		model := nn.NewLinear(1, 1, nn.WithoutBias())
-		coreMust(t, nn.To(model, dev))
+		expect.OK(t, nn.To(model, dev))
 		return model, optim.NewAverage(nn.Params(model))
 	}
 	model, average := build()
 	for _, value := range []float64{1, 5} {
 		nn.Constant(model.Weight, value)
-		coreMust(t, autograd.Train(t.Context(), dev, average.Update))
+		expect.OK(t, autograd.Train(t.Context(), dev, average.Update))
 	}
-	coreMust(t, average.Swap())
+	expect.OK(t, average.Swap())
 	file, err := checkpoint.NewFile(model, checkpoint.WithState("average", average))
-	coreMust(t, err)
+	expect.OK(t, err)
 	model, average = build()
-	coreMust(t, file.Load(model, checkpoint.WithState("average", average)))
+	expect.OK(t, file.Load(model, checkpoint.WithState("average", average)))
 	coreRefused(t, autograd.Train(t.Context(), dev, average.Update), tensor.ErrInvalid, "Swap")
 	for _, want := range []float64{3, 5} {
 		if got := coreState(model)[0]; got != want || average.Swapped() != (want == 3) {
 			t.Errorf("the weight is %v, want %v", got, want)
 		}
-		coreMust(t, average.Swap())
+		expect.OK(t, average.Swap())
 	}
 }
 

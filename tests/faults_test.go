@@ -10,6 +10,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/exec"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
@@ -21,13 +22,13 @@ func coreRecovers(t *testing.T, fail func(r *coreRun, x, y *tensor.Tensor)) {
 	t.Helper()
 	r := coreStart(t, testdev.Open(t), 0)
 	x, y := coreBatch(1, 8)
-	coreMust(t, r.step(x, y))
+	expect.OK(t, r.step(x, y))
 	live, weights := r.dev.Memory().Live, r.weights()
 	fail(r, x, y)
 	if now := r.dev.Memory().Live; now != live || !slices.Equal(r.weights(), weights) {
 		t.Errorf("the failure changed the weights, or leaked %d bytes", now-live)
 	}
-	coreMust(t, r.step(x, y))
+	expect.OK(t, r.step(x, y))
 	if now := r.weights(); slices.Equal(now, weights) || slices.ContainsFunc(now, math.IsNaN) {
 		t.Error("the next step did not train")
 	}
@@ -100,14 +101,14 @@ func TestEachAllocationMayFail(t *testing.T) {
 		r := coreStart(t, testdev.Open(t), 0.25)
 		x, y := coreBatch(1, 8)
 		opts := []autograd.Option{autograd.WithPrecision(precision), autograd.WithLossScaler(autograd.NewLossScaler())}
-		coreMust(t, r.step(x, y, opts...))
+		expect.OK(t, r.step(x, y, opts...))
 		live := r.dev.Memory().Live
 		for n := 0; ; n++ {
 			weights := r.weights()
 			stop := exec.Backend(r.dev).Allocator().FailAt(n)
 			err := r.step(x, y, opts...)
 			if !stop() {
-				if coreMust(t, err); n < 20 {
+				if expect.OK(t, err); n < 20 {
 					t.Errorf("a step made only %d allocations", n)
 				}
 				break
@@ -116,7 +117,7 @@ func TestEachAllocationMayFail(t *testing.T) {
 			if now := r.dev.Memory().Live; now != live || !slices.Equal(r.weights(), weights) {
 				t.Fatalf("%v, allocation %d: %v changed the weights, or leaked %d bytes", precision, n, err, now-live)
 			}
-			coreMust(t, r.step(x, y, opts...))
+			expect.OK(t, r.step(x, y, opts...))
 		}
 	}
 }
@@ -135,7 +136,7 @@ func TestUseAfterClose(t *testing.T) {
 	dev := testdev.Open(t)
 	var kept *tensor.Tensor
 	coreTrain(t, dev, func(tp *autograd.Tape) { kept = tp.Keep(tp.Ones(tensor.Float32, 4)) })
-	coreMust(t, dev.Close())
+	expect.OK(t, dev.Close())
 	coreRefused(t, coreTry(dev, func(*autograd.Tape) {}), tensor.ErrClosed)
 	coreRefused(t, coreTry(tensor.Host(), func(*autograd.Tape) { coreValues(kept) }), tensor.ErrClosed)
 	coreRefused(t, nn.To(nn.NewLinear(2, 2), dev), tensor.ErrClosed)
@@ -159,7 +160,7 @@ func TestInferenceBesideTraining(t *testing.T) {
 	dev := testdev.Open(t)
 	served, trained, alone := coreStart(t, dev, 0.5), coreStart(t, dev, 0), coreStart(t, dev, 0)
 	x, y := coreBatch(1, 8)
-	coreMust(t, served.step(x, y))
+	expect.OK(t, served.step(x, y))
 	want, state := coreInfer(t, dev, served.model, x), coreState(served.model)
 	var wg sync.WaitGroup
 	for range 32 {
@@ -178,7 +179,7 @@ func TestInferenceBesideTraining(t *testing.T) {
 	train := func(r *coreRun) {
 		r.opt = optim.NewSGD(nn.Params(r.model), 0.01)
 		for range 20 {
-			coreMust(t, r.step(x, y))
+			expect.OK(t, r.step(x, y))
 		}
 	}
 	train(trained)

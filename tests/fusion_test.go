@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -24,7 +25,7 @@ func passes(t *testing.T, f autograd.StepFunc, x *tensor.Tensor, opts ...autogra
 	step := autograd.Compile(testdev.Shared(t), f, append(opts, autograd.WithProfile(&profile))...)
 	defer step.Release()
 	_, err := step.Run(t.Context(), x)
-	coreMust(t, err)
+	expect.OK(t, err)
 	var bytes int64
 	for _, e := range profile.Events() {
 		bytes += e.Bytes
@@ -74,12 +75,12 @@ func TestBackwardRepeatsCheapValuesInPlaceOfSavingThem(t *testing.T) {
 		for range layers {
 			model.Layers = append(model.Layers, nn.NewLinear(64, 64), nn.Func((*autograd.Tape).Mish))
 		}
-		coreMust(t, nn.To(model, dev))
+		expect.OK(t, nn.To(model, dev))
 		step := compiledOf(t, dev, func(tp *autograd.Tape, in tensors) *tensor.Tensor {
 			return tp.Backward(tp.Mean(model.Forward(tp, in[0]))).Norm()
 		}, append(opts, autograd.WithReplay())...)
 		_, err := step.Run(t.Context(), coreRandom(1, 256, 64))
-		coreMust(t, err)
+		expect.OK(t, err)
 		return dev.Memory().Live // the arena, above all
 	}
 	// Mish is three operations. Only its input and its output need be kept.
@@ -113,7 +114,7 @@ func TestChangingShapesHoldBoundedMemory(t *testing.T) {
 	for length := 1; length <= longest; length++ {
 		for range 3 {
 			_, err := step.Run(t.Context(), coreRandom(1, length, width))
-			coreMust(t, err)
+			expect.OK(t, err)
 		}
 	}
 	// There are eight replays with an input each, and they share the rest.
@@ -143,7 +144,7 @@ func TestNetworksHaveTheSameBitsCompiled(t *testing.T) {
 			for i := range states {
 				model := c.model()
 				nn.Init(model, 1)
-				coreMust(t, nn.To(model, dev))
+				expect.OK(t, nn.To(model, dev))
 				opt := optim.NewAdam(nn.Params(model), 0.01)
 				f := func(tp *autograd.Tape, _ tensors) (tensors, error) {
 					return nil, opt.Step(tp.Backward(tp.Sum(tp.Sin(model.Forward(tp, tp.Input(c.x))))))
@@ -151,10 +152,10 @@ func TestNetworksHaveTheSameBitsCompiled(t *testing.T) {
 				step := autograd.Compile(dev, f, autograd.WithPrecision(precision), autograd.WithReplay())
 				for range 3 {
 					if i == 0 {
-						coreTrain(t, dev, func(tp *autograd.Tape) { _, err := f(tp, nil); coreMust(t, err) }, autograd.WithPrecision(precision))
+						coreTrain(t, dev, func(tp *autograd.Tape) { _, err := f(tp, nil); expect.OK(t, err) }, autograd.WithPrecision(precision))
 					} else {
 						_, err := step.Run(t.Context())
-						coreMust(t, err)
+						expect.OK(t, err)
 					}
 				}
 				step.Release()
@@ -181,7 +182,7 @@ func TestMixedPrecisionGradientsAreAsGoodCompiled(t *testing.T) {
 	model := nn.NewSequential(nn.NewConv2d(3, 16, 3), nn.NewGroupNorm(2, 16), nn.NewSiLU(), nn.NewConv2d(16, 32, 3), tokens,
 		nn.NewTransformerEncoderLayer(32, 2, 64, nn.WithDropout(0)), nn.NewRMSNorm(32), nn.NewLinear(32, 96), packedAttention, nn.NewLinear(32, 8))
 	nn.Init(model, 1)
-	coreMust(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	f := func(tp *autograd.Tape, in tensors) (grads tensors, _ error) {
 		for _, g := range tp.Backward(tp.Sum(tp.Sin(model.Forward(tp, tp.Input(in[0]))))).All() {
 			grads = append(grads, g)
@@ -189,7 +190,7 @@ func TestMixedPrecisionGradientsAreAsGoodCompiled(t *testing.T) {
 		return grads, nil
 	}
 	values := func(grads tensors, err error) (all []float64) {
-		coreMust(t, err)
+		expect.OK(t, err)
 		for _, g := range grads {
 			all = append(all, coreValues(g)...)
 		}
@@ -229,7 +230,7 @@ func withStatistics(t *testing.T, model nn.Module, seed uint64) {
 			for k, v := range values {
 				values[k] = 0.8 + v/8
 			}
-			coreMust(t, p.Set(tensor.FromSlice(values)))
+			expect.OK(t, p.Set(tensor.FromSlice(values)))
 		}
 	}
 }
@@ -245,7 +246,7 @@ func TestCompileInferFoldsBatchNormAndFollowsTheWeights(t *testing.T) {
 			nn.NewConv2d(16, 16, 3, nn.WithGroups(16)), nn.NewBatchNorm(16), nn.NewSiLU()), coreRandom(1, 8, 3, 24, 24)},
 		"linear": {nn.NewSequential(nn.NewLinear(8, 16), nn.NewBatchNorm(16), nn.NewReLU(), nn.NewLinear(16, 4, nn.WithoutBias()), nn.NewBatchNorm(4)), coreRandom(1, 64, 8)},
 	} {
-		coreMust(t, nn.To(c.model, dev))
+		expect.OK(t, nn.To(c.model, dev))
 		f := func(tp *autograd.Tape, in tensors) (tensors, error) { return tensors{c.model.Forward(tp, in[0])}, nil }
 		var profile autograd.Profile
 		for _, opt := range []autograd.Option{autograd.WithReplay(), autograd.WithProfile(&profile)} {
@@ -255,7 +256,7 @@ func TestCompileInferFoldsBatchNormAndFollowsTheWeights(t *testing.T) {
 				want := coreInfer(t, dev, c.model, c.x)
 				for range 3 {
 					out, err := inference.Run(t.Context(), c.x)
-					coreMust(t, err)
+					expect.OK(t, err)
 					coreClose(t, name, coreValues(out[0]), want, 1e-5)
 					out[0].Release()
 				}
@@ -272,7 +273,7 @@ func TestCompileInferLeavesAResidualUnfolded(t *testing.T) {
 	dev, x := testdev.Shared(t), coreRandom(1, 4, 3, 6, 6)
 	conv, norm := nn.NewConv2d(3, 8, 1), nn.NewBatchNorm(8)
 	parts := nn.NewSequential(conv, norm)
-	coreMust(t, nn.To(parts, dev))
+	expect.OK(t, nn.To(parts, dev))
 	withStatistics(t, parts, 1)
 	model := nn.NewSequential(conv, nn.Func(func(tp *autograd.Tape, y *tensor.Tensor) *tensor.Tensor { return norm.ForwardAdd(tp, y, y) }))
 	inference := autograd.CompileInfer(dev, func(tp *autograd.Tape, in tensors) (tensors, error) {
@@ -280,7 +281,7 @@ func TestCompileInferLeavesAResidualUnfolded(t *testing.T) {
 	})
 	defer inference.Release()
 	out, err := inference.Run(t.Context(), x)
-	coreMust(t, err)
+	expect.OK(t, err)
 	defer out[0].Release()
 	coreClose(t, "norm(y) + y", coreValues(out[0]), coreInfer(t, dev, model, x), 1e-5)
 }
@@ -355,14 +356,14 @@ func TestGatedInputIsNotStoredForItsWeightsGradient(t *testing.T) {
 	for range blocks {
 		model.Layers = append(model.Layers, nn.NewLinear(16, 16), gate)
 	}
-	coreMust(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	x := coreRandom(1, 64, 32, 16)
 	f := func(tp *autograd.Tape, in tensors) *tensor.Tensor {
 		return tp.Backward(tp.Sum(model.Forward(tp, tp.Input(in[0])))).Norm()
 	}
 	var listing strings.Builder
 	got, err := compiledOf(t, dev, f, autograd.WithListing(&listing)).Run(t.Context(), x)
-	coreMust(t, err)
+	expect.OK(t, err)
 	coreTrain(t, dev, func(tp *autograd.Tape) {
 		coreClose(t, "the gradient", coreValues(got[0]), coreValues(f(tp, tensors{x})), 0)
 	})

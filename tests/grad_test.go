@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -101,12 +102,12 @@ func TestLayersHaveThirdDerivatives(t *testing.T) {
 	model := nn.NewSequential(nn.NewSpectralNorm(nn.NewConv2d(2, 4, 3, nn.WithPadding(1))), nn.NewBatchNorm(4), nn.NewReLU(), nn.NewMaxPool2d(2),
 		nn.NewRecompute(nn.NewSequential(nn.NewWeightNorm(nn.NewConvTranspose2d(4, 4, 2, nn.WithStride(2))), frozen, nn.NewGELU())), nn.NewGlobalAvgPool())
 	nn.Init(model, 1)
-	coreMust(t, nn.Cast(model, tensor.Float64))
-	coreMust(t, nn.To(model, testdev.Shared(t)))
+	expect.OK(t, nn.Cast(model, tensor.Float64))
+	expect.OK(t, nn.To(model, testdev.Shared(t)))
 	// In evaluation mode power iteration rests, so the weight's gradient is exact.
 	model.Layers[1].(*nn.BatchNorm).Mode = nn.AlwaysTrain
 	f := func(tp *autograd.Tape, in tensors) *tensor.Tensor { return model.Forward(tp, in[0]) }
-	coreMust(t, autograd.CheckGrad(t.Context(), testdev.Shared(t), f, tensors{doubleRandom(1, 3, 2, 4, 4)}, autograd.WithOrder(3), autograd.WithSamples(1), autograd.WithEvalMode()))
+	expect.OK(t, autograd.CheckGrad(t.Context(), testdev.Shared(t), f, tensors{doubleRandom(1, 3, 2, 4, 4)}, autograd.WithOrder(3), autograd.WithSamples(1), autograd.WithEvalMode()))
 }
 
 var cube = autograd.Op{

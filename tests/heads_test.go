@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/tensor"
 )
@@ -34,7 +35,7 @@ func TestCompiledAttentionWritesMergedHeads(t *testing.T) {
 		var listing strings.Builder
 		step := autograd.Compile(dev, work, autograd.WithListing(&listing))
 		got, err := step.Run(t.Context(), x)
-		coreMust(t, err)
+		expect.OK(t, err)
 		coreTrain(t, dev, func(tp *autograd.Tape) {
 			want, _ := work(tp, tensors{x})
 			for i := range want {

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/internal/trace"
 	"github.com/spoolml/spool/tensor"
@@ -27,7 +28,7 @@ func (c twoForms) results(t *testing.T, dtype tensor.DType, last, composed bool,
 	if composed {
 		ctx = trace.With(ctx, func(trace.Call) {}) // an exporter sees the composed form
 	}
-	coreMust(t, autograd.Train(ctx, testdev.Shared(t), func(tp *autograd.Tape) error {
+	expect.OK(t, autograd.Train(ctx, testdev.Shared(t), func(tp *autograd.Tape) error {
 		var in []*tensor.Tensor
 		for i, shape := range c.shapes {
 			x := tp.Shift(tp.Input(coreRandom(uint64(i+1), shape...)), 0.5)

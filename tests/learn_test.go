@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
@@ -55,7 +56,7 @@ func TestComposedModelsLearn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dev := testdev.Open(t)
 			nn.Init(c.model, 1)
-			coreMust(t, nn.To(c.model, dev))
+			expect.OK(t, nn.To(c.model, dev))
 			opt := optim.NewAdamW(nn.Params(c.model), 0.03)
 			step := autograd.Compile(dev, func(t *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
 				x := in[0]
@@ -70,7 +71,7 @@ func TestComposedModelsLearn(t *testing.T) {
 			var live []int64
 			for i := range 80 {
 				out, err := step.Run(t.Context(), c.batch(string(rune(i))))
-				coreMust(t, err)
+				expect.OK(t, err)
 				losses, live = append(losses, tensor.Item[float64](out[0])), append(live, dev.Memory().Live)
 			}
 			if !(losses[79] < losses[0]/5) || live[79] != live[9] {

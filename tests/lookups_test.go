@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/tensor"
 )
@@ -51,7 +52,7 @@ func TestLookupsInALoopPassOverTheirTableOnce(t *testing.T) {
 		step := autograd.Compile(testdev.Shared(t), f, autograd.WithReplay())
 		for range 3 {
 			got, err := step.Run(t.Context())
-			coreMust(t, err)
+			expect.OK(t, err)
 			coreClose(t, name+", compiled", coreValues(got[0]), want, 0)
 		}
 		step.Release()

@@ -9,6 +9,7 @@ import (
 	"weak"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
@@ -19,7 +20,7 @@ func TestLiveBytesAreFlatOver1000Steps(t *testing.T) {
 	x, y := coreBatch(1, 8)
 	var early tensor.MemoryStats
 	for step := 1; step <= 1000; step++ {
-		coreMust(t, r.step(x, y))
+		expect.OK(t, r.step(x, y))
 		if step == 10 {
 			early = r.dev.Memory()
 		}
@@ -39,7 +40,7 @@ func TestMemoryIsFlatUnderChangingBatchSizes(t *testing.T) {
 	var early tensor.MemoryStats
 	for step := 1; step <= steps; step++ {
 		n := []int{2, 7, 3, 12, 4}[step%5]
-		coreMust(t, r.step(x.Slice(0, 0, n, 1), y.Slice(0, 0, n, 1)))
+		expect.OK(t, r.step(x.Slice(0, 0, n, 1), y.Slice(0, 0, n, 1)))
 		if step == 100 {
 			early = r.dev.Memory()
 		}
@@ -100,7 +101,7 @@ func TestMemoryIsFreedAsTheWorkGoes(t *testing.T) {
 	dev := testdev.Open(t)
 	model := nn.NewSequential(slices.Repeat([]nn.Module{nn.Func((*autograd.Tape).Tanh)}, depth)...)
 
-	coreMust(t, autograd.Infer(context.Background(), dev, func(tp *autograd.Tape) error {
+	expect.OK(t, autograd.Infer(context.Background(), dev, func(tp *autograd.Tape) error {
 		model.Forward(tp, tp.Ones(tensor.Float32, size/4))
 		return nil
 	}))

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/ops/cpu"
 	"github.com/spoolml/spool/tensor"
@@ -114,7 +115,7 @@ func (c *careless) call(f reflect.Value) {
 // The checks are above the kernels, so the CPU stands for every device.
 func TestNoArgumentsCrashAnOperationOrLeak(t *testing.T) {
 	dev := cpu.New()
-	defer func() { coreMust(t, dev.Close()) }()
+	defer func() { expect.OK(t, dev.Close()) }()
 	operations := map[string]reflect.Value{}
 	for m := range reflect.TypeFor[*autograd.Tape]().Methods() {
 		operations[m.Name] = m.Func

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/exec"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/goid"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
@@ -64,7 +65,7 @@ func TestProductsFollowAWrappedSlice(t *testing.T) {
 
 func TestProductsDuringAWriteLeaveNothingStale(t *testing.T) {
 	dev, w := cpu.New(), tensor.Zeros(tensor.Float32, 16, 16)
-	coreMust(t, exec.Run(t.Context(), dev, func(c *exec.Context) error {
+	expect.OK(t, exec.Run(t.Context(), dev, func(c *exec.Context) error {
 		o := c.Begin("Load", w)
 		o.Writes(w)
 		for range 3 {
@@ -94,7 +95,7 @@ func TestInferenceHoldsTheWeightsOnce(t *testing.T) {
 		"recurrent": {nn.NewLSTM(8, 512), coreRandom(1, 1, 3, 8)},
 	} {
 		dev := testdev.Open(t)
-		coreMust(t, nn.To(c.model, dev))
+		expect.OK(t, nn.To(c.model, dev))
 		coreInfer(t, dev, c.model, c.x)
 		once := dev.Memory().Reserved
 		for range 2 {
@@ -108,7 +109,7 @@ func TestInferenceHoldsTheWeightsOnce(t *testing.T) {
 
 func TestTrimGivesBackTheCacheAndPackedWeights(t *testing.T) {
 	dev, model, x := testdev.Open(t), nn.NewConvTranspose1d(1024, 1024, 1), coreRandom(1, 2, 1024, 8)
-	coreMust(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	want := coreInfer(t, dev, model, x)
 	once := dev.Memory()
 	coreInfer(t, dev, model, x)
@@ -130,7 +131,7 @@ func TestCloseDuringWorkFailsTheWork(t *testing.T) {
 	err := autograd.Infer(ctx, dev, func(tp *autograd.Tape) error {
 		x := tp.Full(tensor.Float32, 1, 64, 64)
 		ctx.next.Store(new(func() {
-			coreMust(t, dev.Close())
+			expect.OK(t, dev.Close())
 			if dev.Memory().Live == 0 {
 				t.Error("Close freed memory that an operation was using")
 			}
@@ -172,7 +173,7 @@ func TestCloseAmongManyUsers(t *testing.T) {
 		})
 	}
 	started.Wait()
-	coreMust(t, dev.Close())
+	expect.OK(t, dev.Close())
 	if done.Wait(); dev.Memory().Reserved != 0 {
 		t.Errorf("%+v is left", dev.Memory())
 	}
@@ -183,7 +184,7 @@ func TestGoroutinesOverlappingOnATapeAreNamed(t *testing.T) {
 		t.Skip("this build cannot tell goroutines apart")
 	}
 	dev, w := testdev.Open(t), autograd.NewParam(coreRandom(1, 1))
-	coreMust(t, nn.To(w, dev))
+	expect.OK(t, nn.To(w, dev))
 	live := dev.Memory().Live
 	for name, second := range map[string]func(tp *autograd.Tape, x *tensor.Tensor){
 		"an operation": func(tp *autograd.Tape, x *tensor.Tensor) { tp.Add(x, x) },

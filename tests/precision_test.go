@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
@@ -42,14 +43,14 @@ func TestMixedPrecisionFollowsFloat32(t *testing.T) {
 
 func coreScale(t *testing.T, scaler *autograd.LossScaler) (scale float64, streak int) {
 	state, err := scaler.State()
-	coreMust(t, err)
+	expect.OK(t, err)
 	return tensor.Item[float64](state["scale"]), tensor.Item[int](state["growth_tracker"])
 }
 
 func TestNonFiniteStepIsSkipped(t *testing.T) {
 	for _, precision := range []tensor.DType{tensor.Float16, tensor.BFloat16} {
 		r, scaler := coreStart(t, testdev.Shared(t), 0), autograd.NewLossScaler()
-		coreMust(t, scaler.Restore(map[string]*tensor.Tensor{"scale": tensor.Scalar(64.0), "growth_tracker": tensor.Scalar(1998)}))
+		expect.OK(t, scaler.Restore(map[string]*tensor.Tensor{"scale": tensor.Scalar(64.0), "growth_tracker": tensor.Scalar(1998)}))
 		opts := []autograd.Option{autograd.WithPrecision(precision), autograd.WithLossScaler(scaler)}
 		x, y := coreBatch(1, 8)
 		for i, want := range []struct {
@@ -58,7 +59,7 @@ func TestNonFiniteStepIsSkipped(t *testing.T) {
 			streak int
 		}{{x, 64, 1999}, {x, 128, 0}, {x, 128, 1}, {tensor.Full(tensor.Float32, math.Inf(1), 8, 3, 8, 8), 64, 0}, {x, 64, 1}} {
 			before := r.weights()
-			coreMust(t, r.step(want.x, y, opts...))
+			expect.OK(t, r.step(want.x, y, opts...))
 			if skipped := slices.Equal(r.weights(), before); skipped != (want.x != x) || slices.ContainsFunc(coreState(r.model), math.IsNaN) {
 				t.Errorf("%v step %d: skipped is %t, or the model holds a NaN", precision, i, skipped)
 			}
@@ -67,7 +68,7 @@ func TestNonFiniteStepIsSkipped(t *testing.T) {
 			}
 		}
 		state, err := r.opt.State()
-		if coreMust(t, err); tensor.Item[int](state["0.step"]) != 4 {
+		if expect.OK(t, err); tensor.Item[int](state["0.step"]) != 4 {
 			t.Errorf("Adam counted %d steps, want 4", tensor.Item[int](state["0.step"]))
 		}
 	}

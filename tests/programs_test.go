@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -70,7 +71,7 @@ func (p program) losses(t *testing.T, dev tensor.Device, precision tensor.DType,
 	t.Helper()
 	model, x, labels := p()
 	nn.Init(model, 1)
-	coreMust(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	opt := optim.NewSGD(nn.Params(model), 0.05, optim.WithMomentum(0.9))
 	defer opt.Release()
 	step := autograd.Compile(dev, func(tp *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
@@ -80,7 +81,7 @@ func (p program) losses(t *testing.T, dev tensor.Device, precision tensor.DType,
 	defer step.Release()
 	for range 6 {
 		out, err := step.Run(context.Background(), x, labels)
-		coreMust(t, err)
+		expect.OK(t, err)
 		if losses = append(losses, tensor.Item[float64](out[0])); !replay {
 			step.Release()
 		}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -36,7 +37,7 @@ func TestRecomputeChangesNoBit(t *testing.T) {
 	train := func(wrap func(nn.Module) nn.Module, compiled, penalty bool, precision tensor.DType) []float64 {
 		model := statefulModel(wrap)
 		nn.Init(model, 1)
-		coreMust(t, nn.To(model, dev))
+		expect.OK(t, nn.To(model, dev))
 		opt := optim.NewAdam(nn.Params(model), 0.01)
 		f := func(tp *autograd.Tape, _ tensors) (tensors, error) {
 			x := tp.Input(x)
@@ -54,9 +55,9 @@ func TestRecomputeChangesNoBit(t *testing.T) {
 		for range 4 {
 			if compiled {
 				_, err := step.Run(t.Context())
-				coreMust(t, err)
+				expect.OK(t, err)
 			} else {
-				coreTrain(t, dev, func(tp *autograd.Tape) { _, err := f(tp, nil); coreMust(t, err) }, autograd.WithPrecision(precision))
+				coreTrain(t, dev, func(tp *autograd.Tape) { _, err := f(tp, nil); expect.OK(t, err) }, autograd.WithPrecision(precision))
 			}
 		}
 		return coreState(model)
@@ -76,14 +77,14 @@ func TestRecomputeChangesNoBit(t *testing.T) {
 func TestRecomputeSeesWhatItsFunctionCloses(t *testing.T) {
 	dev := testdev.Open(t)
 	p, calls := autograd.NewParam(doubleRandom(3, 4)), autograd.NewBuffer(tensor.Scalar(0.0))
-	coreMust(t, nn.To([]*autograd.Param{p, calls}, dev))
+	expect.OK(t, nn.To([]*autograd.Param{p, calls}, dev))
 	before := dev.Memory().Live
 	f := func(tp *autograd.Tape, in tensors) *tensor.Tensor {
 		var side *tensor.Tensor
 		y := tp.Scope(func() *tensor.Tensor {
 			gate := tp.Sigmoid(in[1]) // which this scope would free
 			return tp.Recompute(func(xs ...*tensor.Tensor) *tensor.Tensor {
-				coreMust(t, calls.Set(tp.Shift(tp.Param(calls), 1)))
+				expect.OK(t, calls.Set(tp.Shift(tp.Param(calls), 1)))
 				h := tp.Sin(tp.Mul(tp.Mul(xs[0], gate), tp.Param(p)))
 				if held := tp.Hold(tp.Exp(h)); side == nil {
 					side = held
@@ -93,7 +94,7 @@ func TestRecomputeSeesWhatItsFunctionCloses(t *testing.T) {
 		})
 		return tp.Add(y, side)
 	}
-	coreMust(t, autograd.CheckGrad(t.Context(), dev, f, tensors{doubleRandom(1, 4), doubleRandom(2, 4)}, autograd.WithOrder(2)))
+	expect.OK(t, autograd.CheckGrad(t.Context(), dev, f, tensors{doubleRandom(1, 4), doubleRandom(2, 4)}, autograd.WithOrder(2)))
 	coreTrain(t, dev, func(tp *autograd.Tape) {
 		tp.Backward(tp.Sum(f(tp, tensors{watchedOf(tp, 1, 2, 3, 4), watchedOf(tp, 1, 2, 3, 4)})))
 	})
@@ -106,7 +107,7 @@ func TestRecomputeSeesWhatItsFunctionCloses(t *testing.T) {
 func TestRecomputeRefusesALayerThatWasThawedMeanwhile(t *testing.T) {
 	dev := testdev.Shared(t)
 	model := nn.NewRecompute(nn.NewBatchNorm(4))
-	coreMust(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	nn.Freeze(model)
 	coreRefused(t, coreTry(dev, func(tp *autograd.Tape) {
 		y := model.Forward(tp, tp.Watch(coreRandom(1, 8, 4)))
@@ -139,7 +140,7 @@ func TestRecomputeStoresOnlyEachBlocksInput(t *testing.T) {
 	for range blocks {
 		model.Layers = append(model.Layers, nn.NewRecompute(nn.NewTransformerEncoderLayer(32, 2, 128)))
 	}
-	coreMust(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	coreTrain(t, dev, func(tp *autograd.Tape) {
 		x := tp.Input(coreRandom(1, 16, 64, 32))
 		before := dev.Memory().Live
@@ -162,7 +163,7 @@ func TestObserveGivesOutputsAndGradients(t *testing.T) {
 	model := nn.NewSequential(nn.NewSequential(first, bn, nn.NewReLU()), nn.NewRecompute(block))
 	nn.Init(model, 1)
 	nn.Freeze(model)
-	coreMust(t, nn.To(model, testdev.Shared(t)))
+	expect.OK(t, nn.To(model, testdev.Shared(t)))
 	coreTrain(t, testdev.Shared(t), func(tp *autograd.Tape) {
 		x := tp.Input(coreRandom(1, 5, 3))
 		normed := tp.Watch(bn.Forward(tp, first.Forward(tp, x)))
@@ -195,7 +196,7 @@ func TestObserveSeesEveryKindOfLayer(t *testing.T) {
 		nn.NewWeightNorm(nn.NewLinear(2, 2)), nn.NewSpectralNorm(nn.NewLinear(2, 2)),
 		nn.NewSequential(nn.NewIdentity(), sine, nn.NewIdentity(), sine, nn.NewRecompute(nn.NewGRU(2, 2))),
 	}}
-	coreMust(t, nn.To(model, testdev.Shared(t)))
+	expect.OK(t, nn.To(model, testdev.Shared(t)))
 	coreTrain(t, testdev.Shared(t), func(tp *autograd.Tape) {
 		probes := map[string]*nn.Probe{}
 		for _, name := range []string{"0", "1", "2", "3", "4", "5", "6.0", "6.1", "6.2", "6.3", "6.4"} {

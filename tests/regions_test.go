@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/tensor"
 )
@@ -18,7 +19,7 @@ func TestANestedRecomputeCanUseTheOuterOnesTensors(t *testing.T) {
 			}, tp.Exp(outer[0]))
 		}, in[0])
 	}
-	coreMust(t, autograd.CheckGrad(t.Context(), dev, f, tensors{doubleRandom(1, 4)}, autograd.WithOrder(2)))
+	expect.OK(t, autograd.CheckGrad(t.Context(), dev, f, tensors{doubleRandom(1, 4)}, autograd.WithOrder(2)))
 	if live := dev.Memory().Live; live != 0 {
 		t.Errorf("%d bytes are left", live)
 	}

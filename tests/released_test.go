@@ -6,6 +6,7 @@ import (
 
 	"github.com/spoolml/spool"
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -17,7 +18,7 @@ import (
 // TestReleasedDropoutMasks pins the layout of results, along with the random streams.
 func TestReleasedDropoutMasks(t *testing.T) {
 	dev, err := spool.Open("cpu")
-	coreMust(t, err)
+	expect.OK(t, err)
 	defer dev.Close()
 	type f = func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor
 	attend := func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
@@ -25,7 +26,7 @@ func TestReleasedDropoutMasks(t *testing.T) {
 	}
 	layer := func(m nn.Module) f {
 		nn.Init(m, 3)
-		coreMust(t, nn.To(m, dev))
+		expect.OK(t, nn.To(m, dev))
 		return func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor { return m.Forward(tp, tp.Select(x, 3, 0)) }
 	}
 	for name, c := range map[string]struct {
@@ -64,8 +65,8 @@ func TestReleasedTypesOfRecurrentLayers(t *testing.T) {
 	for m, want := range map[nn.Module]tensor.DType{
 		nn.NewRNN(3, 4): tensor.Float16, nn.NewGRU(3, 4): tensor.Float32, nn.NewLSTM(3, 4): tensor.Float32,
 	} {
-		coreMust(t, nn.To(m, dev))
-		coreMust(t, autograd.Infer(t.Context(), dev, func(tp *autograd.Tape) error {
+		expect.OK(t, nn.To(m, dev))
+		expect.OK(t, autograd.Infer(t.Context(), dev, func(tp *autograd.Tape) error {
 			if got := m.Forward(tp, tp.Zeros(tensor.Float32, 2, 5, 3)).DType(); got != want {
 				t.Errorf("%T gives %v, want %v", m, got, want)
 			}
@@ -80,8 +81,8 @@ func TestReleasedEstimateStatsTakesMissingValues(t *testing.T) {
 		return tp.MaskedFill(x, tp.Not(tp.IsFinite(x)), 0)
 	})
 	model := nn.NewSequential(fill, bn)
-	coreMust(t, nn.To(model, dev))
-	coreMust(t, nn.EstimateStats(t.Context(), dev, model, func(yield func(*tensor.Tensor, error) bool) {
+	expect.OK(t, nn.To(model, dev))
+	expect.OK(t, nn.EstimateStats(t.Context(), dev, model, func(yield func(*tensor.Tensor, error) bool) {
 		yield(tensor.FromSlice([]float32{3, float32(math.NaN()), 6}, 3, 1), nil)
 	}))
 	coreClose(t, "the mean", coreValues(bn.RunningMean.Value()), []float64{3}, 1e-6)

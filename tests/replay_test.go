@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
@@ -33,7 +34,7 @@ func newChanging(t *testing.T, dev tensor.Device) *changing {
 		Norm: nn.NewBatchNorm(4), Drop: nn.NewDropout(0.25), scaler: autograd.NewLossScaler(),
 	}
 	nn.Init(m, 1)
-	coreMust(t, nn.To(m, dev))
+	expect.OK(t, nn.To(m, dev))
 	m.Gain.SetFrozen(true)
 	m.opt, m.average = optim.NewAdam(nn.Params(m), 0.1), optim.NewAverage(nn.Params(m))
 	return m
@@ -83,10 +84,10 @@ func TestCompiledStepFollowsChangesBetweenRuns(t *testing.T) {
 					step := autograd.Compile(dev, m.step, autograd.WithPrecision(tensor.Float16), autograd.WithLossScaler(m.scaler), autograd.WithReplay())
 					for n := range 6 {
 						if n == at {
-							coreMust(t, change(m))
+							expect.OK(t, change(m))
 						}
 						_, err := step.Run(ctx, x)
-						if coreMust(t, err); i == 0 {
+						if expect.OK(t, err); i == 0 {
 							step.Release() // so that every run is an ordinary step
 						}
 					}
@@ -113,15 +114,15 @@ func TestReplayNoticesALoRA(t *testing.T) {
 	defer inference.Release()
 	for i, change := range []func(){
 		func() {},
-		func() { coreMust(t, nn.AddLoRA(model, 2, 2)); nn.Constant(model.LoRA.B.Weight, 0.5) },
+		func() { expect.OK(t, nn.AddLoRA(model, 2, 2)); nn.Constant(model.LoRA.B.Weight, 0.5) },
 		func() { model.LoRA.Scale = 3 },
-		func() { coreMust(t, nn.MergeLoRA(t.Context(), dev, model)) },
+		func() { expect.OK(t, nn.MergeLoRA(t.Context(), dev, model)) },
 	} {
 		change()
-		coreMust(t, nn.To(model, dev))
+		expect.OK(t, nn.To(model, dev))
 		for range 3 {
 			out, err := inference.Run(t.Context(), x)
-			coreMust(t, err)
+			expect.OK(t, err)
 			coreClose(t, fmt.Sprint("after change ", i), coreValues(out[0]), coreInfer(t, dev, model, x), 1e-5)
 			out[0].Release()
 		}
@@ -131,7 +132,7 @@ func TestReplayNoticesALoRA(t *testing.T) {
 func TestReplayWritesToItsInputs(t *testing.T) {
 	dev := testdev.Shared(t)
 	cache := autograd.NewBuffer(tensor.Zeros(tensor.Float32, 2))
-	coreMust(t, nn.To([]*autograd.Param{cache}, dev))
+	expect.OK(t, nn.To([]*autograd.Param{cache}, dev))
 	calls := 0
 	step := autograd.Compile(dev, func(tp *autograd.Tape, in tensors) (tensors, error) {
 		calls++
@@ -141,7 +142,7 @@ func TestReplayWritesToItsInputs(t *testing.T) {
 	defer step.Release()
 	for range 5 {
 		_, err := step.Run(t.Context(), cache.Value(), tensor.FromSlice([]float32{1, 2}))
-		coreMust(t, err)
+		expect.OK(t, err)
 	}
 	coreClose(t, "the sum", coreValues(cache.Value()), []float64{5, 10}, 0)
 	if calls != 2 {
@@ -160,7 +161,7 @@ func TestCompiledStepRefusesWhatAReplayWouldGetWrong(t *testing.T) {
 			step := autograd.Compile(dev, func(tp *autograd.Tape, _ []*tensor.Tensor) ([]*tensor.Tensor, error) { return nil, f(tp) }, autograd.WithReplay())
 			defer step.Release()
 			_, err := step.Run(ctx)
-			coreMust(t, err)
+			expect.OK(t, err)
 			_, err = step.Run(ctx)
 			coreRefused(t, err, tensor.ErrInvalid, word)
 		})
@@ -170,7 +171,7 @@ func TestCompiledStepRefusesWhatAReplayWouldGetWrong(t *testing.T) {
 	defer step.Release()
 	for range 2 {
 		_, err := step.Run(ctx, x)
-		coreMust(t, err)
+		expect.OK(t, err)
 	}
 	m.opt.SetRate(math.NaN())
 	_, err := step.Run(ctx, x)
@@ -180,7 +181,7 @@ func TestCompiledStepRefusesWhatAReplayWouldGetWrong(t *testing.T) {
 func TestCompiledStepWritesToABuffer(t *testing.T) {
 	dev := testdev.Shared(t)
 	count := autograd.NewBuffer(tensor.Zeros(tensor.Float32))
-	coreMust(t, nn.To(count, dev))
+	expect.OK(t, nn.To(count, dev))
 	step := autograd.Compile(dev, func(tp *autograd.Tape, _ []*tensor.Tensor) ([]*tensor.Tensor, error) {
 		ops.Copy(tp.Ops(), tp.Param(count), tp.Shift(tp.Param(count), 1))
 		return nil, nil
@@ -188,7 +189,7 @@ func TestCompiledStepWritesToABuffer(t *testing.T) {
 	defer step.Release()
 	for range 4 {
 		_, err := step.Run(context.Background())
-		coreMust(t, err)
+		expect.OK(t, err)
 	}
 	coreClose(t, "the count", coreValues(count.Value()), []float64{4}, 0)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/internal/testpy"
 	"github.com/spoolml/spool/models"
@@ -164,12 +165,12 @@ func stepNetwork(name string) learner {
 // gradient and of all the state after it with the file's, to 1e-8 of their size.
 func checkStep(t *testing.T, network, path string, view func([]float64) []float64) {
 	want, err := checkpoint.Read(path)
-	coreMust(t, err)
+	expect.OK(t, err)
 	dev := testdev.Shared(t)
 	model := stepNetwork(network)
-	coreMust(t, nn.Cast(model, tensor.Float64))
+	expect.OK(t, nn.Cast(model, tensor.Float64))
 	fill(model)
-	coreMust(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	worst := 0.0
 	check := func(key string, x *tensor.Tensor) {
 		if x == nil || want.Tensors[key] == nil {
@@ -190,7 +191,7 @@ func checkStep(t *testing.T, network, path string, view func([]float64) []float6
 	}
 	opt := optim.NewSGD(nn.Params(model), 0.1, optim.WithMomentum(0.9), optim.WithWeightDecay(5e-4))
 	defer opt.Release()
-	coreMust(t, autograd.Train(t.Context(), dev, func(t *autograd.Tape) error {
+	expect.OK(t, autograd.Train(t.Context(), dev, func(t *autograd.Tape) error {
 		loss := model.loss(t)
 		check("loss", loss)
 		grads := t.Backward(loss)
@@ -245,7 +246,7 @@ func checkTrajectory(t *testing.T, path string, model nn.Module, images, labels 
 	}
 	text, err := os.ReadFile(path)
 	dev := testdev.Shared(t)
-	coreMust(t, errors.Join(err, json.Unmarshal(text, &want), nn.To(model, dev)))
+	expect.OK(t, errors.Join(err, json.Unmarshal(text, &want), nn.To(model, dev)))
 	opt := optim.NewSGD(nn.Params(model), 0.01, optim.WithMomentum(0.9))
 	defer opt.Release()
 	f := func(t *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
@@ -273,9 +274,9 @@ func checkTrajectory(t *testing.T, path string, model nn.Module, images, labels 
 		}
 		x, y := images.Slice(0, 128*i, 128*(i+1), 1), labels.Slice(0, 128*i, 128*(i+1), 1)
 		if compiled {
-			coreMust(t, note(run(t.Context(), x, y)))
+			expect.OK(t, note(run(t.Context(), x, y)))
 		} else {
-			coreMust(t, mode(t.Context(), dev, func(t *autograd.Tape) error { return note(f(t, []*tensor.Tensor{t.Input(x), t.Input(y)})) }))
+			expect.OK(t, mode(t.Context(), dev, func(t *autograd.Tape) error { return note(f(t, []*tensor.Tensor{t.Input(x), t.Input(y)})) }))
 		}
 		off := math.Abs(got/expected - 1)
 		if worst = max(worst, off); !(off <= 1e-3) {
@@ -307,7 +308,7 @@ func TestTrajectoryOnMNIST(t *testing.T) {
 	train, _, err := data.ReadMNIST(dir)
 	for _, compiled := range []bool{false, true} {
 		model := mnistNetwork()
-		coreMust(t, errors.Join(err, checkpoint.Load(filepath.Join(dir, "initial.safetensors"), model)))
+		expect.OK(t, errors.Join(err, checkpoint.Load(filepath.Join(dir, "initial.safetensors"), model)))
 		checkTrajectory(t, filepath.Join(dir, "trajectory.json"), model, train.X, train.Y, 1.0/255, compiled)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
@@ -70,7 +71,7 @@ func TestCustomPullbackRunsAtTheForwardsPrecision(t *testing.T) {
 func TestNaNCheckLeaksNothing(t *testing.T) {
 	dev := testdev.Open(t)
 	for _, layer := range []nn.Module{nn.NewBatchNorm(2), nn.NewDropout(0.01)} {
-		coreMust(t, nn.To(layer, dev))
+		expect.OK(t, nn.To(layer, dev))
 		forward := func(value float64) func(*autograd.Tape) {
 			return func(tp *autograd.Tape) {
 				layer.Forward(tp, tp.Add(tp.Watch(coreRandom(1, 64, 2)), tp.Full(tensor.Float32, value)))
@@ -116,8 +117,8 @@ func TestWalkPassesOverTrainingState(t *testing.T) {
 func TestParametersOnACPUOutlastIt(t *testing.T) {
 	dev, model := cpu.New(), nn.NewLinear(1, 1)
 	coreTrain(t, dev, func(tp *autograd.Tape) { model.Bias.Replace(tp.Full(tensor.Float32, 3, 1)) })
-	coreMust(t, nn.To(model, tensor.Host()))
-	coreMust(t, dev.Close())
+	expect.OK(t, nn.To(model, tensor.Host()))
+	expect.OK(t, dev.Close())
 	coreClose(t, "y", coreInfer(t, tensor.Host(), model, tensor.Zeros(tensor.Float32, 1)), []float64{3}, 0)
 }
 
@@ -193,10 +194,10 @@ func TestFoldLeavesWhatItCannotSeeAlone(t *testing.T) {
 		nn.Constant(bn.Weight, 2)
 		nn.Constant(bn.Bias, 1)
 		model := &wired{[]nn.Module{a, b, bn}, wire(a, b, bn)}
-		coreMust(t, nn.To(model, dev))
+		expect.OK(t, nn.To(model, dev))
 		want := append(coreInfer(t, dev, model, x), coreInfer(t, dev, b, x)...)
 		_, err := nn.Fold(ctx, dev, model, x)
-		coreMust(t, err)
+		expect.OK(t, err)
 		coreClose(t, name, append(coreInfer(t, dev, model, x), coreInfer(t, dev, b, x)...), want, 1e-5)
 	}
 }
@@ -206,7 +207,7 @@ func TestFoldedBackbone(t *testing.T) {
 	conv, bn := nn.NewConv1d(1, 2, 2, nn.WithoutBias(), nn.WithSamePadding()), nn.NewBatchNorm(2)
 	backbone := nn.NewSequential(conv, bn, nn.NewReLU())
 	nn.Init(backbone, 1)
-	coreMust(t, nn.To(backbone, dev))
+	expect.OK(t, nn.To(backbone, dev))
 	nn.Freeze(backbone)
 	want := coreInfer(t, dev, backbone, x)
 	if n, err := nn.Fold(context.Background(), dev, backbone, x); n != 1 || err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/tokenizer"
 )
 
@@ -34,15 +35,8 @@ func folder(files map[string]string) fstest.MapFS {
 	return fsys
 }
 
-func must(tok *tokenizer.Tokenizer, err error) *tokenizer.Tokenizer {
-	if err != nil {
-		panic(err)
-	}
-	return tok
-}
-
 func family(name string) *tokenizer.Tokenizer {
-	return must(tokenizer.Load(os.DirFS("testdata/" + name)))
+	return expect.Must(tokenizer.Load(os.DirFS("testdata/" + name)))
 }
 
 func TestTokensAreTheOriginals(t *testing.T) {
@@ -93,7 +87,7 @@ func TestOlderFiles(t *testing.T) {
 		}, "a   b", "a ĠĠ Ġb"},
 		{map[string]string{"vocab.json": `{"<s>": 0, "</s>": 1, "<mask>": 2, "a": 3}`, "merges.txt": ""}, "a <mask>", "<s> a <mask> </s>"},
 	} {
-		if got := spelled(must(tokenizer.Load(folder(c.files))), c.text); got != c.want {
+		if got := spelled(expect.Must(tokenizer.Load(folder(c.files))), c.text); got != c.want {
 			t.Errorf("%q gives %q, want %q", c.text, got, c.want)
 		}
 	}

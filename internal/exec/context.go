@@ -39,9 +39,9 @@ type state struct {
 	current operation // the outermost one
 	depth   int
 
-	hooks     Hooks
-	watch     Watch
-	recording *recording // nil if kernels run at once
+	hooks      Hooks
+	inspection Inspection
+	recording  *recording // nil if kernels run at once
 }
 
 // A Place says on whose behalf operations run, for errors and the profiler.

@@ -12,7 +12,7 @@ type operation struct {
 	name   string
 	inputs []*tensor.Tensor
 	engine string
-	start  kernel.Mark
+	start  kernel.Moment
 	// lineage is what an operation of package ops hands from its inputs to its results.
 	lineage *store.Lineage
 }
@@ -37,8 +37,8 @@ func (c *Context) Begin(name string, inputs ...*tensor.Tensor) Op {
 		if c.homes[0].Closed.Load() {
 			kernel.Fail(tensor.ErrClosed)
 		}
-		if c.watch.Event != nil {
-			c.current.start = c.backend.Mark()
+		if c.inspection.Event != nil {
+			c.current.start = c.backend.Now()
 		}
 	}
 	o := Op{c, len(c.owned), len(c.written)}

@@ -35,8 +35,8 @@ type Backend interface {
 	// same strides. The caller may change x as soon as it returns. Under
 	// capture the graph keeps the values.
 	Upload(x *tensor.Tensor) *tensor.Tensor
-	// Mark notes the moment at which the work queued so far ends.
-	Mark() Mark
+	// Now notes the moment at which the work queued so far ends.
+	Now() Moment
 
 	Map(*Map)
 	Reduce(*Reduce)
@@ -106,10 +106,10 @@ type Backend interface {
 	ScaleAll(xs []*tensor.Tensor, factor *tensor.Tensor)
 }
 
-// A Mark is a moment on a device's clock.
-type Mark interface {
-	// Since waits for the mark and returns the time from an earlier one.
-	Since(Mark) time.Duration
+// A Moment is a time on a device's clock.
+type Moment interface {
+	// Since waits for the moment and returns the time from an earlier one.
+	Since(Moment) time.Duration
 	Release()
 }
 

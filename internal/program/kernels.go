@@ -18,7 +18,7 @@ var _ backend = (*Recorder)(nil)
 
 func (r *Recorder) Device() tensor.Device       { return r.runner.device.Device() }
 func (r *Recorder) Allocator() *store.Allocator { return r.runner.promises }
-func (r *Recorder) Mark() kernel.Mark           { return r.runner.device.Mark() }
+func (r *Recorder) Now() kernel.Moment          { return r.runner.device.Now() }
 func (r *Recorder) Fusion() kernel.Fusion       { return r.runner.device.Fusion() }
 
 // Upload runs at once, since it depends on no other work.

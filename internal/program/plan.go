@@ -137,14 +137,14 @@ func (e *execution) take(s *step, b kernel.Backend, observe func(Event)) {
 		s.call.run(b)
 		return
 	}
-	event := Event{Origin: s.origin, Start: b.Mark()}
+	event := Event{Origin: s.origin, Start: b.Now()}
 	defer func() {
 		if event.End == nil {
 			event.Start.Release()
 		}
 	}()
 	event.Engine = s.call.run(b)
-	event.End = b.Mark()
+	event.End = b.Now()
 	if _, fused := s.call.args.(*kernel.Fused); fused {
 		event.Engine = "fused"
 	}

@@ -32,7 +32,7 @@ type Event struct {
 	Origin
 	Engine     string
 	Bytes      int64 // that it reads and writes
-	Start, End kernel.Mark
+	Start, End kernel.Moment
 }
 
 // NewRunner returns a Runner on a device. replays says whether any step will be replayed.

@@ -40,13 +40,13 @@ type Lineage struct {
 // the tape's knowledge. No gradient could flow through it, so tapes refuse it.
 type OffTape struct{}
 
-// A Bare is the Node of a tensor, and of its views, that has no gradient where
+// An Untracked is the Node of a tensor, and of its views, that has no gradient where
 // its user may expect one: the value of a parameter, or a result that was kept.
 // From is that parameter, or identifies the tape that it was kept from.
-type Bare struct{ From any }
+type Untracked struct{ From any }
 
 // Leaf reports that no gradient depends on the tensor, which may be overwritten.
-func (Bare) Leaf() bool { return true }
+func (Untracked) Leaf() bool { return true }
 
 // Shape returns the handle's own sizes, not a copy.
 func (h *Handle) Shape() []int { return h.Dims[:h.Rank:h.Rank] }
@@ -79,7 +79,7 @@ func (h *Handle) Err() error {
 func (h *Handle) View() *Handle {
 	v := &Handle{Buffer: h.Buffer, Owner: h.Root(), Lineage: h.Lineage, Offset: h.Offset, Dims: h.Dims, Steps: h.Steps, Rank: h.Rank, DType: h.DType}
 	switch h.Node.(type) {
-	case nil, Bare:
+	case nil, Untracked:
 		v.Node = h.Node
 	default:
 		v.Node = OffTape{}

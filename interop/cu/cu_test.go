@@ -13,6 +13,7 @@ import (
 
 	"gorgonia.org/cu"
 
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	spoolcu "github.com/spoolml/spool/interop/cu"
 	"github.com/spoolml/spool/ops"
@@ -20,43 +21,36 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // enter makes the first card's primary context current for the test's goroutine.
 func enter(t *testing.T) {
 	testdev.NeedGPU(t)
 	runtime.LockOSThread()
 	t.Cleanup(runtime.UnlockOSThread)
 	primary, err := cu.Device(0).RetainPrimaryCtx()
-	check(t, err)
-	check(t, cu.SetCurrentContext(primary))
+	expect.OK(t, err)
+	expect.OK(t, cu.SetCurrentContext(primary))
 }
 
 func upload(t *testing.T, values []float32) cu.DevicePtr {
 	p, err := cu.MemAlloc(int64(4 * len(values)))
-	check(t, err)
-	check(t, cu.MemcpyHtoD(p, unsafe.Pointer(&values[0]), int64(4*len(values))))
-	check(t, cu.Synchronize()) // the copy may return before it has arrived
+	expect.OK(t, err)
+	expect.OK(t, cu.MemcpyHtoD(p, unsafe.Pointer(&values[0]), int64(4*len(values))))
+	expect.OK(t, cu.Synchronize()) // the copy may return before it has arrived
 	return p
 }
 
 func download(t *testing.T, p cu.DevicePtr, n int) []float32 {
 	values := make([]float32, n)
-	check(t, cu.MemcpyDtoH(unsafe.Pointer(&values[0]), p, int64(4*n)))
+	expect.OK(t, cu.MemcpyDtoH(unsafe.Pointer(&values[0]), p, int64(4*n)))
 	return values
 }
 
 func TestBatchNormOnBorrowedMemoryAndStream(t *testing.T) {
 	enter(t)
 	stream, err := cu.MakeStream(cu.NonBlocking)
-	check(t, err)
+	expect.OK(t, err)
 	dev, err := cudnn.Open(0, spoolcu.WithStream(stream))
-	check(t, err)
+	expect.OK(t, err)
 	if spoolcu.Stream(dev) != stream {
 		t.Error("the device is not on the stream that it was given")
 	}
@@ -71,7 +65,7 @@ func TestBatchNormOnBorrowedMemoryAndStream(t *testing.T) {
 	var freed atomic.Int32
 	wrap := func(p cu.DevicePtr) *tensor.Tensor {
 		x, err := spoolcu.Wrap(dev, p, tensor.Float32, []int{n, c, h, w}, []int{h * w * c, 1, w * c, c}, func() { freed.Add(1) })
-		check(t, err)
+		expect.OK(t, err)
 		if back, err := spoolcu.Pointer(x); back != p {
 			t.Errorf("the tensor is at %v, not %v: %v", back, p, err)
 		}
@@ -81,13 +75,13 @@ func TestBatchNormOnBorrowedMemoryAndStream(t *testing.T) {
 
 	// A write after wrapping, on the shared stream, is seen only if nothing was copied.
 	clear(values[:size/2])
-	check(t, cu.MemsetD32Async(in, 0, size/2, stream))
+	expect.OK(t, cu.MemsetD32Async(in, 0, size/2, stream))
 	cfg := ops.BatchNormConfig{Training: true, Eps: 1e-5, Output: &ops.Blend{Into: y, Alpha: 1}}
-	check(t, ops.Run(t.Context(), dev, func(c *ops.Context) error {
+	expect.OK(t, ops.Run(t.Context(), dev, func(c *ops.Context) error {
 		ops.BatchNorm(c, x, cfg)
 		return nil
 	}))
-	check(t, stream.Synchronize())
+	expect.OK(t, stream.Synchronize())
 	got := download(t, out, size)
 	for channel := range c {
 		var mean, variance float64
@@ -110,23 +104,23 @@ func TestBatchNormOnBorrowedMemoryAndStream(t *testing.T) {
 	}
 	x.Release()
 	y.Release()
-	check(t, dev.Close())
+	expect.OK(t, dev.Close())
 	if freed.Load() != 2 {
 		t.Errorf("%d of 2 loans were given back", freed.Load())
 	}
-	check(t, errors.Join(cu.MemFree(in), cu.MemFree(out), stream.Synchronize(), stream.Destroy()))
+	expect.OK(t, errors.Join(cu.MemFree(in), cu.MemFree(out), stream.Synchronize(), stream.Destroy()))
 }
 
 func TestLendingSpoolsMemoryAndStream(t *testing.T) {
 	enter(t)
 	dev, err := cudnn.Open(0)
-	check(t, err)
+	expect.OK(t, err)
 	defer dev.Close()
-	check(t, ops.Run(t.Context(), dev, func(c *ops.Context) error {
+	expect.OK(t, ops.Run(t.Context(), dev, func(c *ops.Context) error {
 		x := ops.Full(c, tensor.Float32, 3, 4)
 		p, err := spoolcu.Pointer(x.Slice(0, 2, 4, 1))
-		check(t, err)
-		check(t, cu.MemsetD32Async(p, uint(math.Float32bits(5)), 2, spoolcu.Stream(dev)))
+		expect.OK(t, err)
+		expect.OK(t, cu.MemsetD32Async(p, uint(math.Float32bits(5)), 2, spoolcu.Stream(dev)))
 		if got := tensor.ToSlice[float32](ops.Mul(c, x, x)); !slices.Equal(got, []float32{9, 9, 25, 25}) {
 			t.Errorf("got %v", got)
 		}

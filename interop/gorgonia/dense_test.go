@@ -14,24 +14,11 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/data"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/interop/gorgonia"
 	"github.com/spoolml/spool/tensor"
 )
-
-func must[V any](v V, err error) V {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func counting(dtype T.Dtype, shape ...int) *T.Dense {
 	return T.New(T.WithShape(shape...), T.WithBacking(T.Range(dtype, 0, T.Shape(shape).TotalSize())))
@@ -47,7 +34,7 @@ func byIndex(d *T.Dense) (values []float32) {
 		for axis, size := range slices.Backward(d.Shape()) {
 			index[axis], i = i%size, i/size
 		}
-		values = append(values, must(d.At(index...)).(float32))
+		values = append(values, expect.Must(d.At(index...)).(float32))
 	}
 	return values
 }
@@ -66,14 +53,14 @@ func TestViewsAreRightAndShared(t *testing.T) {
 				start := rapid.IntRange(0, size-1).Draw(t, "start")
 				parts = append(parts, G.S(start, rapid.IntRange(start+1, size).Draw(t, "end"), rapid.IntRange(1, 2).Draw(t, "step")))
 			}
-			d = must(d.Slice(parts...)).(*T.Dense)
+			d = expect.Must(d.Slice(parts...)).(*T.Dense)
 		}
 		if d.Dims() > 1 && rapid.Bool().Draw(t, "transposed") {
 			if err := d.T(rapid.Permutation([]int{0, 1, 2, 3}[:d.Dims()]).Draw(t, "axes")...); err != nil {
 				t.Fatal(err)
 			}
 		}
-		x := must(gorgonia.FromDense(d))
+		x := expect.Must(gorgonia.FromDense(d))
 		for i := range whole.Float32s() {
 			whole.Float32s()[i] += 100 // seen only if the memory is shared
 		}
@@ -81,7 +68,7 @@ func TestViewsAreRightAndShared(t *testing.T) {
 		if got := tensor.ToSlice[float32](x); !slices.Equal(x.Shape(), d.Shape()) || !slices.Equal(got, want) {
 			t.Fatalf("got %v %v, want %v %v", x.Shape(), got, d.Shape(), want)
 		}
-		back := must(gorgonia.ToDense(x))
+		back := expect.Must(gorgonia.ToDense(x))
 		if !slices.Equal(back.Shape(), d.Shape()) || !slices.Equal(back.Float32s(), want) {
 			t.Fatalf("came back as %v %v, want %v", back.Shape(), back.Float32s(), want)
 		}
@@ -97,17 +84,17 @@ func TestTypes(t *testing.T) {
 		T.Int8: tensor.Int64, T.Int16: tensor.Int64, T.Int32: tensor.Int64, T.Uint16: tensor.Int64, T.Uint32: tensor.Int64,
 	} {
 		d := counting(dtype, 2, 2)
-		check(t, d.T())
-		x := must(gorgonia.FromDense(d))
-		if got := fmt.Sprint(must(gorgonia.ToDense(x)).Data()); x.DType() != want || got != "[0 2 1 3]" {
+		expect.OK(t, d.T())
+		x := expect.Must(gorgonia.FromDense(d))
+		if got := fmt.Sprint(expect.Must(gorgonia.ToDense(x)).Data()); x.DType() != want || got != "[0 2 1 3]" {
 			t.Errorf("%v became %v %s", dtype, x.DType(), got)
 		}
 	}
-	truth := must(gorgonia.FromDense(T.New(T.WithBacking([]bool{true, false}))))
-	if got := fmt.Sprint(must(gorgonia.ToDense(truth)).Data()); got != "[true false]" {
+	truth := expect.Must(gorgonia.FromDense(T.New(T.WithBacking([]bool{true, false}))))
+	if got := fmt.Sprint(expect.Must(gorgonia.ToDense(truth)).Data()); got != "[true false]" {
 		t.Errorf("got %s", got)
 	}
-	if got := must(gorgonia.ToDense(tensor.Full(tensor.BFloat16, 1.5, 2))).Data(); !slices.Equal(got.([]float32), []float32{1.5, 1.5}) {
+	if got := expect.Must(gorgonia.ToDense(tensor.Full(tensor.BFloat16, 1.5, 2))).Data(); !slices.Equal(got.([]float32), []float32{1.5, 1.5}) {
 		t.Errorf("got %v", got)
 	}
 }
@@ -115,8 +102,8 @@ func TestTypes(t *testing.T) {
 func TestDenseOutlivesTheTape(t *testing.T) {
 	var kept []*T.Dense
 	for i := range 2 { // the second tape uses the first one's memory again
-		check(t, autograd.Infer(t.Context(), testdev.Shared(t), func(t *autograd.Tape) error {
-			kept = append(kept, must(gorgonia.ToDense(t.Full(tensor.Float32, float64(i), 2))))
+		expect.OK(t, autograd.Infer(t.Context(), testdev.Shared(t), func(t *autograd.Tape) error {
+			kept = append(kept, expect.Must(gorgonia.ToDense(t.Full(tensor.Float32, float64(i), 2))))
 			return nil
 		}))
 	}
@@ -146,10 +133,10 @@ func TestRefusals(t *testing.T) {
 
 func TestDatasetOverATransposedDense(t *testing.T) {
 	x := counting(T.Float32, 2, 4)
-	check(t, x.T())
+	expect.OK(t, x.T())
 	var got []string
-	for batch, err := range data.NewLoader(must(gorgonia.NewDataset(x, counting(T.Int, 4))), 2).Batches(t.Context()) {
-		check(t, err)
+	for batch, err := range data.NewLoader(expect.Must(gorgonia.NewDataset(x, counting(T.Int, 4))), 2).Batches(t.Context()) {
+		expect.OK(t, err)
 		got = append(got, fmt.Sprint(tensor.ToSlice[int](batch.X), tensor.ToSlice[int](batch.Y)))
 	}
 	if want := []string{"[0 4 1 5] [0 1]", "[2 6 3 7] [2 3]"}; !slices.Equal(got, want) {
@@ -162,7 +149,7 @@ func TestTheCoreDoesNotLinkGorgonia(t *testing.T) {
 	if err != nil {
 		t.Skip("needs the go command")
 	}
-	out := must(exec.CommandContext(t.Context(), goTool, "list", "-f", "{{.ImportPath}} {{.Deps}}", "github.com/spoolml/spool/...").Output())
+	out := expect.Must(exec.CommandContext(t.Context(), goTool, "list", "-f", "{{.ImportPath}} {{.Deps}}", "github.com/spoolml/spool/...").Output())
 	linked := 0
 	for line := range strings.Lines(string(out)) {
 		name, deps, _ := strings.Cut(line, " ")

@@ -12,6 +12,7 @@ import (
 	T "gorgonia.org/tensor"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/interop/gorgonia"
 	"github.com/spoolml/spool/nn"
@@ -28,7 +29,7 @@ func noise(shape ...int) *tensor.Tensor {
 }
 
 func input(g *G.ExprGraph, x *tensor.Tensor) *G.Node {
-	return G.NodeFromAny(g, must(gorgonia.ToDense(x)).Clone(), G.WithName("x"))
+	return G.NodeFromAny(g, expect.Must(gorgonia.ToDense(x)).Clone(), G.WithName("x"))
 }
 
 func near(t *testing.T, what string, got, want []float64) {
@@ -60,7 +61,7 @@ func newBlock(t *testing.T, seed uint64) (*nn.Sequential, *gain) {
 	counter := &gain{Gain: autograd.NewParam(tensor.Scalar(1.5))}
 	block := nn.NewSequential(nn.NewConv2d(2, 2, 3, nn.WithPadding(1)), nn.NewBatchNorm(2), nn.NewReLU(), nn.NewDropout(0.25), counter)
 	nn.Init(block, seed)
-	check(t, nn.Cast(block, tensor.Float64))
+	expect.OK(t, nn.Cast(block, tensor.Float64))
 	return block, counter
 }
 
@@ -74,7 +75,7 @@ func TestTrainingMatchesSpool(t *testing.T) {
 			a, counter := newBlock(t, 1)
 			b, _ := newBlock(t, 2)
 			g := G.NewGraph()
-			la, lb, x := must(gorgonia.NewLayer(g, dev, a)), must(gorgonia.NewLayer(g, dev, b)), input(g, x0)
+			la, lb, x := expect.Must(gorgonia.NewLayer(g, dev, a)), expect.Must(gorgonia.NewLayer(g, dev, b)), input(g, x0)
 			defer la.Close()
 			defer lb.Close()
 			h := G.Must(G.Tanh(x))
@@ -83,7 +84,7 @@ func TestTrainingMatchesSpool(t *testing.T) {
 			learnables := slices.Concat(la.Learnables(), lb.Learnables())
 			var vm G.VM
 			if machine == "tape" {
-				must(G.Grad(cost, append(learnables, x)...))
+				expect.Must(G.Grad(cost, append(learnables, x)...))
 				vm = G.NewTapeMachine(g, G.BindDualValues(append(learnables, x)...))
 			}
 			counter.forwards = 0
@@ -92,18 +93,18 @@ func TestTrainingMatchesSpool(t *testing.T) {
 				if machine == "lisp" {
 					vm = G.NewLispMachine(g)
 				}
-				check(t, vm.RunAll())
+				expect.OK(t, vm.RunAll())
 				if dx == nil {
-					dx = slices.Clone(must(x.Grad()).Data().([]float64))
+					dx = slices.Clone(expect.Must(x.Grad()).Data().([]float64))
 				}
-				check(t, G.NewVanillaSolver(G.WithLearnRate(rate)).Step(G.NodesToValueGrads(learnables)))
+				expect.OK(t, G.NewVanillaSolver(G.WithLearnRate(rate)).Step(G.NodesToValueGrads(learnables)))
 				vm.Reset()
 				if machine == "lisp" {
 					g.UnbindAllNonInputs()
 				}
 			}
-			check(t, la.Sync())
-			check(t, lb.Sync())
+			expect.OK(t, la.Sync())
+			expect.OK(t, lb.Sync())
 			if counter.forwards != 2*steps || counter.backward != 2*steps {
 				t.Errorf("two nodes ran %d forward and %d backward passes in %d steps", counter.forwards, counter.backward, steps)
 			}
@@ -111,10 +112,10 @@ func TestTrainingMatchesSpool(t *testing.T) {
 			refA, _ := newBlock(t, 1)
 			refB, _ := newBlock(t, 2)
 			ref := nn.NewSequential(refA, refB)
-			check(t, nn.To(ref, dev))
+			expect.OK(t, nn.To(ref, dev))
 			opt := optim.NewSGD(nn.Params(ref), rate)
 			for step := range steps {
-				check(t, autograd.Train(t.Context(), dev, func(tape *autograd.Tape) error {
+				expect.OK(t, autograd.Train(t.Context(), dev, func(tape *autograd.Tape) error {
 					x := tape.Watch(x0)
 					h := tape.Tanh(x)
 					h = tape.Add(refA.Forward(tape, h), refB.Forward(tape, h))
@@ -139,13 +140,13 @@ func TestTrainingMatchesSpool(t *testing.T) {
 func TestModesAndClose(t *testing.T) {
 	dev, g := testdev.Open(t), G.NewGraph()
 	bn := nn.NewBatchNorm(1, nn.WithEps(0), nn.WithMomentum(0))
-	l := must(gorgonia.NewLayer(g, dev, bn))
+	l := expect.Must(gorgonia.NewLayer(g, dev, bn))
 	y := G.Must(l.Apply(input(g, tensor.FromSlice([]float32{1, 5}, 2, 1))))
 	idle := dev.Memory().Live
 	run := func(vm G.VM, want string) {
 		t.Helper()
 		vm.Reset()
-		check(t, vm.RunAll())
+		expect.OK(t, vm.RunAll())
 		if got := fmt.Sprintf("%.3f", y.Value().Data()); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
@@ -170,11 +171,11 @@ func TestModesAndClose(t *testing.T) {
 func TestIntegerInputAndScalarOutput(t *testing.T) {
 	g := G.NewGraph()
 	table := autograd.NewParam(tensor.FromSlice([]float64{1, 2, 3}, 3, 1))
-	l := must(gorgonia.NewLayer(g, testdev.Shared(t), &lookup{table}))
+	l := expect.Must(gorgonia.NewLayer(g, testdev.Shared(t), &lookup{table}))
 	defer l.Close()
 	cost := G.Must(G.Square(G.Must(l.Apply(G.NodeFromAny(g, T.New(T.WithBacking([]int{2, 0, 2})))))))
-	grads := must(G.Grad(cost, l.Learnables()...))
-	check(t, G.NewTapeMachine(g).RunAll())
+	grads := expect.Must(G.Grad(cost, l.Learnables()...))
+	expect.OK(t, G.NewTapeMachine(g).RunAll())
 	near(t, "the gradient", grads[0].Value().Data().([]float64), []float64{14, 0, 28})
 }
 
@@ -187,20 +188,20 @@ func (m *lookup) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 func TestFailuresAreErrors(t *testing.T) {
 	dev, g := testdev.Shared(t), G.NewGraph()
 	x := input(g, noise(2, 3))
-	if _, err := must(gorgonia.NewLayer(g, dev, nn.NewBatchNorm(4))).Apply(x); err == nil || !strings.Contains(err.Error(), "3 channels") {
+	if _, err := expect.Must(gorgonia.NewLayer(g, dev, nn.NewBatchNorm(4))).Apply(x); err == nil || !strings.Contains(err.Error(), "3 channels") {
 		t.Errorf("a wrong shape gave %v", err)
 	}
-	if _, err := must(gorgonia.NewLayer(G.NewGraph(), dev, nn.NewReLU())).Apply(x); err == nil || !strings.Contains(err.Error(), "another graph") {
+	if _, err := expect.Must(gorgonia.NewLayer(G.NewGraph(), dev, nn.NewReLU())).Apply(x); err == nil || !strings.Contains(err.Error(), "another graph") {
 		t.Errorf("a foreign node gave %v", err)
 	}
-	l := must(gorgonia.NewLayer(g, dev, nn.Func(func(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
+	l := expect.Must(gorgonia.NewLayer(g, dev, nn.Func(func(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 		if t.Training() {
 			panic("boom")
 		}
 		return x
 	})))
 	defer l.Close()
-	must(l.Apply(x))
+	expect.Must(l.Apply(x))
 	if err := G.NewTapeMachine(g).RunAll(); err == nil || !strings.Contains(err.Error(), "boom") {
 		t.Errorf("a panic gave %v", err)
 	}

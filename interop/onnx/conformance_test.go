@@ -13,6 +13,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/exec"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/interop/onnx/internal/interp"
@@ -135,13 +136,13 @@ func TestPublishedModels(t *testing.T) {
 		t.Run(filepath.Base(folder), func(t *testing.T) {
 			dev := testdev.Shared(t)
 			s, err := readSample(dev, folder)
-			check(t, err)
+			expect.OK(t, err)
 			if norms := maps.Collect(nn.Find[*nn.BatchNorm](s.model)); strings.HasPrefix(filepath.Base(folder), "resnet") && norms["model.layer1.0.bn1"] == nil {
 				t.Errorf("the BatchNorm layers are %q", slices.Sorted(maps.Keys(norms)))
 			}
 			got, err := evaluate(t, s.model, s.inputs...)
-			check(t, err)
-			check(t, differ(got, s.want, 1e-4, 0))
+			expect.OK(t, err)
+			expect.OK(t, differ(got, s.want, 1e-4, 0))
 
 			compiled := autograd.CompileInfer(dev, func(t *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
 				return s.model.Run(t, in), nil
@@ -149,12 +150,12 @@ func TestPublishedModels(t *testing.T) {
 			defer compiled.Release()
 			for range 3 {
 				got, err = compiled.Run(t.Context(), s.inputs...)
-				check(t, err)
-				check(t, differ(got, s.want, 1e-4, 0))
+				expect.OK(t, err)
+				expect.OK(t, differ(got, s.want, 1e-4, 0))
 				got[0].Release()
 			}
 
-			check(t, autograd.Train(t.Context(), dev, func(tape *autograd.Tape) error {
+			expect.OK(t, autograd.Train(t.Context(), dev, func(tape *autograd.Tape) error {
 				grads := maps.Collect(tape.Backward(tape.Mean(tape.Square(s.model.Run(tape, s.inputs)[0]))).All())
 				for _, p := range nn.Params(s.model) {
 					if g := grads[p]; g == nil || !tensor.Item[bool](tape.Min(tape.IsFinite(g))) {
@@ -169,7 +170,7 @@ func TestPublishedModels(t *testing.T) {
 
 func TestManualListsTheOperators(t *testing.T) {
 	text, err := os.ReadFile("../../docs/onnx.md")
-	check(t, err)
+	expect.OK(t, err)
 	_, list, _ := strings.Cut(string(text), "### Operators\n\n")
 	list, _, _ = strings.Cut(list, "\n\n")
 	if got, want := strings.Join(strings.Fields(list), " "), strings.Join(interp.Operators(), ", ")+"."; got != want {

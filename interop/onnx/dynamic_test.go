@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/internal/testpy"
 	"github.com/spoolml/spool/models"
@@ -78,7 +79,7 @@ func TestDynamicAxes(t *testing.T) {
 	for name, c := range dynamicCases() {
 		t.Run(name, func(t *testing.T) {
 			path := tr.path(name + ".onnx")
-			check(t, ExportFunc(t.Context(), tr.dev, path, unary(c.f), []ten{noise(c.shapes[0]...)}, c.opts...))
+			expect.OK(t, ExportFunc(t.Context(), tr.dev, path, unary(c.f), []ten{noise(c.shapes[0]...)}, c.opts...))
 			for _, shape := range c.shapes[1:] {
 				roundTrip(t, path, unary(c.f), noise(shape...))
 				tr.add(t, name, unary(c.f), noise(shape...))
@@ -101,9 +102,9 @@ func TestDynamicAxes(t *testing.T) {
 func TestDynamicAxisOfOneInput(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "model.onnx")
 	f := func(t tape, in []ten) []ten { return []ten{t.Concat(1, in...)} }
-	check(t, ExportFunc(t.Context(), testdev.Shared(t), path, f, []ten{noise(1, 3), noise(1, 5)}, WithDynamicAxis("length", 1, 1)))
+	expect.OK(t, ExportFunc(t.Context(), testdev.Shared(t), path, f, []ten{noise(1, 3), noise(1, 5)}, WithDynamicAxis("length", 1, 1)))
 	m, err := Import(path)
-	check(t, err)
+	expect.OK(t, err)
 	if in := m.Inputs(); !slices.Equal(in[0].Shape, []int{-1, 3}) || !slices.Equal(in[1].Shape, []int{-1, -1}) {
 		t.Errorf("the inputs are %v", in)
 	}
@@ -114,11 +115,11 @@ func TestDynamicRefusals(t *testing.T) {
 		return Export(t.Context(), tensor.Host(), filepath.Join(t.TempDir(), "m"), nn.Func(f), noise(1, 2, 12, 12), opts...)
 	}
 	err := export(func(t tape, x ten) ten { return t.Resize(x, autograd.NearestAligned, 5, 5) }, anyImage...)
-	if wantError(t, err, "depends on the batch or the height or the width"); !errors.Is(err, errors.ErrUnsupported) {
+	if expect.Error(t, err, "depends on the batch or the height or the width"); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("%v does not match ErrUnsupported", err)
 	}
-	wantError(t, export(func(t tape, x ten) ten { return t.Scale(x, float64(min(x.Dim(2), 20))) }, anyImage...), "Affine depends on")
-	wantError(t, export(func(t tape, x ten) ten { return t.Reshape(x, x.Dim(0), 288) }, anyImage...), "hardly any height")
-	wantError(t, export((tape).Exp, WithDynamicAxis("depth", 4)), "an example that has it")
-	wantError(t, export((tape).Exp, WithDynamicAxis("rows", 0)), "dynamic already")
+	expect.Error(t, export(func(t tape, x ten) ten { return t.Scale(x, float64(min(x.Dim(2), 20))) }, anyImage...), "Affine depends on")
+	expect.Error(t, export(func(t tape, x ten) ten { return t.Reshape(x, x.Dim(0), 288) }, anyImage...), "hardly any height")
+	expect.Error(t, export((tape).Exp, WithDynamicAxis("depth", 4)), "an example that has it")
+	expect.Error(t, export((tape).Exp, WithDynamicAxis("rows", 0)), "dynamic already")
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -74,7 +75,7 @@ func saved(t testing.TB, data []byte) string {
 func imported(t *testing.T, data []byte) *Model {
 	t.Helper()
 	m, err := Import(saved(t, data))
-	check(t, err)
+	expect.OK(t, err)
 	return m
 }
 

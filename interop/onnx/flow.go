@@ -35,7 +35,7 @@ func buffer(x *tensor.Tensor) *store.Buffer {
 
 func (f *flow) watch(c *exec.Context) {
 	f.context = c
-	c.SetWatch(exec.Watch{Flow: func(inputs, results []*tensor.Tensor) {
+	c.Inspect(exec.Inspection{Flow: func(inputs, results []*tensor.Tensor) {
 		if len(results) == 0 && slices.ContainsFunc(inputs, f.varies) {
 			f.vary(inputs[0], "a tensor that was written in place")
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/exec"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
@@ -54,7 +55,7 @@ func TestIdioms(t *testing.T) {
 			}
 			got, ran := withGradients(t, imported(t, modelOf(18, body, gives("y"))))
 			want, _ := withGradients(t, imported(t, modelOf(18, body, gives("y "+made))))
-			check(t, differ(got, want, 1e-5, 1e-4))
+			expect.OK(t, differ(got, want, 1e-5, 1e-4))
 			for _, op := range []string{"LayerNorm", "GELU", "Linear", "Attention"} {
 				if slices.Contains(strings.Fields(ran), op) != (op == c.runs) {
 					t.Errorf("want %q alone among the idioms, but ran:\n%s", c.runs, ran)
@@ -67,9 +68,9 @@ func TestIdioms(t *testing.T) {
 // withGradients returns a model's first output, the gradients of its input and parameters, and its profile.
 func withGradients(t *testing.T, m *Model) (results []ten, ran string) {
 	dev := testdev.Shared(t)
-	check(t, nn.To(m, dev))
+	expect.OK(t, nn.To(m, dev))
 	var profile autograd.Profile
-	check(t, autograd.Train(t.Context(), dev, func(tp tape) error {
+	expect.OK(t, autograd.Train(t.Context(), dev, func(tp tape) error {
 		x := tp.Watch(tp.Input(noise(2, 5, 8)))
 		y := m.Forward(tp, x)
 		grads := tp.Backward(tp.Sum(tp.Sin(y)))

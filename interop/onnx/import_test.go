@@ -14,6 +14,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
@@ -56,14 +57,14 @@ func TestOperatorsThatAreOftenMisread(t *testing.T) {
 			names := []string{"a", "b", "c", "d"}[:len(c.inputs)]
 			body := append(op("y = "+c.node, c.attrs), gives("y")...)
 			got, err := evaluate(t, imported(t, modelOf(c.opset, body, takes(strings.Join(names, " ")))), c.inputs...)
-			check(t, err)
-			check(t, differ(got, []ten{c.want}, 1e-6, 0))
+			expect.OK(t, err)
+			expect.OK(t, differ(got, []ten{c.want}, 1e-6, 0))
 			for i, name := range names { // again as constants, which the host may work out
 				body = append(body, given(name, c.inputs[i])...)
 			}
 			got, err = evaluate(t, imported(t, modelOf(c.opset, body)))
-			check(t, err)
-			check(t, differ(got, []ten{c.want}, 1e-6, 0))
+			expect.OK(t, err)
+			expect.OK(t, differ(got, []ten{c.want}, 1e-6, 0))
 		})
 	}
 }
@@ -79,9 +80,9 @@ var powers = modelOf(18, takes("n x"), gives("y all"), given("w", floats(2)), gi
 func TestLoopAndIf(t *testing.T) {
 	m := imported(t, powers)
 	got, err := evaluate(t, m, tensor.Scalar(4), floats(3))
-	check(t, err)
-	check(t, differ(got, []ten{floats(-24), floats(6, 12, -12, -24).Reshape(4, 1)}, 0, 0))
-	check(t, autograd.Train(t.Context(), testdev.Shared(t), func(tp tape) error {
+	expect.OK(t, err)
+	expect.OK(t, differ(got, []ten{floats(-24), floats(6, 12, -12, -24).Reshape(4, 1)}, 0, 0))
+	expect.OK(t, autograd.Train(t.Context(), testdev.Shared(t), func(tp tape) error {
 		grads := tp.Backward(tp.Sum(m.Run(tp, []ten{tensor.Scalar(4), floats(3)})[0]))
 		return differ([]ten{grads.Param(nn.Params(m)[0])}, []ten{floats(-36)}, 0, 0) // of −3w³
 	}))
@@ -95,8 +96,8 @@ func TestSequences(t *testing.T) {
 			op("part = SequenceAt parts i", nil), op("minus = Neg part", nil), op("longer = SequenceInsert list minus front", nil))),
 		op("y = ConcatFromSequence all", attrs{"axis": 0, "new_axis": 1})))
 	got, err := evaluate(t, m, floats(1, 2, 3, 4))
-	check(t, err)
-	check(t, differ(got, []ten{floats(-3, -2, -1), tensor.Scalar[float32](4)}, 0, 0))
+	expect.OK(t, err)
+	expect.OK(t, differ(got, []ten{floats(-3, -2, -1), tensor.Scalar[float32](4)}, 0, 0))
 }
 
 func TestAnEndlessLoopCanBeCancelled(t *testing.T) {
@@ -114,8 +115,8 @@ func TestFunctionsAndUnsortedNodes(t *testing.T) {
 	m := imported(t, append(modelOf(18, takes("x"), gives("z"), op("z = Leak y", attrs{"slope": 0.5}), op("y = Leak x", attrs{"slope": 0.25})),
 		function("Leak", op("y = LeakyRelu x", nil, alpha))...))
 	got, err := evaluate(t, m, floats(-8, 3))
-	check(t, err)
-	check(t, differ(got, []ten{floats(-1, 3)}, 0, 0))
+	expect.OK(t, err)
+	expect.OK(t, differ(got, []ten{floats(-1, 3)}, 0, 0))
 }
 
 // flattening doubles an image, and then flattens it by way of its shape.
@@ -130,7 +131,7 @@ func TestShapesDoNotHinderReplay(t *testing.T) {
 	if params := nn.Params(m); len(params) != 1 || params[0].Name() != "gain" {
 		t.Errorf("there are %d parameters, want only the gain", len(params))
 	}
-	check(t, nn.To(m, dev))
+	expect.OK(t, nn.To(m, dev))
 	calls := 0
 	compiled := autograd.CompileInfer(dev, func(t tape, in []ten) ([]ten, error) {
 		calls++
@@ -140,8 +141,8 @@ func TestShapesDoNotHinderReplay(t *testing.T) {
 	for i := range 8 {
 		n := 2 + i%2
 		got, err := compiled.Run(t.Context(), tensor.Full(tensor.Float32, float64(i), n, 1, 2, 3))
-		check(t, err)
-		check(t, differ(got, []ten{tensor.Full(tensor.Float32, float64(3*i)/float64(n), n, 24)}, 1e-5, 0))
+		expect.OK(t, err)
+		expect.OK(t, differ(got, []ten{tensor.Full(tensor.Float32, float64(3*i)/float64(n), n, 24)}, 1e-5, 0))
 		got[0].Release()
 	}
 	if calls != 4 {
@@ -151,7 +152,7 @@ func TestShapesDoNotHinderReplay(t *testing.T) {
 
 func TestCallersWithDifferentShapesShareAModel(t *testing.T) {
 	m, dev := imported(t, flattening), testdev.Shared(t)
-	check(t, nn.To(m, dev))
+	expect.OK(t, nn.To(m, dev))
 	var callers sync.WaitGroup
 	for n := 1; n <= 4; n++ {
 		callers.Go(func() {
@@ -174,7 +175,7 @@ func TestValuesAreFreedAfterTheirLastUse(t *testing.T) {
 		body = append(body, op("x"+strings.Repeat("'", i+1)+" = Neg x"+strings.Repeat("'", i), nil)...)
 	}
 	m := imported(t, modelOf(18, body))
-	check(t, autograd.Infer(t.Context(), dev, func(t tape) error { m.Forward(t, noise(1<<18)); return nil }))
+	expect.OK(t, autograd.Infer(t.Context(), dev, func(t tape) error { m.Forward(t, noise(1<<18)); return nil }))
 	if peak := dev.Memory().Peak; peak > 4<<20 {
 		t.Errorf("a chain of tensors of 1 MiB took %d bytes", peak)
 	}
@@ -184,26 +185,26 @@ func TestFineTuningMatchesTheOriginal(t *testing.T) {
 	dev, path := testdev.Shared(t), filepath.Join(t.TempDir(), "model.onnx")
 	original := trained(nn.NewSequential(nn.NewConv2d(2, 4, 3), nn.NewBatchNorm(4), nn.Func((tape).Tanh), nn.NewConv2d(4, 3, 1)))
 	x := noise(5, 2, 6, 6)
-	check(t, Export(t.Context(), tensor.Host(), path, original, x))
+	expect.OK(t, Export(t.Context(), tensor.Host(), path, original, x))
 	m, err := Import(path)
-	check(t, err)
+	expect.OK(t, err)
 	for _, model := range []nn.Module{original, m} {
-		check(t, nn.To(model, dev))
+		expect.OK(t, nn.To(model, dev))
 		opt := optim.NewSGD(nn.Params(model), 0.1)
 		step := autograd.Compile(dev, func(t tape, in []ten) ([]ten, error) {
 			return nil, opt.Step(t.Backward(t.Mean(t.Square(model.Forward(t, in[0])))))
 		}, autograd.WithReplay())
 		for range 4 {
 			_, err := step.Run(t.Context(), x)
-			check(t, err)
+			expect.OK(t, err)
 		}
 		step.Release()
 	}
 	weights := filepath.Join(t.TempDir(), "tuned.safetensors")
-	check(t, checkpoint.Save(weights, m))
+	expect.OK(t, checkpoint.Save(weights, m))
 	m, err = Import(path)
-	check(t, err)
-	check(t, checkpoint.Load(weights, m))
+	expect.OK(t, err)
+	expect.OK(t, checkpoint.Load(weights, m))
 	got, want := maps.Collect(nn.StateDict(m)), maps.Collect(nn.StateDict(original))
 	if names := slices.Sorted(maps.Keys(got)); !slices.Equal(names, slices.Sorted(maps.Keys(want))) {
 		t.Fatalf("the state is named %q", names)
@@ -219,7 +220,7 @@ func TestExportsImportAgain(t *testing.T) {
 	for name, f := range cases {
 		t.Run(name, func(t *testing.T) {
 			path, x := filepath.Join(t.TempDir(), "model.onnx"), noise(7, 4, 7, 6)
-			check(t, ExportFunc(t.Context(), tensor.Host(), path, unary(f), []ten{noise(1, 4, 7, 6)}))
+			expect.OK(t, ExportFunc(t.Context(), tensor.Host(), path, unary(f), []ten{noise(1, 4, 7, 6)}))
 			roundTrip(t, path, unary(f), x)
 		})
 	}
@@ -229,10 +230,10 @@ func TestExportsImportAgain(t *testing.T) {
 func roundTrip(t *testing.T, path string, f Func, x ten) {
 	t.Helper()
 	m, err := Import(path)
-	check(t, err)
+	expect.OK(t, err)
 	got, err := evaluate(t, m, x)
-	check(t, err)
-	check(t, autograd.Infer(t.Context(), tensor.Host(), func(t tape) error { return differ(got, f(t, []ten{t.Input(x)}), 1e-5, 1e-4) }))
+	expect.OK(t, err)
+	expect.OK(t, autograd.Infer(t.Context(), tensor.Host(), func(t tape) error { return differ(got, f(t, []ten{t.Input(x)}), 1e-5, 1e-4) }))
 }
 
 func TestWhatALoopCarriesOnlyForShapesIsNoParameter(t *testing.T) {
@@ -249,8 +250,8 @@ func TestScan(t *testing.T) {
 		op("sum all = Scan start x", attrs{"num_scan_inputs": 1, "scan_input_axes": []int{1}, "scan_input_directions": []int{1}, "scan_output_directions": []int{1}},
 			subgraph("body", takes("s v"), gives("next next"), op("next = Add s v", nil)))))
 	got, err := evaluate(t, m, floats(1, 2, 3).Reshape(1, 3))
-	check(t, err)
-	check(t, differ(got, []ten{floats(7, 6, 4).Reshape(3, 1)}, 0, 0))
+	expect.OK(t, err)
+	expect.OK(t, differ(got, []ten{floats(7, 6, 4).Reshape(3, 1)}, 0, 0))
 	if n := len(nn.Params(m)); n != 1 {
 		t.Errorf("there are %d parameters, want the starting state", n)
 	}
@@ -261,10 +262,10 @@ func TestStreamingMatchesAWholeSequence(t *testing.T) {
 		op("y h2 c2 = LSTM x w r b _ h c", nil)))
 	x, state := noise(4, 1, 2), []ten{noise(1, 1, 3), noise(1, 1, 3)}
 	want, err := evaluate(t, m, x, state[0], state[1])
-	check(t, err)
+	expect.OK(t, err)
 	for step := range x.Dim(0) {
 		state, err = evaluate(t, m, x.Slice(0, step, step+1, 1), state[0], state[1])
-		check(t, err)
+		expect.OK(t, err)
 	}
-	check(t, differ(state, want, 1e-6, 0))
+	expect.OK(t, differ(state, want, 1e-6, 0))
 }

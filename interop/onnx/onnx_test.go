@@ -13,6 +13,7 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/checkpoint"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/internal/testpy"
 	"github.com/spoolml/spool/internal/trace"
@@ -22,24 +23,17 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func unary(f func(tape, ten) []ten) Func { return func(t tape, in []ten) []ten { return f(t, in[0]) } }
 
 func TestCasesCoverEveryMapping(t *testing.T) {
 	seen := map[string]bool{"Param": true}
 	ctx := trace.With(t.Context(), func(c trace.Call) { seen[c.Op] = true })
 	for _, f := range cases {
-		check(t, autograd.Infer(ctx, tensor.Host(), func(t tape) error {
+		expect.OK(t, autograd.Infer(ctx, tensor.Host(), func(t tape) error {
 			f(t, t.Input(noise(2, 4, 7, 6)))
 			return nil
 		}))
-		check(t, ExportFunc(t.Context(), tensor.Host(), filepath.Join(t.TempDir(), "m"), unary(f), []ten{noise(1, 4, 7, 6)}))
+		expect.OK(t, ExportFunc(t.Context(), tensor.Host(), filepath.Join(t.TempDir(), "m"), unary(f), []ten{noise(1, 4, 7, 6)}))
 	}
 	for op := range mappings {
 		if !seen[op] {
@@ -63,8 +57,8 @@ func (tr *trial) add(t *testing.T, name string, f Func, inputs ...ten) {
 	for i, x := range inputs[1:] {
 		feed[fmt.Sprintf("input_%d", i+1)] = x
 	}
-	check(t, checkpoint.Write(tr.path(name+".in.safetensors"), &checkpoint.File{Tensors: feed}))
-	check(t, autograd.Infer(t.Context(), tr.dev, func(t tape) error {
+	expect.OK(t, checkpoint.Write(tr.path(name+".in.safetensors"), &checkpoint.File{Tensors: feed}))
+	expect.OK(t, autograd.Infer(t.Context(), tr.dev, func(t tape) error {
 		for i, x := range inputs {
 			inputs[i] = t.Input(x)
 		}
@@ -77,7 +71,7 @@ func (tr *trial) add(t *testing.T, name string, f Func, inputs ...ten) {
 
 func (tr *trial) addModel(t *testing.T, name string, model nn.Module, sample ...int) {
 	batch := func(n int) ten { return noise(append([]int{n}, sample...)...) }
-	check(t, Export(t.Context(), tr.dev, tr.path(name+".onnx"), model, batch(2)))
+	expect.OK(t, Export(t.Context(), tr.dev, tr.path(name+".onnx"), model, batch(2)))
 	for _, n := range []int{1, 7} {
 		tr.add(t, name, unary(func(t tape, x ten) []ten { return []ten{model.Forward(t, x)} }), batch(n))
 	}
@@ -90,7 +84,7 @@ func (tr *trial) compare(t *testing.T, run string) map[string]string {
 		t.Fatal(string(text))
 	}
 	f, err := checkpoint.Read(tr.path(run + ".out.safetensors"))
-	check(t, err)
+	expect.OK(t, err)
 	for i, want := range tr.want[run] {
 		name := strings.TrimSuffix(fmt.Sprintf("output_%d", i), "_0")
 		got := f.Tensors[name]
@@ -114,31 +108,31 @@ func TestOnnxruntimeAgrees(t *testing.T) {
 	testpy.Need(t)
 	tr := &trial{t.TempDir(), testdev.Shared(t), map[string][]ten{}}
 	for name, f := range cases {
-		check(t, ExportFunc(t.Context(), tr.dev, tr.path(name+".onnx"), unary(f), []ten{noise(1, 4, 7, 6)}))
+		expect.OK(t, ExportFunc(t.Context(), tr.dev, tr.path(name+".onnx"), unary(f), []ten{noise(1, 4, 7, 6)}))
 		for _, n := range []int{1, 7} {
 			tr.add(t, name, unary(f), noise(n, 4, 7, 6))
 		}
 	}
 
 	resnet := trained(models.NewResNet18(10))
-	check(t, nn.To(resnet, tr.dev))
+	expect.OK(t, nn.To(resnet, tr.dev))
 	tr.addModel(t, "resnet18", resnet, 3, 64, 64)
 	_, err := nn.Fold(t.Context(), tr.dev, resnet, noise(1, 3, 64, 64))
-	check(t, err)
+	expect.OK(t, err)
 	tr.addModel(t, "folded", resnet, 3, 64, 64)
 
 	mnist := mnistNet()
-	check(t, nn.To(mnist, tr.dev))
+	expect.OK(t, nn.To(mnist, tr.dev))
 	tr.addModel(t, "mnist", mnist, 1, 28, 28)
 
 	sequence := trained(nn.NewSequential(nn.NewLSTM(3, 4), nn.NewGRU(4, 8), nn.NewTransformerEncoderLayer(8, 2, 16)))
-	check(t, nn.To(sequence, tr.dev))
+	expect.OK(t, nn.To(sequence, tr.dev))
 	tr.addModel(t, "sequence", sequence, 5, 3)
 
 	several := func(t tape, in []ten) []ten { return []ten{t.MulAdd(in[0], in[1], in[2])} }
-	check(t, ExportFunc(t.Context(), tr.dev, tr.path("several.onnx"), several, []ten{noise(2, 3), tensor.Scalar[float32](1), noise(2, 1)}))
+	expect.OK(t, ExportFunc(t.Context(), tr.dev, tr.path("several.onnx"), several, []ten{noise(2, 3), tensor.Scalar[float32](1), noise(2, 1)}))
 	tr.add(t, "several", several, noise(4, 3), tensor.Scalar[float32](5), noise(4, 1))
-	check(t, ExportFunc(t.Context(), tr.dev, tr.path("fixed.onnx"), unary(loop), []ten{noise(4, 3)}, WithFixedBatch()))
+	expect.OK(t, ExportFunc(t.Context(), tr.dev, tr.path("fixed.onnx"), unary(loop), []ten{noise(4, 3)}, WithFixedBatch()))
 	tr.add(t, "fixed", unary(loop), noise(4, 3))
 
 	testpy.Run(t, filepath.Join("testdata", "run.py"), tr.dir)
@@ -181,7 +175,7 @@ func TestRefusals(t *testing.T) {
 		Pullback: func(tape, ten, []ten) []ten { return nil },
 	}
 	fixed, state := []Option{WithFixedBatch()}, autograd.NewBuffer(noise(3))
-	check(t, nn.To(state, testdev.Shared(t)))
+	expect.OK(t, nn.To(state, testdev.Shared(t)))
 	identity := one(func(_ tape, x ten) ten { return x })
 	for _, c := range []struct {
 		f     func(tape, ten) []ten
@@ -232,15 +226,15 @@ func TestRefusals(t *testing.T) {
 
 func TestHarmlessReadsAreAllowed(t *testing.T) {
 	weight := autograd.NewParam(noise(3))
-	check(t, nn.To(weight, testdev.Shared(t)))
+	expect.OK(t, nn.To(weight, testdev.Shared(t)))
 	export := func(f func(t tape, x ten), opts ...Option) []byte {
 		path := filepath.Join(t.TempDir(), "m.onnx")
-		check(t, Export(t.Context(), testdev.Shared(t), path, nn.Func(func(t tape, x ten) ten {
+		expect.OK(t, Export(t.Context(), testdev.Shared(t), path, nn.Func(func(t tape, x ten) ten {
 			f(t, x)
 			return t.Mul(x, t.Param(weight))
 		}), noise(2, 3), opts...))
 		data, err := os.ReadFile(path)
-		check(t, err)
+		expect.OK(t, err)
 		return data
 	}
 	plain := export(func(tape, ten) {})
@@ -254,15 +248,15 @@ func TestHarmlessReadsAreAllowed(t *testing.T) {
 func TestExportIsRepeatableAndLeavesTheModelAlone(t *testing.T) {
 	dev := testdev.Open(t)
 	model := trained(nn.NewSequential(nn.NewLinear(3, 4), nn.NewBatchNorm(4, nn.WithMode(nn.AlwaysTrain)), nn.NewDropout(0.5)))
-	check(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	var files, states [2]bytes.Buffer
 	for i := range files {
 		f, err := checkpoint.NewFile(model)
-		check(t, errors.Join(err, checkpoint.Encode(&states[i], f)))
+		expect.OK(t, errors.Join(err, checkpoint.Encode(&states[i], f)))
 		path := filepath.Join(t.TempDir(), "m.onnx")
-		check(t, Export(t.Context(), dev, path, model, noise(i+1, 3), WithInputNames("features")))
+		expect.OK(t, Export(t.Context(), dev, path, model, noise(i+1, 3), WithInputNames("features")))
 		data, err := os.ReadFile(path)
-		check(t, err)
+		expect.OK(t, err)
 		files[i].Write(data)
 	}
 	if files[0].String() != files[1].String() || states[0].String() != states[1].String() {

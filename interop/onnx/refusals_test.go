@@ -6,27 +6,20 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/interop/onnx/internal/interp"
 	"github.com/spoolml/spool/interop/onnx/internal/proto"
 	"github.com/spoolml/spool/tensor"
 )
 
-func wantError(t *testing.T, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("got %v, want an error with %q", err, text)
-	}
-}
-
 func TestOneErrorListsAllThatIsMissing(t *testing.T) {
 	_, err := Import(saved(t, modelOf(18, takes("x"), gives("y"),
 		op("a = Det x", nil), op("b = Det a", nil), op("c = Gelu b", nil, message{}.strings(7, "com.example")), op("d = Cast c", attrs{"to": 8}),
 		op("y = If d", nil, subgraph("then_branch", gives("r"), op("r = DFT x", nil))))))
-	wantError(t, err, "needs DFT, Det, com.example.Gelu, the type string")
+	expect.Error(t, err, "needs DFT, Det, com.example.Gelu, the type string")
 	if !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("%v does not match ErrUnsupported", err)
 	}
@@ -69,14 +62,14 @@ func badFiles() map[string]message {
 func TestBadFilesAreRefused(t *testing.T) {
 	for text, data := range badFiles() {
 		_, err := Import(saved(t, data))
-		wantError(t, err, text)
+		expect.Error(t, err, text)
 	}
 	huge := saved(t, nil)
-	check(t, os.Truncate(huge, 2<<30))
+	expect.OK(t, os.Truncate(huge, 2<<30))
 	_, err := Import(huge)
-	wantError(t, err, "under 2 GiB")
+	expect.Error(t, err, "under 2 GiB")
 	_, err = Import(t.TempDir())
-	wantError(t, err, "not a regular file")
+	expect.Error(t, err, "not a regular file")
 	if _, err = Import(filepath.Join(t.TempDir(), "absent")); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("got %v", err)
 	}
@@ -86,23 +79,23 @@ func TestExternalData(t *testing.T) {
 	root := t.TempDir()
 	folder, secret := filepath.Join(root, "model"), filepath.Join(root, "secret")
 	data := tensor.ToBytes(floats(1, 2, 3))
-	check(t, os.MkdirAll(filepath.Join(folder, "sub"), 0o700))
-	check(t, os.WriteFile(filepath.Join(folder, "sub", "data"), data, 0o600))
-	check(t, os.WriteFile(secret, data, 0o600))
+	expect.OK(t, os.MkdirAll(filepath.Join(folder, "sub"), 0o700))
+	expect.OK(t, os.WriteFile(filepath.Join(folder, "sub", "data"), data, 0o600))
+	expect.OK(t, os.WriteFile(secret, data, 0o600))
 	path := filepath.Join(folder, "model.onnx")
 	load := func(entries ...string) (*Model, error) {
-		check(t, os.WriteFile(path, modelOf(18, gives("w"), external(entries...)), 0o600))
+		expect.OK(t, os.WriteFile(path, modelOf(18, gives("w"), external(entries...)), 0o600))
 		return Import(path)
 	}
 	m, err := load("location", "sub/data", "offset", "4", "length", "8")
-	check(t, err)
+	expect.OK(t, err)
 	got, err := evaluate(t, m)
-	check(t, err)
-	check(t, differ(got, []ten{floats(2, 3)}, 0, 0))
+	expect.OK(t, err)
+	expect.OK(t, differ(got, []ten{floats(2, 3)}, 0, 0))
 
 	for _, entries := range [][]string{{"offset", "8"}, {"offset", "-4"}, {"offset", "9223372036854775807"}, {"length", "12"}, {"length", "x"}} {
 		_, err = load(append(entries, "location", "sub/data")...)
-		wantError(t, err, "damaged")
+		expect.Error(t, err, "damaged")
 	}
 	if _, err = load("location", "absent"); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("got %v", err)
@@ -110,18 +103,18 @@ func TestExternalData(t *testing.T) {
 	if err := os.Symlink(secret, filepath.Join(folder, "link")); err != nil {
 		t.Skip(err)
 	}
-	check(t, os.Symlink(root, filepath.Join(folder, "up")))
+	expect.OK(t, os.Symlink(root, filepath.Join(folder, "up")))
 	for _, location := range []string{"../secret", "sub/../../secret", secret, "link", "up/secret", ""} {
 		_, err = load("location", location)
-		wantError(t, err, "outside the model's folder")
+		expect.Error(t, err, "outside the model's folder")
 	}
 
 	// In a cache of downloads, the model and its data are both links into one folder.
 	_, _ = load("location", "link")
-	check(t, os.Rename(path, filepath.Join(root, "blob")))
-	check(t, os.Symlink(filepath.Join(root, "blob"), path))
+	expect.OK(t, os.Rename(path, filepath.Join(root, "blob")))
+	expect.OK(t, os.Symlink(filepath.Join(root, "blob"), path))
 	_, err = Import(path)
-	check(t, err)
+	expect.OK(t, err)
 }
 
 func TestBadCallsNameTheCause(t *testing.T) {
@@ -135,7 +128,7 @@ func TestBadCallsNameTheCause(t *testing.T) {
 		"y (MatMul): MatMul [4 2]": {noise(4, 2)},
 	} {
 		_, err := evaluate(t, m, inputs...)
-		wantError(t, err, text)
+		expect.Error(t, err, text)
 	}
 }
 

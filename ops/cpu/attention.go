@@ -175,7 +175,7 @@ func (a *attention[T]) mask(scores, spare []T, d band, i int) []T {
 }
 
 // factors fills row with what dropout multiplies the weights of a band's ith query by.
-func (a *attention[T]) factors(w *bench, row []T, d band, i int) []T {
+func (a *attention[T]) factors(w *workspace, row []T, d band, i int) []T {
 	const piece = tile - 4
 	least, gain := T((&kernel.Dropout{P: a.Dropout}).Threshold()), T(1/(1-a.Dropout))
 	for lo := 0; lo < len(row); lo += piece {
@@ -202,7 +202,7 @@ func attend[T dense.Float](b *backend, k *kernel.Attention) {
 	room := rooms[T](l, a.workers, features*a.stride, a.keys*width, rows*features, rows*a.stride, rows*width, a.stride, rows, rows)
 	y := arrayOf[T](k.Y)
 	parallel.Do(a.tasks, a.workers, func(task, worker int) {
-		w, r := newBench(), room[worker]
+		w, r := borrowWorkspace(), room[worker]
 		defer w.release()
 		keysT, vals := a.k.packTransposed(r[0], a.group(task)), a.v.pack(r[1], a.group(task))
 		scores, mixed, spare, tops, sums := r[3], r[4], r[5], r[6], r[7]

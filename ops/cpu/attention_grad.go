@@ -34,7 +34,7 @@ func attendGrad[T dense.Float](b *backend, g *kernel.AttentionGrad) {
 	}
 
 	parallel.Do(a.tasks, a.workers, func(task, worker int) {
-		w, r, group, sum := newBench(), room[worker], a.group(task), sums[worker]
+		w, r, group, sum := borrowWorkspace(), room[worker], a.group(task), sums[worker]
 		defer w.release()
 		if a.parts > 1 {
 			sum = sums[task]
@@ -84,7 +84,7 @@ func attendGrad[T dense.Float](b *backend, g *kernel.AttentionGrad) {
 // differentiate turns the scores of a band's ith query into its weights, after
 // dropout, and the gradient of those into that of the scores, which it returns.
 // mean is the weighted mean of the former gradient.
-func (a *attention[T]) differentiate(w *bench, weights, slopes, spare, logs []T, mean T, d band, i int) []T {
+func (a *attention[T]) differentiate(w *workspace, weights, slopes, spare, logs []T, mean T, d band, i int) []T {
 	row, n, log := a.mask(weights, spare, d, i), a.seen(d, i), logs[a.place(d, i)]
 	if log == a.never[0] {
 		clear(row)

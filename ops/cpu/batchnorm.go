@@ -90,7 +90,7 @@ func batchNorm[T number](b *backend, bn *kernel.BatchNorm) {
 
 	m, mask := newNormalizer(&g, &bn.Norm, room, mean, invStd), kernel.Data[byte](bn.Mask)
 	x, z, y := arrayOf[T](bn.X), arrayOf[T](bn.Residual), arrayOf[T](bn.Y)
-	g.sweep(func(w *bench, lo, hi int) {
+	g.sweep(func(w *workspace, lo, hi int) {
 		dst := y.target(tileOf[T](w, 0), lo, 1, hi-lo)
 		m.apply(dst, x.read(tileOf[T](w, 1), lo, 1, hi-lo), z.read(tileOf[T](w, 2), lo, 1, hi-lo), lo, mask == nil)
 		if mask != nil {
@@ -158,7 +158,7 @@ func refine[T number](b *backend, g *grid, n *kernel.Norm, stats []moments) {
 	defer buf.Release()
 	guess := spread(g, room, func(c int) T { return T(stats[c].mean) })
 	x, add := arrayOf[T](n.X), vec.For[T]().Moments[g.by]
-	sums, squares, totals := tally(b, g, func(w *bench, lo, hi int, sums, squares []T) {
+	sums, squares, totals := tally(b, g, func(w *workspace, lo, hi int, sums, squares []T) {
 		values := x.read(tileOf[T](w, 0), lo, 1, hi-lo)
 		for b := range g.blocks(lo, hi) {
 			add(rest(sums, b.lane), rest(squares, b.lane), of(b, values), rest(guess, b.lane), b.width)

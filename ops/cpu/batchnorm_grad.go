@@ -25,7 +25,7 @@ type normAdjoint[T number] struct {
 
 // gradient returns a tile of x, and of the gradient to give the vec loops, which
 // it also writes to dz.
-func (a *normAdjoint[T]) gradient(w *bench, lo, hi int) (x, g []T) {
+func (a *normAdjoint[T]) gradient(w *workspace, lo, hi int) (x, g []T) {
 	read := func(src *array[T], slot int) []T { return src.read(tileOf[T](w, slot), lo, 1, hi-lo) }
 	x, g = read(&a.x, 0), read(&a.dy, 1)
 	more, dst := read(&a.dy2, 2), a.dz.target(tileOf[T](w, 3), lo, 1, hi-lo)
@@ -57,7 +57,7 @@ func (a *normAdjoint[T]) addSums(sums, dots, x, g []T, lo int) {
 	}
 }
 
-func (a *normAdjoint[T]) writeDX(w *bench, x, g []T, lo int) {
+func (a *normAdjoint[T]) writeDX(w *workspace, x, g []T, lo int) {
 	dx := a.dx.target(tileOf[T](w, 4), lo, 1, len(x))
 	if dx == nil {
 		return
@@ -91,7 +91,7 @@ func batchNormGrad[T number](b *backend, bn *kernel.BatchNormGrad) {
 	if bn.Total != nil {
 		count = float64(kernel.Data[T](bn.Total)[0])
 	} else {
-		sums, dots, totals := tally(b, &g, func(w *bench, lo, hi int, sums, dots []T) {
+		sums, dots, totals := tally(b, &g, func(w *workspace, lo, hi int, sums, dots []T) {
 			x, g := a.gradient(w, lo, hi)
 			a.addSums(sums, dots, x, g, lo)
 			if !bn.Training {
@@ -115,7 +115,7 @@ func batchNormGrad[T number](b *backend, bn *kernel.BatchNormGrad) {
 		a.drift = spread(&g, room[3*g.lanes:], func(c int) T { return T(float64(dBias[c]) / count) })
 		a.tilt = spread(&g, room[4*g.lanes:], func(c int) T { return T(float64(dScale[c]) * float64(invStd[c]) / count) })
 	}
-	g.sweep(func(w *bench, lo, hi int) {
+	g.sweep(func(w *workspace, lo, hi int) {
 		x, g := a.gradient(w, lo, hi)
 		a.writeDX(w, x, g, lo)
 	})

@@ -99,12 +99,12 @@ func (b *backend) Upload(x *tensor.Tensor) *tensor.Tensor {
 	return y
 }
 
-func (*backend) Mark() kernel.Mark { return mark(time.Now()) }
+func (*backend) Now() kernel.Moment { return moment(time.Now()) }
 
-type mark time.Time
+type moment time.Time
 
-func (m mark) Since(earlier kernel.Mark) time.Duration {
-	return time.Time(m).Sub(time.Time(earlier.(mark)))
+func (m moment) Since(earlier kernel.Moment) time.Duration {
+	return time.Time(m).Sub(time.Time(earlier.(moment)))
 }
 
-func (mark) Release() {}
+func (moment) Release() {}

@@ -88,11 +88,11 @@ func spread[T any](g *grid, byLane []T, value func(channel int) T) []T {
 // sweep calls body on every tile, in parallel. It starts near the end, which a
 // pass of tally has just left in the cache, and finishes at the start, where the
 // next kernel will begin.
-func (g *grid) sweep(body func(w *bench, lo, hi int)) {
+func (g *grid) sweep(body func(w *workspace, lo, hi int)) {
 	tiles := ceilDiv(g.n, tile)
 	parts := max(parallel.Chunks(tiles, grain/tile), tiles/64)
 	parallel.Do(parts, parallel.Workers(), func(part, _ int) {
-		w := newBench()
+		w := borrowWorkspace()
 		defer w.release()
 		first, end := parallel.Span(tiles, parts, parts-1-part)
 		for i := first; i < end; i++ {
@@ -104,7 +104,7 @@ func (g *grid) sweep(body func(w *bench, lo, hi int)) {
 // tally returns two sums for each channel, which last until the buffer's
 // Release. It calls body on every tile, in parallel, to add to sums by lane.
 // Those are moved into float64 before they can lose accuracy.
-func tally[T number](b *backend, g *grid, body func(w *bench, lo, hi int, first, second []T)) (first, second []float64, _ *store.Buffer) {
+func tally[T number](b *backend, g *grid, body func(w *workspace, lo, hi int, first, second []T)) (first, second []float64, _ *store.Buffer) {
 	const terms = 128 // that a lane takes in T
 	tiles, stretch := ceilDiv(g.n, tile), g.width
 	if g.by == vec.ByRow {
@@ -120,7 +120,7 @@ func tally[T number](b *backend, g *grid, body func(w *bench, lo, hi int, first,
 	defer sumsBuf.Release()
 	totals, buf := scratch[float64](b, parts*2*channels)
 	parallel.Do(parts, workers, func(part, worker int) {
-		w := newBench()
+		w := borrowWorkspace()
 		defer w.release()
 		sums, totals := sums[worker*2*lanes:][:2*lanes], totals[part*2*channels:][:2*channels]
 		clear(totals)

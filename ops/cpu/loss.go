@@ -51,7 +51,7 @@ func crossEntropy[T number](b *backend, ce *kernel.CrossEntropy) {
 	losses, buf := scratch[float64](b, len(targets))
 	defer buf.Release()
 	parallel.For(len(targets), expGrain/classes, func(lo, hi int) {
-		w := newBench()
+		w := borrowWorkspace()
 		defer w.release()
 		room, buf := rowRoom(b, data, classes)
 		defer buf.Release()

@@ -58,7 +58,7 @@ func cheaperPower(p float64) kernel.MapOp {
 // count is Iota.
 func count[T number](m *kernel.Map) {
 	out, step := arrayOf[T](m.Out), kernel.Strides(m.Out)[0]
-	eachTile(m.Out.Len(), grain, func(w *bench, lo, hi int) {
+	eachTile(m.Out.Len(), grain, func(w *workspace, lo, hi int) {
 		dst := out.target(tileOf[T](w, 0), lo*step, step, hi-lo)
 		for i := range dst {
 			dst[i] = T(m.P) + T(m.Q)*T(lo+i)
@@ -112,12 +112,12 @@ func mapByPatches[T number](m *kernel.Map) {
 			n++
 		}
 	}
-	q := newQuilt(layout.NewLoop(kernel.Shape(m.Out), strides[:n]...))
+	q := newPatching(layout.NewLoop(kernel.Shape(m.Out), strides[:n]...))
 	out, f, p1, p2 := &arrays[0], vec.For[T]().Map[m.Op], saturate[T](m.P), saturate[T](m.Q)
 	raw := m.Op == kernel.Copy && m.A.DType() == out.dtype
 
 	parallel.For(q.patches, grain/(q.rows*q.cols), func(lo, hi int) {
-		w := newBench()
+		w := borrowWorkspace()
 		defer w.release()
 		var (
 			held [layout.MaxOperands]patch // a broadcast operand need not be read again
@@ -155,15 +155,15 @@ func copyRows(dst, src []byte, to, from patch, size int) bool {
 	return true
 }
 
-// A quilt covers a loop with patches over its last two axes.
-type quilt struct {
+// A patching covers a loop with patches over its last two axes.
+type patching struct {
 	loop         layout.Loop
 	rows, cols   int // of a whole patch
 	down, across int // patches along each of the two axes
 	patches      int
 }
 
-func newQuilt(l layout.Loop) quilt {
+func newPatching(l layout.Loop) patching {
 	const (
 		longRow = 512 // pays for a call of its own
 		square  = 64  // √tile
@@ -173,7 +173,7 @@ func newQuilt(l layout.Loop) quilt {
 		swapAxes(&l, 0, 1)
 	}
 	row, col := l.Rank-2, l.Rank-1
-	q := quilt{rows: 1}
+	q := patching{rows: 1}
 	if axis, ok := crossAxis(&l); ok {
 		swapAxes(&l, axis, row)
 		q.rows = min(l.Shape[row], tile/min(l.Shape[col], square))
@@ -200,7 +200,7 @@ func crossAxis(l *layout.Loop) (axis int, ok bool) {
 }
 
 // patch returns the i-th patch of each operand.
-func (q *quilt) patch(i int) (p [layout.MaxOperands]patch) {
+func (q *patching) patch(i int) (p [layout.MaxOperands]patch) {
 	l := &q.loop
 	row, col := l.Rank-2, l.Rank-1
 	r, c := i/q.across%q.down*q.rows, i%q.across*q.cols

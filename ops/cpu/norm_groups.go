@@ -70,7 +70,7 @@ func groupNorm[T number](b *backend, n *kernel.RowNorm) {
 			return [3]T{valueOr(mean, c/size, 0), invStd[c/size] * valueOr(scale, c, 1), valueOr(bias, c, 0)}
 		})
 		x, y := sampleOf[T](n.X, i), sampleOf[T](n.Y, i)
-		g.sweep(func(w *bench, lo, hi int) {
+		g.sweep(func(w *workspace, lo, hi int) {
 			dst := y.target(tileOf[T](w, 0), lo, 1, hi-lo)
 			m.apply(dst, x.read(tileOf[T](w, 1), lo, 1, hi-lo), nil, lo, false)
 			y.write(dst, lo, 1)
@@ -90,7 +90,7 @@ func groupNormGrad[T number](b *backend, n *kernel.RowNormGrad) {
 		room, buf := scratch[T](b, 6*g.lanes)
 		defer buf.Release()
 		centred := normAdjoint[T]{normalizer: byChannel(&g, room, func(c int) [3]T { return [3]T{valueOr(mean, c/size, 0)} })}
-		sums, dots, totals := tally(b, &g, func(w *bench, lo, hi int, sums, dots []T) {
+		sums, dots, totals := tally(b, &g, func(w *workspace, lo, hi int, sums, dots []T) {
 			centred.addSums(sums, dots, x.read(tileOf[T](w, 0), lo, 1, hi-lo), dy.read(tileOf[T](w, 1), lo, 1, hi-lo), lo)
 		})
 		defer totals.Release()
@@ -110,7 +110,7 @@ func groupNormGrad[T number](b *backend, n *kernel.RowNormGrad) {
 		fromX := byChannel(&g, room[3*g.lanes:], func(c int) [3]T {
 			return [3]T{valueOr(mean, c/size, 0), T(tilt[c/size]), T(drift[c/size])}
 		})
-		g.sweep(func(w *bench, lo, hi int) {
+		g.sweep(func(w *workspace, lo, hi int) {
 			read := func(a *array[T], slot int) []T { return a.read(tileOf[T](w, slot), lo, 1, hi-lo) }
 			sum, dst := tileOf[T](w, 0)[:hi-lo], dx.target(tileOf[T](w, 1), lo, 1, hi-lo)
 			fromDY.apply(sum, read(&dy, 2), nil, lo, false)

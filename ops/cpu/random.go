@@ -39,7 +39,7 @@ func (s stream) uniforms(buf []float32, lo, hi int) []float32 {
 
 func (*backend) Random(r *kernel.Random) {
 	out, s := arrayOf[float64](r.Out), draw(r.State, r.Out.Len())
-	eachTile(r.Out.Len(), randomGrain, func(w *bench, lo, hi int) {
+	eachTile(r.Out.Len(), randomGrain, func(w *workspace, lo, hi int) {
 		uniforms, values := s.uniforms(tileOf[float32](w, 0), lo, hi), tileOf[float64](w, 1)
 		for i := 0; i < len(uniforms); i += 2 {
 			u, v := float64(uniforms[i]), float64(uniforms[i+1])
@@ -64,7 +64,7 @@ func (b *backend) Dropout(d *kernel.Dropout) *tensor.Tensor {
 
 func drawMask(mask []byte, d *kernel.Dropout, s stream) {
 	k, highest := vec.For[float32](), float32(d.Threshold()-0x1p-24) // of the uniforms that drop
-	eachTile(d.X.Len(), randomGrain, func(w *bench, lo, hi int) {
+	eachTile(d.X.Len(), randomGrain, func(w *workspace, lo, hi int) {
 		u := s.uniforms(tileOf[float32](w, 0), lo, hi)[:hi-lo]
 		k.Map[kernel.Affine](u, u, nil, nil, 1, -highest)
 		k.RectifyMask(u, mask[lo/8:], 0, float32(math.Inf(1)))
@@ -83,7 +83,7 @@ func (b *backend) DropoutGrad(d *kernel.Dropout, reserve *tensor.Tensor) {
 
 func drop[T number](d *kernel.Dropout, mask []byte) {
 	k, x, y := vec.For[T](), arrayOf[T](d.X), arrayOf[T](d.Y)
-	eachTile(d.X.Len(), grain, func(w *bench, lo, hi int) {
+	eachTile(d.X.Len(), grain, func(w *workspace, lo, hi int) {
 		dst := y.target(tileOf[T](w, 0), lo, 1, hi-lo)
 		k.ApplyMask(dst, x.read(tileOf[T](w, 1), lo, 1, hi-lo), nil, mask[lo/8:], T(1/(1-d.P)), 0)
 		y.write(dst, lo, 1)

@@ -42,7 +42,7 @@ func topK[T number](values, indices, x *tensor.Tensor, largest bool) {
 		flip = math.MaxUint64
 	}
 	parallel.For(x.Dim(0), indexGrain/n, func(lo, hi int) {
-		w := newBench()
+		w := borrowWorkspace()
 		defer w.release()
 		buf, best, spare := tileOf[T](w, 0), make([]ranked, 0, min(2*k, n)), make([]ranked, min(2*k, n))
 		for row := lo; row < hi; row++ {

@@ -88,7 +88,7 @@ func (d *reduction[T, A]) patch(at, cols, i int) patch {
 }
 
 // foldApart is fold for results that lie far apart: it takes one at a time.
-func (d *reduction[T, A]) foldApart(w *bench, x source[T], totals []A, at, lo, hi int) {
+func (d *reduction[T, A]) foldApart(w *workspace, x source[T], totals []A, at, lo, hi int) {
 	buf := tileOf[T](w, 0)
 	for i := lo; i < hi; i++ {
 		p := d.patch(at, len(totals), i)
@@ -113,7 +113,7 @@ func (d *reduction[T, A]) foldApart(w *bench, x source[T], totals []A, at, lo, h
 
 // fold sets totals, for the results that start at a place in x, from the
 // patches numbered lo to hi.
-func (d *reduction[T, A]) fold(w *bench, x source[T], totals []A, at, lo, hi int) {
+func (d *reduction[T, A]) fold(w *workspace, x source[T], totals []A, at, lo, hi int) {
 	const block = 64 // patches that are added in T
 	if d.apart {
 		d.foldApart(w, x, totals, at, lo, hi)
@@ -165,7 +165,7 @@ func reduce[T, A number](b *backend, r *kernel.Reduce, open func() source[T]) {
 	parts := min(ceilDiv(parallel.Chunks(r.X.Len(), grain), groups), patches)
 	if parts == 1 {
 		parallel.For(groups, grain/(r.X.Len()/groups), func(lo, hi int) {
-			w, x := newBench(), open()
+			w, x := borrowWorkspace(), open()
 			defer w.release()
 			defer x.release()
 			for g := lo; g < hi; g++ {
@@ -180,7 +180,7 @@ func reduce[T, A number](b *backend, r *kernel.Reduce, open func() source[T]) {
 	partial, buf := scratch[A](b, groups*parts*d.cols)
 	defer buf.Release()
 	parallel.Do(groups*parts, parallel.Workers(), func(task, _ int) {
-		w, x := newBench(), open()
+		w, x := borrowWorkspace(), open()
 		defer w.release()
 		defer x.release()
 		at, cols := group(task / parts)
@@ -212,7 +212,7 @@ func argExtreme[T number](r *kernel.Reduce) {
 		extreme = vec.For[T]().Smallest
 	}
 	parallel.For(len(out), grain/(depth+16), func(lo, hi int) {
-		w := newBench()
+		w := borrowWorkspace()
 		defer w.release()
 		for i := lo; i < hi; i++ {
 			at := locate(&kept, kept.Rank, i)

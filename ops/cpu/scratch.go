@@ -27,23 +27,25 @@ func scratch[T any](b *backend, n int) ([]T, *store.Buffer) {
 	return unsafe.Slice((*T)(buf.Host), n), buf
 }
 
-// A bench is one goroutine's room for a few tiles of any element type. The
+// A workspace is one goroutine's room for a few tiles of any element type. The
 // padding keeps them out of one another's cache sets.
-type bench [6][tile + 40]uint64
+type workspace [6][tile + 40]uint64
 
-var benches = sync.Pool{New: func() any { return new(bench) }}
+var workspaces = sync.Pool{New: func() any { return new(workspace) }}
 
-func newBench() *bench { return benches.Get().(*bench) }
+func borrowWorkspace() *workspace { return workspaces.Get().(*workspace) }
 
-func (w *bench) release() { benches.Put(w) }
+func (w *workspace) release() { workspaces.Put(w) }
 
-// tileOf returns the bench's i-th tile.
-func tileOf[T number](w *bench, i int) []T { return unsafe.Slice((*T)(unsafe.Pointer(&w[i])), tile) }
+// tileOf returns the workspace's i-th tile.
+func tileOf[T number](w *workspace, i int) []T {
+	return unsafe.Slice((*T)(unsafe.Pointer(&w[i])), tile)
+}
 
 // eachTile calls body, in parallel, on the tiles that cover [0, n).
-func eachTile(n, grain int, body func(w *bench, lo, hi int)) {
+func eachTile(n, grain int, body func(w *workspace, lo, hi int)) {
 	parallel.For(ceilDiv(n, tile), grain/tile, func(first, end int) {
-		w := newBench()
+		w := borrowWorkspace()
 		defer w.release()
 		for i := first; i < end; i++ {
 			body(w, i*tile, min((i+1)*tile, n))

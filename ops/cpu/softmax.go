@@ -58,7 +58,7 @@ func softmaxColumns[T number](y, x *tensor.Tensor, log bool) {
 	width := min(inner, tile/8)
 	across := ceilDiv(inner, width)
 	parallel.For(x.Dim(0)*across, expGrain/(n*width), func(lo, hi int) {
-		w := newBench()
+		w := borrowWorkspace()
 		defer w.release()
 		for i := lo; i < hi; i++ {
 			cols := min(width, inner-i%across*width)

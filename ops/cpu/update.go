@@ -112,7 +112,7 @@ func (*backend) SumSquares(out *tensor.Tensor, xs []*tensor.Tensor) {
 }
 
 func sumSquares[T number](x *tensor.Tensor, p piece) (sum float64) {
-	k, src, w := vec.For[T](), arrayOf[T](x), newBench()
+	k, src, w := vec.For[T](), arrayOf[T](x), borrowWorkspace()
 	defer w.release()
 	for lo := p.lo; lo < p.hi; lo += tile {
 		sum += float64(k.SumSquares(src.read(tileOf[T](w, 0), lo, 1, min(tile, p.hi-lo))))
@@ -133,7 +133,7 @@ func (*backend) ScaleAll(xs []*tensor.Tensor, factor *tensor.Tensor) {
 }
 
 func scalePiece[T number](x *tensor.Tensor, p piece, factor float64) {
-	affine, a, w := vec.For[T]().Map[kernel.Affine], arrayOf[T](x), newBench()
+	affine, a, w := vec.For[T]().Map[kernel.Affine], arrayOf[T](x), borrowWorkspace()
 	defer w.release()
 	for lo := p.lo; lo < p.hi; lo += tile {
 		values := a.read(tileOf[T](w, 0), lo, 1, min(tile, p.hi-lo))

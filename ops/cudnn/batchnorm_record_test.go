@@ -7,6 +7,7 @@ import (
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/cuda/dl"
 	"github.com/spoolml/spool/internal/cuda/dnn"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
 )
@@ -77,9 +78,9 @@ func TestBatchNormCallsCuDNNWithItsCache(t *testing.T) {
 
 func TestFirstFusedBatchNormCallsCuDNNWithItsCache(t *testing.T) {
 	dev, model := openGPU(t), nn.NewSequential(nn.NewBatchNorm(16), nn.NewReLU())
-	must(t, nn.To(model, dev))
+	expect.OK(t, nn.To(model, dev))
 	calls := dl.Record(func() {
-		must(t, autograd.Train(t.Context(), dev, func(tape *autograd.Tape) error {
+		expect.OK(t, autograd.Train(t.Context(), dev, func(tape *autograd.Tape) error {
 			tape.Backward(tape.Sum(model.Forward(tape, tape.Watch(tape.Input(ramp(4, 6, 6, 16).Permute(0, 3, 1, 2))))))
 			return nil
 		}))

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"unsafe"
 
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
@@ -14,11 +15,11 @@ func TestWrapOnABorrowedStream(t *testing.T) {
 	lender := openGPU(t)
 	x := lender.b.Upload(tensor.FromSlice([]float32{1, 2, 3, 4, 5, 6}))
 	pointer, err := Pointer(x)
-	must(t, err)
+	expect.OK(t, err)
 
 	dev, freed := openGPU(t, WithStream(lender.Stream())), 0
 	wrapped, err := dev.Wrap(pointer, tensor.Float32, []int{2, 2}, []int{1, 3}, func() { freed++ })
-	must(t, err)
+	expect.OK(t, err)
 	dev.b.Map(&kernel.Map{Op: kernel.Affine, Out: wrapped, A: wrapped, P: 10})
 	if got, want := tensor.ToSlice[float32](x), []float32{10, 20, 3, 40, 50, 6}; !slices.Equal(got, want) {
 		t.Errorf("the lender sees %v, want %v", got, want)
@@ -29,7 +30,7 @@ func TestWrapOnABorrowedStream(t *testing.T) {
 	}
 	second.Release()
 	_, err = dev.Wrap(pointer, tensor.Float32, []int{6}, nil, func() { freed++ })
-	must(t, err)
+	expect.OK(t, err)
 
 	for words, bad := range map[string]struct {
 		pointer        uintptr
@@ -44,10 +45,10 @@ func TestWrapOnABorrowedStream(t *testing.T) {
 		_, err := dev.Wrap(bad.pointer, tensor.Float32, bad.shape, bad.strides, func() { freed++ })
 		wantError(t, err, tensor.ErrInvalid, words)
 	}
-	if must(t, dev.Close()); freed != 2 {
+	if expect.OK(t, dev.Close()); freed != 2 {
 		t.Errorf("free was called %d times, want 2", freed)
 	}
-	must(t, lender.Synchronize()) // the stream has outlived the borrower
+	expect.OK(t, lender.Synchronize()) // the stream has outlived the borrower
 }
 
 func TestDefaultStream(t *testing.T) {
@@ -63,10 +64,10 @@ func TestDLPackRoundTrip(t *testing.T) {
 		x := b.random(dtype, layout.ChannelsLast(3), 2, 3, 4).Slice(2, 1, 4, 2)
 		want, addr := tensor.ToSlice[float64](x), kernel.Addr(x)
 		managed, err := ToDLPack(x)
-		must(t, err)
+		expect.OK(t, err)
 		b.release()
 		y, err := to.FromDLPack(managed)
-		must(t, err)
+		expect.OK(t, err)
 		if got := tensor.ToSlice[float64](y); y.DType() != dtype || kernel.Addr(y) != addr || !slices.Equal(got, want) || from.Memory().Live == 0 {
 			t.Errorf("%v came back as %v %v at %#x, want %v at %#x", dtype, y.DType(), got, kernel.Addr(y), want, addr)
 		}

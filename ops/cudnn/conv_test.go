@@ -10,6 +10,7 @@ import (
 
 	"github.com/spoolml/spool/internal/cuda/diskcache"
 	"github.com/spoolml/spool/internal/cuda/dnn"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/ops/cpu"
@@ -118,7 +119,7 @@ func (c convCase) checkEngines(t *testing.T, dev *Device, dtype tensor.DType, fe
 	host, b := newBench(cpu.New()), newBench(dev)
 	defer b.release()
 	want := passes(host, operands(host), host.pass)
-	must(t, attempt(func() {
+	expect.OK(t, attempt(func() {
 		passes(b, operands(b), func(pass dnn.Pass, conv *kernel.Conv) {
 			key, out := [...]string{dnn.Fprop: "y", dnn.Dgrad: "dx", dnn.Wgrad: "dw"}[pass], [3]*tensor.Tensor{conv.X, conv.W, conv.Y}[convOutput[pass]]
 			got := results{}
@@ -273,7 +274,7 @@ func TestInjectedFailuresLeakNothing(t *testing.T) {
 			}
 		})
 		if !stop() {
-			if must(t, err); n == 0 {
+			if expect.OK(t, err); n == 0 {
 				t.Error("nothing was allocated")
 			}
 			return

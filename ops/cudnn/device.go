@@ -104,13 +104,13 @@ func (b *backend) copyBytes(dst, src uintptr, size int) {
 	kernel.Check(b.with(func() error { return b.stream.Copy(dst, src, size) }))
 }
 
-// A mark is an event that has been recorded.
-type mark struct {
+// A moment is an event that has been recorded.
+type moment struct {
 	card  *card
 	event driver.Event
 }
 
-func (b *backend) Mark() kernel.Mark {
+func (b *backend) Now() kernel.Moment {
 	if b.capture != nil {
 		kernel.Failf("a step cannot be timed while it is being captured")
 	}
@@ -118,21 +118,21 @@ func (b *backend) Mark() kernel.Mark {
 	defer b.unpin()
 	event, err := driver.NewEvent(true)
 	b.check(err)
-	m := &mark{b.card, event}
+	m := &moment{b.card, event}
 	b.own(m)
 	b.check(event.Record(b.stream))
 	return m
 }
 
-func (m *mark) Since(earlier kernel.Mark) time.Duration {
+func (m *moment) Since(earlier kernel.Moment) time.Duration {
 	m.card.pin()
 	defer m.card.unpin()
 	m.card.check(m.event.Synchronize())
-	elapsed, err := m.event.Since(earlier.(*mark).event)
+	elapsed, err := m.event.Since(earlier.(*moment).event)
 	m.card.check(err)
 	return elapsed
 }
 
-func (m *mark) Release() { m.card.release(m) }
+func (m *moment) Release() { m.card.release(m) }
 
-func (m *mark) destroy() { _ = m.event.Destroy() }
+func (m *moment) destroy() { _ = m.event.Destroy() }

@@ -9,6 +9,7 @@ import (
 	"github.com/spoolml/spool/internal/cuda/diskcache"
 	"github.com/spoolml/spool/internal/cuda/dl"
 	"github.com/spoolml/spool/internal/cuda/dnn"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
@@ -52,7 +53,7 @@ func TestGraphString(t *testing.T) {
 	g := NewGraph(nil, halfTypes)
 	y := g.ConvFprop(image(g, "x"), filter(g), ConvGeometry{Stride: []int{2, 1}})
 	g.Mul(y, g.Scalar("gain", 0.5)).SetName("out").SetType(tensor.Float32).SetCompute(tensor.Float64).Output()
-	must(t, g.Validate())
+	expect.OK(t, g.Validate())
 	const want = `graph (io float16, intermediate float32, compute float32)
   x: float16[4 16 9 11], strides [1584 1 176 16]
   w: float16[24 16 3 3], strides [144 1 48 16]
@@ -100,7 +101,7 @@ func TestCuDNNAcceptsTheDescriptors(t *testing.T) {
 	for name, describe := range graphPatterns {
 		g := NewGraph(nil, halfTypes)
 		describe(g)
-		must(t, g.Validate())
+		expect.OK(t, g.Validate())
 		if g.describeNodes(); g.arena.Err() != nil {
 			t.Errorf("%s: %v", name, g.arena.Err())
 		}
@@ -138,7 +139,7 @@ func TestCompiledPlansAreKeptOnDisk(t *testing.T) {
 		g := NewGraph(dev, halfTypes)
 		graphPatterns["forward"](g)
 		start := time.Now()
-		calls := dl.Record(func() { must(t, g.Build()) })
+		calls := dl.Record(func() { expect.OK(t, g.Build()) })
 		t.Logf("restored %t: built in %v", restored, time.Since(start))
 		const planConfig = 401 // the attribute through which a plan is built afresh
 		if fresh := slices.ContainsFunc(calls, func(c dl.Call) bool {
@@ -147,7 +148,7 @@ func TestCompiledPlansAreKeptOnDisk(t *testing.T) {
 			t.Errorf("built afresh is %t, want %t", fresh, !restored)
 		}
 		tensors := allocAll(t, g, newBench(dev))
-		must(t, g.Execute(tensors))
+		expect.OK(t, g.Execute(tensors))
 		var got []float64
 		for _, o := range g.operands {
 			if o.producer != nil {
@@ -169,7 +170,7 @@ func allocAll(t *testing.T, g *Graph, host *bench) map[*GraphTensor]*tensor.Tens
 		if !o.byValue {
 			dtype, dims, _ := o.storage()
 			x, err := o.Alloc(host.random(dtype, layout.RowMajor, dims...))
-			must(t, err)
+			expect.OK(t, err)
 			tensors[o] = x
 		}
 	}
@@ -182,7 +183,7 @@ func TestGraphExecute(t *testing.T) {
 	x, w, bias, gain := image(g, "x"), filter(g), g.Tensor("bias", []int{1, 24, 1, 1}, nil), g.Scalar("gain", 2)
 	product := g.ConvFprop(x, w, padded)
 	y := g.ReLU(g.Add(g.Mul(product, gain), bias)).Output()
-	must(t, g.Build())
+	expect.OK(t, g.Build())
 	t.Log(g)
 	tensors := allocAll(t, g, b)
 
@@ -192,7 +193,7 @@ func TestGraphExecute(t *testing.T) {
 		if factor != 2 {
 			tensors[gain] = tensor.Scalar(factor)
 		}
-		must(t, g.Execute(tensors))
+		expect.OK(t, g.Execute(tensors))
 		want, biases := tensor.ToSlice[float64](plain.Y), tensor.ToSlice[float64](tensors[bias])
 		for i, v := range want {
 			want[i] = max(factor*v+biases[i/99%24], 0)

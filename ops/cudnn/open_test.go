@@ -10,6 +10,7 @@ import (
 
 	"github.com/spoolml/spool/internal/cuda/dl"
 	"github.com/spoolml/spool/internal/cuda/driver"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
@@ -21,14 +22,7 @@ func needLibrary(t testing.TB, lib *dl.Library) {
 	if os.Getenv(dl.PathVariable) == "" && os.Getenv("SPOOL_DEVICE") == "" {
 		t.Skipf("needs %s: name its folder in %s", lib.Name, dl.PathVariable)
 	}
-	must(t, lib.Load())
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	expect.OK(t, lib.Load())
 }
 
 // attempt returns the failure of the kernels that f runs.
@@ -94,7 +88,7 @@ func TestCloseFreesEverything(t *testing.T) {
 	counts := countCalls(func() {
 		for range 100 {
 			dev, err := Open(0)
-			must(t, err)
+			expect.OK(t, err)
 			b := newBench(dev)
 			b.random(tensor.Float32, layout.RowMajor, 1<<14) // large enough for the upload stream
 			x := b.random(tensor.Float32, layout.ChannelsLast(4), 2, 8, 4, 4)
@@ -103,9 +97,9 @@ func TestCloseFreesEverything(t *testing.T) {
 			}
 			step(dev.b)
 			dev.b.Capture(step).Launch()
-			dev.b.Mark()
-			must(t, dev.Close())
-			must(t, dev.Close())
+			dev.b.Now()
+			expect.OK(t, dev.Close())
+			expect.OK(t, dev.Close())
 			wantError(t, attempt(func() { tensor.ToSlice[float32](x) }), tensor.ErrClosed, "closed")
 			wantError(t, dev.Synchronize(), tensor.ErrClosed, "closed")
 			b.release()
@@ -152,11 +146,11 @@ func TestExhaustion(t *testing.T) {
 }
 
 func TestLostDeviceIsSticky(t *testing.T) {
-	if must(t, openGPU(t).Close()); !inOwnProcess(t) {
+	if expect.OK(t, openGPU(t).Close()); !inOwnProcess(t) {
 		return
 	}
 	dev, err := Open(0)
-	must(t, err)
+	expect.OK(t, err)
 	b := newBench(dev)
 	x := b.full(tensor.Float32, 1, 4)
 	nowhere := packArguments{images: 1, copies: 1, height: 1, width: 1, packedHeight: 1, packedWidth: 1}
@@ -172,7 +166,7 @@ func TestLostDeviceIsSticky(t *testing.T) {
 }
 
 func TestCardsThatCuDNNHasDroppedAreRefused(t *testing.T) {
-	must(t, errors.Join(checkCardAge(70, 91002, 12090), checkCardAge(75, 91400, 13000)))
+	expect.OK(t, errors.Join(checkCardAge(70, 91002, 12090), checkCardAge(75, 91400, 13000)))
 	for _, err := range []error{checkCardAge(70, 91100, 12090), checkCardAge(61, 91400, 13000)} {
 		if err == nil || !strings.Contains(err.Error(), "Install cuDNN 9.10") {
 			t.Errorf("got %v", err)

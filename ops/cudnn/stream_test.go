@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/internal/cuda/driver"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
@@ -43,7 +44,7 @@ func TestUploadsKeepTheirOrderAndBytes(t *testing.T) {
 	stages := len(dev.b.uploads.full)
 	for range 50 {
 		dev.b.Upload(tensor.Zeros(tensor.Uint8, stageSize)).Release()
-		must(t, dev.Synchronize())
+		expect.OK(t, dev.Synchronize())
 	}
 	if now := len(dev.b.uploads.full); now > stages {
 		t.Errorf("there are %d stages, from %d", now, stages)

@@ -316,12 +316,12 @@ func (b *backend) trial(run func(), toBeat time.Duration) time.Duration {
 func (b *backend) timeRuns(run func(), n int) time.Duration {
 	const cyclesPerRun = 100_000
 	launch(b, b.function(program{file: "delay.cu", entry: "delay"}), driver.Config{}, new(int64(n)*cyclesPerRun))
-	start := b.Mark()
+	start := b.Now()
 	defer start.Release()
 	for range n {
 		run()
 	}
-	end := b.Mark()
+	end := b.Now()
 	defer end.Release()
 	return end.Since(start) / time.Duration(n)
 }

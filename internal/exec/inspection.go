@@ -10,12 +10,12 @@ import (
 
 var (
 	errEnded = fmt.Errorf("the tape or context has ended: %w", tensor.ErrReleased)
-	// ErrNaN is the failure that Watch.NaN asks for.
+	// ErrNaN is the failure that Inspection.NaN asks for.
 	ErrNaN = errors.New("the result holds a NaN")
 )
 
-// Watch is what to do after each outermost operation.
-type Watch struct {
+// An Inspection is what to do after each outermost operation.
+type Inspection struct {
 	Event func(Event)
 	NaN   bool // fail at the first result that holds one
 	// Flow is told what each operation took and gave, package ops' own too.
@@ -27,21 +27,21 @@ type Event struct {
 	Op, Engine string
 	Place
 	Bytes      int64 // of the inputs and results
-	Start, End kernel.Mark
+	Start, End kernel.Moment
 }
 
-// SetWatch starts watching.
-func (c *Context) SetWatch(w Watch) { c.watch = w }
+// Inspect starts an inspection.
+func (c *Context) Inspect(w Inspection) { c.inspection = w }
 
 func (o Op) report(results []*tensor.Tensor) {
-	if o.watch.Event != nil {
+	if o.inspection.Event != nil {
 		op := &o.current
-		o.watch.Event(Event{op.name, op.engine, o.place, size(op.inputs) + size(results), op.start, o.backend.Mark()})
+		o.inspection.Event(Event{op.name, op.engine, o.place, size(op.inputs) + size(results), op.start, o.backend.Now()})
 	}
-	if o.watch.Flow != nil {
-		o.watch.Flow(o.current.inputs, results)
+	if o.inspection.Flow != nil {
+		o.inspection.Flow(o.current.inputs, results)
 	}
-	if !o.watch.NaN {
+	if !o.inspection.NaN {
 		return
 	}
 	for _, y := range results {
