@@ -160,7 +160,7 @@ func foldChain[T number](b *backend, c *chain, fold int) {
 	reduce[T, float64](b, r, func() source[T] { return chainSource[T]{c.newHand(), t.Args[0]} })
 }
 
-func (s chainSource[T]) read(buf []T, at, step, n int) []T {
+func (s chainSource[T]) read(buf []T, at, step, n int) []T { //nolint:unused // called through source
 	size := strip
 	if step != 1 {
 		size = 1
@@ -176,7 +176,7 @@ func (s chainSource[T]) read(buf []T, at, step, n int) []T {
 	return buf[:n]
 }
 
-func (s chainSource[T]) readPatch(buf []T, p patch) []T {
+func (s chainSource[T]) readPatch(buf []T, p patch) []T { //nolint:unused // called through source
 	if p.even() {
 		return s.read(buf, p.at, p.colStep, p.rows*p.cols)
 	}

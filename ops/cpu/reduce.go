@@ -22,7 +22,7 @@ type source[T number] interface {
 	release()
 }
 
-func (*array[T]) release() {}
+func (*array[T]) release() {} //nolint:unused // called through source
 
 func reduceStored[T, A number](b *backend, r *kernel.Reduce) {
 	x := arrayOf[T](r.X)

@@ -367,10 +367,3 @@ func TestMatMul(t *testing.T) {
 		})
 	}
 }
-
-// noise is random for large tensors: it draws on the device.
-func (b *bench) noise(dtype tensor.DType, order layout.Order, shape ...int) *tensor.Tensor {
-	x := b.own(kernel.New(b.Allocator(), dtype, order, shape...))
-	b.Random(&kernel.Random{Out: x, State: b.own(b.Upload(tensor.FromSlice([]int64{b.rng.Int64(), 0}))), Normal: true, Q: 1})
-	return x
-}

@@ -26,9 +26,10 @@ func TestFusedKernelsOfRandomStepsCompile(t *testing.T) {
 	seen := map[program]bool{}
 	for seed := range seeds {
 		claimed, step := fusion, func() *teststep.Step { return teststep.Any(seed) }
-		if seed%3 == 0 {
+		switch seed % 3 {
+		case 0:
 			claimed = exactFusion
-		} else if seed%3 == 1 {
+		case 1:
 			step = func() *teststep.Step { return teststep.Smooth(seed, floatTypes[seed/3%4]) }
 		}
 		dev := teststep.Fusing(cpu.New(), claimed, func(k *kernel.Fused) {
