@@ -1,7 +1,7 @@
 """Runs Spool's benchmark and PyTorch's in turn, and prints the ratios.
 
     python bench/compare.py --device cpu --only mnist,resnet18
-    python bench/compare.py --device cuda --rounds 1 --formats bfloat16:nhwc -- -tune
+    python bench/compare.py --device cuda --rounds 1 --formats bfloat16:nhwc --modes graph --only networks
 
 Run it with a Python that has torch and torchvision. What follows `--` goes to Spool's side only.
 A time is the median over the rounds. "same" is PyTorch in the same type and mode and its better

@@ -3,7 +3,7 @@
 // and compare.py runs the two in turn and prints the ratios.
 //
 //	go run ./bench -device cpu -only mnist
-//	go run ./bench -device cuda -modes eager,graph -tune
+//	go run ./bench -device cuda -modes eager,graph
 //
 // The workloads are:
 //
