@@ -93,6 +93,13 @@ func TestOlderFiles(t *testing.T) {
 	}
 }
 
+func TestWordPieceNeedsItsLongestWord(t *testing.T) {
+	_, err := tokenizer.Load(folder(map[string]string{
+		"tokenizer.json": `{"model": {"type": "WordPiece", "unk_token": "[UNK]", "vocab": {"[UNK]": 0}}}`,
+	}))
+	expect.Error(t, err, "max_input_chars_per_word")
+}
+
 func TestAStreamHoldsBackPartsOfCharacters(t *testing.T) {
 	tok := family("llama2")
 	s := tok.NewStream()

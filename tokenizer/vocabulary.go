@@ -46,6 +46,8 @@ func (v *vocabulary) build() (model, error) {
 		return v.bpe()
 	case v.Type != "WordPiece" && (v.Type != "" || v.LongestWord == 0):
 		return nil, unsupported("model", v.Type)
+	case v.LongestWord <= 0:
+		return nil, errors.New("the WordPiece model needs a positive max_input_chars_per_word")
 	case !known:
 		return nil, fmt.Errorf("the vocabulary lacks its unknown token, %q", v.Unknown)
 	}
