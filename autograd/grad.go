@@ -209,7 +209,7 @@ func (s *step) through(f func(in []*tensor.Tensor) []*tensor.Tensor, values ...*
 			values[i] = t.Expand(t.Zeros(from.dtype), from.shape...)
 		}
 		// A node for each keeps apart the roles of a tensor that is given twice.
-		if values[i] = t.Input(from.attach(t.exec.Alias(values[i]))); s.wants(i) {
+		if values[i] = t.Input(from.claim(t.exec.Alias(values[i]))); s.wants(i) {
 			wanted[i] = values[i]
 		}
 	}

@@ -15,12 +15,14 @@ import (
 func (t *Tape) Pad(x *tensor.Tensor, value float64, widths ...int) *tensor.Tensor {
 	y := ops.Pad(t.ops, x, value, widths...)
 	before, after := exec.Padding(x, widths)
-	crops, undone := len(widths) > 0 && slices.Min(widths) < 0, make([]int, len(widths))
-	for i, width := range widths {
-		undone[i] = -width
+	var undone []int // the opposite widths, if one of them crops
+	if len(widths) > 0 && slices.Min(widths) < 0 {
+		for _, width := range widths {
+			undone = append(undone, -width)
+		}
 	}
 	return t.record(call("Pad", before, after, value), y, grad(x, func(t *Tape, dy *tensor.Tensor) *tensor.Tensor {
-		if crops {
+		if undone != nil {
 			return t.Pad(dy, 0, undone...)
 		}
 		return t.view(dy, func(dy *tensor.Tensor) *tensor.Tensor {

@@ -178,7 +178,7 @@ func (p *pass) visit(n *node) bool {
 			panic(&tensor.Error{Op: n.op, Shapes: [][]int{s.x.Shape()}, Err: errModified})
 		}
 		if t.recording {
-			s.from.attach(s.x)
+			s.from.claim(s.x)
 		}
 	}
 	mark := t.exec.Mark()
@@ -232,7 +232,7 @@ func (p *pass) recordSum(n *node) {
 	case len(terms) == 0:
 		return
 	case len(terms) == 1 && terms[0].part == nil && n.fits(terms[0].from.dtype, terms[0].from.shape):
-		terms[0].from.attach(a.grad)
+		terms[0].from.claim(a.grad)
 		return
 	}
 	sum := t.attach("Accumulate", a.grad)

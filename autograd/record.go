@@ -43,8 +43,8 @@ func (n *node) fits(dtype tensor.DType, shape []int) bool {
 	return n.dtype == dtype && slices.Equal(n.shape, shape)
 }
 
-// attach sends x's gradient to n, unless that is nil, and returns x.
-func (n *node) attach(x *tensor.Tensor) *tensor.Tensor {
+// claim sends x's gradient to n, unless that is nil, and returns x.
+func (n *node) claim(x *tensor.Tensor) *tensor.Tensor {
 	if n != nil {
 		kernel.Handle(x).Node = n
 	}
@@ -154,7 +154,7 @@ func (t *Tape) tracks(xs ...*tensor.Tensor) bool {
 
 func (t *Tape) attach(op string, y *tensor.Tensor) *node {
 	n := t.push(&node{op: op, shape: kernel.Shape(y), dtype: y.DType(), order: kernel.Order(y)})
-	n.attach(t.descend(y, viaRetain))
+	n.claim(t.descend(y, viaRetain))
 	return n
 }
 

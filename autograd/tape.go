@@ -115,13 +115,13 @@ func run(c *exec.Context, train bool, opts []Option, f func(*Tape) error) error 
 	default:
 		kernel.Failf("precision %v is not float32, bfloat16 or float16", t.precision)
 	}
-	watch := exec.Inspection{NaN: t.checkNaN}
+	inspection := exec.Inspection{NaN: t.checkNaN}
 	if t.profile != nil {
 		var events []exec.Event
-		watch.Event = func(e exec.Event) { events = append(events, e) }
+		inspection.Event = func(e exec.Event) { events = append(events, e) }
 		defer func() { t.profile.add(events) }()
 	}
-	c.Inspect(watch)
+	c.Inspect(inspection)
 	c.AtEnd(func() {
 		for _, n := range t.nodes {
 			n.consume()
@@ -263,7 +263,7 @@ func (t *Tape) same(y, x *tensor.Tensor) *tensor.Tensor {
 	if !x.DType().IsFloat() || !t.takes("Input", y, list(x)) {
 		return y
 	}
-	return t.source(x).attach(t.descend(y, viaRetain))
+	return t.source(x).claim(t.descend(y, viaRetain))
 }
 
 // Detach returns x's value, through which no gradient flows.

@@ -142,7 +142,7 @@ func newConvWeight(outer, inner int, kernel []int) *autograd.Param {
 }
 
 // Init draws the weight and the bias evenly from ±1/√(elements in Weight[0]).
-func (c *conv) Init(rng *rand.Rand) { initAffine(rng, c.Weight, c.Bias) }
+func (c *conv) Init(rng *rand.Rand) { initAffine(rng, FanIn.of(c.Weight), c.Weight, c.Bias) }
 
 // Forward applies the layer to [batch, in, spatial…].
 func (c *conv) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {

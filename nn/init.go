@@ -179,8 +179,8 @@ func orthonormal(rng *rand.Rand, n, length int) [][]float64 {
 }
 
 // initAffine is PyTorch's default for convolutions and linear layers.
-func initAffine(rng *rand.Rand, weight, bias *autograd.Param) {
-	bound := 1 / math.Sqrt(FanIn.of(weight))
+func initAffine(rng *rand.Rand, fanIn float64, weight, bias *autograd.Param) {
+	bound := 1 / math.Sqrt(fanIn)
 	Uniform(weight, rng, -bound, bound)
 	Uniform(bias, rng, -bound, bound)
 }

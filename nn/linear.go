@@ -1,7 +1,6 @@
 package nn
 
 import (
-	"math"
 	"math/rand/v2"
 
 	"github.com/spoolml/spool/autograd"
@@ -40,9 +39,7 @@ func NewLinear(in, out int, opts ...LinearOption) *Linear {
 // Init draws the weight and the bias evenly from ±1/√in.
 func (l *Linear) Init(rng *rand.Rand) {
 	in, _ := l.sizes()
-	bound := 1 / math.Sqrt(float64(in))
-	Uniform(l.Weight, rng, -bound, bound)
-	Uniform(l.Bias, rng, -bound, bound)
+	initAffine(rng, float64(in), l.Weight, l.Bias)
 }
 
 func (l *Linear) sizes() (in, out int) {
