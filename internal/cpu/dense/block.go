@@ -7,6 +7,7 @@ type block[T Float] struct {
 	ending[T]
 	cRows, aRows, aCols []int
 	width               int
+	lanewise            bool // for [plainLanewise]
 }
 
 // maxRepeats is the most rows that fillTile adds.
@@ -23,24 +24,48 @@ func fillTile(rows []int) []int {
 }
 
 // from returns the part of the block from a column on at which a panel starts.
-func (b *block[T]) from(col int, lanewise bool) block[T] {
+func (b *block[T]) from(col int) block[T] {
 	rest := *b
 	rest.c, rest.b, rest.width = b.c[col:], b.b[col*len(b.aCols):], b.width-col
 	rest.ending = b.ending.from(col)
-	if lanewise {
+	if b.lanewise {
 		rest.a = b.a[col:]
 	}
 	return rest
 }
 
+// cover is multiply for any width and any rows, which have room for [fillTile]. The kernels
+// write whole vectors, so a ragged last panel takes a detour through edge and edgeRows.
+func (k *kernels[T]) cover(b block[T], cRows, aRows []int, edge []T, edgeRows []int) {
+	b.cRows, b.aRows = fillTile(cRows), fillTile(aRows)
+	if b.width%k.lanes == 0 {
+		k.multiply(&b)
+		return
+	}
+	ragged := b.width % k.panel
+	b.width -= ragged
+	k.multiply(&b)
+	last, rows := b.from(b.width), straight(len(cRows), k.panel)
+	last.c, last.cRows = edge, fillTile(rows.offsets(edgeRows, 0, len(cRows), 0))
+	last.width, last.mode = roundUp(ragged, k.lanes), overwrite
+	k.multiply(&last)
+	for i, row := range cRows {
+		b.finish(b.c, edge[i*k.panel:][:ragged], row, b.width)
+	}
+}
+
 // multiply covers a block with the widest and tallest tiles that fit.
-func (k *kernels[T]) multiply(table *tileTable[T], b *block[T], lanewise bool) {
+func (k *kernels[T]) multiply(b *block[T]) {
+	table := &k.tile
+	if b.lanewise {
+		table = &k.lanewise
+	}
 	narrow := b.width & (k.panel - 1)
 	if wide := b.width - narrow; wide > 0 {
 		b.run(table, k.panel/k.lanes, wide)
 	}
 	if narrow > 0 {
-		rest := b.from(b.width-narrow, lanewise)
+		rest := b.from(b.width - narrow)
 		rest.run(table, narrow/k.lanes, narrow)
 	}
 }

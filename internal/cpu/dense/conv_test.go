@@ -109,6 +109,23 @@ func TestConv(t *testing.T) {
 	check(t, cases, 300, checkConv[float32], checkConv[float64])
 }
 
+// These are large enough for several windows across the image, and along the channels.
+func TestDepthwiseWindows(t *testing.T) {
+	cases := rapid.Custom(func(t *rapid.T) convCase {
+		c := convCase{batch: size(t, 1, 2), groups: oneOf(t, 96, 150, 163, 200), axes: [3]Axis{Unit, Unit, Unit}, algorithm: "depthwise"}
+		c.in, c.out = c.groups, c.groups
+		spatial := size(t, 1, 3)
+		for i := range spatial {
+			c.axes[2-i] = Axis{
+				Input:  []int{500, 22, 8}[spatial-1] + size(t, 0, 3),
+				Kernel: size(t, 1, 5-spatial), Stride: oneOf(t, 1, 2, 3), Padding: size(t, 0, 3), Dilation: oneOf(t, 1, 2),
+			}
+		}
+		return drawEpilogue(t, c)
+	})
+	check(t, cases, 20, checkConv[float32], checkConv[float64])
+}
+
 func TestWinograd(t *testing.T) {
 	cases := rapid.Custom(func(t *rapid.T) convCase {
 		c := convCase{batch: size(t, 1, 3), in: line * size(t, 2, 6), out: line * size(t, 2, 6), groups: 1, axes: [3]Axis{Unit}}
@@ -159,7 +176,7 @@ func TestSameBitsOnEveryRun(t *testing.T) {
 				if !slices.Equal(y, y2) || !slices.Equal(dx, dx2) || !slices.Equal(dw, dw2) {
 					t.Error("the results differ")
 				}
-				if (packs > before) != (round == 0) {
+				if (packs > before) != (round == 0 && !c.depthwise()) { // whose few weights are not worth keeping
 					t.Errorf("round %d packed the weights %d times", round, packs-before)
 				}
 			}

@@ -77,5 +77,5 @@ func (k *kernels[T]) finishRows(c []T, cRows []int, width int, end ending[T]) {
 		end.finish(c, zeros[:width-whole], row, whole)
 	}
 	cRows = fillTile(cRows)
-	k.multiply(&k.tile, &block[T]{c: c, ending: end, cRows: cRows, aRows: cRows, width: whole}, false) // of no depth
+	k.multiply(&block[T]{c: c, ending: end, cRows: cRows, aRows: cRows, width: whole}) // of no depth
 }

@@ -78,7 +78,7 @@ func (p *Panels[T]) product(c []T, stride int, a Left[T], n, mode int) {
 			blk.c, blk.width, blk.mode = c[col:], min(k.panel, p.width-col), mode
 			for row := 0; row < depth; row += steps {
 				blk.aCols, blk.b = a.Cols[row:min(row+steps, depth)], p.data[col*p.depth+row*blk.width:]
-				k.multiply(&k.tile, &blk, false)
+				k.multiply(&blk)
 				blk.mode &^= overwrite
 			}
 		}

@@ -20,9 +20,6 @@ type product[T Float] struct {
 	keep    Keeper    // of b
 	end     ending[T]
 	grouped bool // each matrix has columns of its own in the ending's gain and bias
-	// depthwise selects the lanewise kernels, which may read up to a vector past
-	// the end of a row of a.
-	depthwise bool
 
 	m, n, k      int
 	depth, width int // of a block of b
@@ -45,7 +42,7 @@ func (p *product[T]) run(mem Memory) {
 	}
 
 	// Going down the columns of a would use a fraction of each cache line.
-	p.packA = !p.depthwise && p.a.cols.dims[0].stride > line && p.m >= p.lanes && p.a.rows.runsOf(p.lanes)
+	p.packA = p.a.cols.dims[0].stride > line && p.m >= p.lanes && p.a.rows.runsOf(p.lanes)
 	workers := parallel.Workers()
 	p.divide(workers)
 	tasks := p.batch * p.parts.m * p.parts.n * p.parts.k
@@ -75,7 +72,7 @@ func (p *product[T]) run(mem Memory) {
 func (p *product[T]) inPlace(scratch *arena) (ran bool) {
 	// The gradients of convolutions have matrices that only tables describe.
 	plain := func(a axis) bool { return a == straight(a.len(), a.dims[0].stride) }
-	if p.batch > 1 || p.depthwise || p.k == 0 || p.c.rows != straight(p.m, p.n) || !plain(p.b.rows) || !plain(p.b.cols) {
+	if p.batch > 1 || p.k == 0 || p.c.rows != straight(p.m, p.n) || !plain(p.b.rows) || !plain(p.b.cols) {
 		return false
 	}
 	switch {
@@ -233,9 +230,6 @@ func (p *product[T]) task(w *workspace[T], task int) {
 					c: c.data[col:], a: p.a.data, aCols: p.a.cols.offsets(w.aCols, k0, k1, 0),
 					width: min(p.width, n1-col),
 				}
-				if p.depthwise {
-					blk.a = blk.a[col:]
-				}
 				if i == endBlock-1 && p.parts.k == 1 {
 					blk.ending = p.endOf(item).from(col)
 				}
@@ -277,27 +271,7 @@ func (p *product[T]) chunk(w *workspace[T], blk block[T], cRows, aRows []int) {
 		blk.a, blk.aCols = w.a, cols.offsets(w.packedCols, 0, depth, 0)
 		aRows = rows.offsets(w.packedRows, 0, len(aRows), 0)
 	}
-	blk.cRows, blk.aRows = fillTile(cRows), fillTile(aRows)
-	table := &p.tile
-	if p.depthwise {
-		table = &p.lanewise
-	}
-	if blk.width%p.lanes == 0 {
-		p.multiply(table, &blk, p.depthwise)
-		return
-	}
-
-	// The kernels write whole vectors, so a ragged last panel takes a detour.
-	ragged := blk.width % p.panel
-	blk.width -= ragged
-	p.multiply(table, &blk, p.depthwise)
-	edge, rows := blk.from(blk.width, p.depthwise), straight(len(cRows), p.panel)
-	edge.c, edge.cRows = w.edge, fillTile(rows.offsets(w.edgeRows, 0, len(cRows), 0))
-	edge.width, edge.mode = roundUp(ragged, p.lanes), overwrite
-	p.multiply(table, &edge, p.depthwise)
-	for i, row := range cRows {
-		blk.finish(blk.c, w.edge[i*p.panel:][:ragged], row, blk.width)
-	}
+	p.cover(blk, cRows, aRows, w.edge, w.edgeRows)
 }
 
 // addPartials adds the parts of the shared axis in a fixed order.

@@ -49,7 +49,7 @@ func (p *product[T]) turned(scratch *arena) {
 		}
 		for k := 0; k < p.k; k += depth {
 			blk.a, blk.aCols, blk.b = p.b.data[k:], aCols[:min(depth, p.k-k)], packed[layout.offset(0, k, row):]
-			p.multiply(&p.tile, &blk, false)
+			p.multiply(&blk)
 			blk.mode = 0
 		}
 		p.turnAllBack(p.c.data[col:], blk.c, cRows[row:][:rows], stride, cols, p.end.from(col))

@@ -89,7 +89,7 @@ func spectrumStride(size int) int { return roundUp(size, 2*line) + line }
 func (w winograd[T]) multiplySpectra(blk *block[T], c, a, b spectrum[T]) {
 	for f := range frequencies {
 		blk.c, blk.a, blk.b = c.data[f*c.stride:], a.data[f*a.stride:], b.data[f*b.stride:]
-		w.multiply(&w.tile, blk, false)
+		w.multiply(blk)
 	}
 }
 

@@ -63,6 +63,9 @@ func init() {
 	k.Map[kernel.Expm1] = mapExpm1AVX2
 	k.Map[kernel.Sinh] = mapSinhAVX2
 	k.Map[kernel.Cosh] = mapCoshAVX2
+	k.Map[kernel.Asinh] = mapAsinhAVX2
+	k.Map[kernel.Acosh] = mapAcoshAVX2
+	k.Map[kernel.Atanh] = mapAtanhAVX2
 	k.Map[kernel.Pow] = mapPowAVX2
 	k.Map[kernel.PowScalar] = mapPowScalarAVX2
 	k.Sum = sumAVX2
@@ -252,6 +255,15 @@ func mapSinhAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapCoshAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAsinhAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAcoshAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAtanhAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapPowAVX2(out, a, b, c []float32, p, q float32)

@@ -63,6 +63,9 @@ func init() {
 	k.Map[kernel.Expm1] = mapExpm1AVX512
 	k.Map[kernel.Sinh] = mapSinhAVX512
 	k.Map[kernel.Cosh] = mapCoshAVX512
+	k.Map[kernel.Asinh] = mapAsinhAVX512
+	k.Map[kernel.Acosh] = mapAcoshAVX512
+	k.Map[kernel.Atanh] = mapAtanhAVX512
 	k.Map[kernel.Pow] = mapPowAVX512
 	k.Map[kernel.PowScalar] = mapPowScalarAVX512
 	k.Sum = sumAVX512
@@ -252,6 +255,15 @@ func mapSinhAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapCoshAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAsinhAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAcoshAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAtanhAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapPowAVX512(out, a, b, c []float32, p, q float32)

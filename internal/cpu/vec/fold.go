@@ -39,7 +39,7 @@ func largest[T Number](x []T) T { return slices.Max(x) }
 // smallest is largest's mirror image.
 func smallest[T Number](x []T) T { return slices.Min(x) }
 
-// expSum sets y = exp(x − shift), and returns Σ y.
+// expSum sets y = exp(x − shift), and returns Σ y. No x is more than 40 above the shift.
 func expSum[T Number](y, x []T, shift T) T {
 	for i := range y {
 		y[i] = T(math.Exp(float64(x[i] - shift)))

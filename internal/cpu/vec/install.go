@@ -77,7 +77,7 @@ func multipliedOut(k *Kernels[float32], general MapFunc[float32]) MapFunc[float3
 // partial lists the maps whose assembly gives NaN outside their ordinary range.
 var partial = []kernel.MapOp{
 	kernel.Sin, kernel.Cos, kernel.Tan, kernel.Asin, kernel.Acos, kernel.Atan, kernel.Atan2,
-	kernel.Expm1, kernel.Sinh, kernel.Cosh, kernel.Pow, kernel.PowScalar,
+	kernel.Expm1, kernel.Sinh, kernel.Cosh, kernel.Asinh, kernel.Acosh, kernel.Atanh, kernel.Pow, kernel.PowScalar,
 }
 
 type run = [1024]float32

@@ -63,6 +63,9 @@ func init() {
 	k.Map[kernel.Expm1] = mapExpm1NEON
 	k.Map[kernel.Sinh] = mapSinhNEON
 	k.Map[kernel.Cosh] = mapCoshNEON
+	k.Map[kernel.Asinh] = mapAsinhNEON
+	k.Map[kernel.Acosh] = mapAcoshNEON
+	k.Map[kernel.Atanh] = mapAtanhNEON
 	k.Map[kernel.Pow] = mapPowNEON
 	k.Map[kernel.PowScalar] = mapPowScalarNEON
 	k.Sum = sumNEON
@@ -252,6 +255,15 @@ func mapSinhNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapCoshNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAsinhNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAcoshNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapAtanhNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapPowNEON(out, a, b, c []float32, p, q float32)

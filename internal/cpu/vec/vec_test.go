@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -173,6 +174,9 @@ func TestAccuracy(t *testing.T) {
 			{"Expm1", kernel.Expm1, 2 * ulp, 0},
 			{"Sinh", kernel.Sinh, 3 * ulp, 0},
 			{"Cosh", kernel.Cosh, 2 * ulp, 0},
+			{"Asinh", kernel.Asinh, 3 * ulp, 0},
+			{"Acosh", kernel.Acosh, 3 * ulp, 0},
+			{"Atanh", kernel.Atanh, 3 * ulp, 0},
 			{"Erf", kernel.Erf, 2 * ulp, subnormal},
 			{"HardSwish", kernel.HardSwish, 2 * ulp, ulp},
 			{"Tanh", kernel.Tanh, 3 * ulp, subnormal},
@@ -251,7 +255,8 @@ func TestFolds(t *testing.T) {
 		}
 	})
 	twins(t, "ExpSum", 1e-6, func(k *Kernels[float32], a *arena, n, _ int) {
-		a.result(k.ExpSum(a.floats(n), a.floats(n), a.float()))
+		x := a.floats(n)
+		a.result(k.ExpSum(a.floats(n), x, slices.Max(x)+a.float()))
 	})
 }
 

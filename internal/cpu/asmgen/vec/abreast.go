@@ -91,3 +91,22 @@ func (w *writer) eachAbreast(n word, body func(at position)) {
 	w.vectors(i, n, 1, first)
 	w.singles(i, n, first)
 }
+
+// sumAbreast returns, in its first lane, the sum of the terms over [0, n).
+func (w *writer) sumAbreast(n word, term func(at position) vector) vector {
+	i, single, sum := w.number(0), w.machine, w.variable(w.c(0))
+	tally := func(group []position) {
+		v := term(group[0])
+		if both, ok := v.(couple); ok {
+			v = single.do(add, both[0], both[1])
+		}
+		single.assign(sum, single.do(add, sum, v))
+	}
+	w.machine = abreast{single}
+	w.vectors(i, n, 1, tally)
+	w.machine = single
+	w.vectors(i, n, 1, tally)
+	w.assign(sum, w.across(sum, w.summing()))
+	w.singles(i, n, tally)
+	return sum
+}

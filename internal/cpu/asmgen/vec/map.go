@@ -45,7 +45,7 @@ func mapLoops() []loop {
 		unary("Tanh", (*writer).tanh),
 		unary("Sigmoid", (*writer).sigmoid),
 		unary("Softplus", func(w *writer, a vector) vector {
-			return w.add(w.log1p(w.exp(w.negAbs(a))), w.do(atLeast, a, w.c(0)))
+			return w.add(w.log1p(w.decay(w.negAbs(a))), w.do(atLeast, a, w.c(0)))
 		}),
 		unary("SiLU", func(w *writer, a vector) vector { return w.mul(a, w.sigmoid(a)) }),
 		unary("GELU", func(w *writer, a vector) vector {
@@ -160,11 +160,11 @@ func foldLoops() []loop {
 		over("Smallest", func(w *writer) folding { return folding{math.Inf(1), w.min} }, (*writer).min),
 		{"ExpSum", "(y, x []float32, shift float32) float32", func(w *writer) {
 			y, x, shift := w.base("y"), w.base("x"), w.float("shift")
-			w.result(w.fold(w.length("y"), w.summing(), 1, 2, func(at position, acc []vector) {
-				e := w.exp(w.sub(w.stream(x, at), shift))
+			w.result(w.sumAbreast(w.length("y"), func(at position) vector {
+				e := w.decay(w.sub(w.stream(x, at), shift))
 				w.deliver(y, at, e)
-				w.assign(acc[0], w.add(acc[0], e))
-			})[0])
+				return e
+			}))
 		}},
 	}
 }

@@ -45,6 +45,21 @@ func (w *writer) exp(x vector) vector {
 	return w.drop(tiny, w.mul(w.fma(q, scale, scale), w.power(w.do(subInt, n, half))))
 }
 
+// decay is exp for an x that is not above 40, in little more than half the instructions.
+func (w *writer) decay(x vector) vector {
+	// The power of two is 2⁶⁴ too large and the polynomial as much too small, so one product
+	// reaches the subnormals. The last bits of a sum with the rounder are that power's exponent.
+	const rounder, small = 0x1.8p23 + 127 + 64, 0x1p-64
+	tiny := w.compare(less, x, w.c(-104))
+	x = w.drop(tiny, x)
+	biased := w.fma(x, w.c(math.Log2E), w.c(rounder))
+	whole := w.sub(biased, w.c(rounder))
+	r := w.fma(whole, w.c(-ln2Low), w.fma(whole, w.c(-ln2High), x))
+	// A minimax fit of the relative error, which is below 2⁻²⁸ for |r| ≤ ½·ln 2.
+	p := w.polynomial(r, small, small, 0.49999994*small, 0.166665211*small, 0.041668389*small, 0.00836874545*small, 0.00138145394*small)
+	return w.mul(p, w.drop(tiny, w.shiftLeft(biased, 23)))
+}
+
 func (w *writer) log(x vector) vector {
 	subnormal := w.compare(less, x, w.c(0x1p-126))
 	normal := w.choose(subnormal, w.mul(x, w.c(0x1p24)), x)
@@ -81,7 +96,7 @@ func (w *writer) tanh(x vector) vector {
 
 // logistic returns the sigmoid of x, and a way to get that of −x.
 func (w *writer) logistic(x vector) (y vector, complement func() vector) {
-	e := w.exp(w.negAbs(x))
+	e := w.decay(w.negAbs(x))
 	negative, sum := w.compare(less, x, w.c(0)), w.add(e, w.c(1))
 	return w.div(w.choose(negative, e, w.c(1)), sum), func() vector { return w.div(w.choose(negative, w.c(1), e), sum) }
 }
@@ -106,7 +121,7 @@ func (w *writer) geluCubic(x vector, k float64) vector {
 
 // normal returns Φ(x) and exp(−x²/2).
 func (w *writer) normal(x vector) (cdf, bell vector) {
-	bell = w.exp(w.mul(w.mul(x, w.c(-0.5)), x))
+	bell = w.decay(w.mul(w.mul(x, w.c(-0.5)), x))
 	// Φ(−|x|) = bell·t·P(t). P is a least-squares fit of the relative error at
 	// Chebyshev's nodes, for |x| up to 14.5, where the bell underflows.
 	t := w.div(w.c(1), w.fma(w.abs(x), w.c(0.25), w.c(1)))

@@ -26,6 +26,18 @@ func partialLoops() []loop {
 			e := w.exp(w.upTo(w.abs(a), 88))
 			return w.fma(e, w.c(0.5), w.div(w.c(0.5), e))
 		}),
+		unary("Asinh", func(w *writer, a vector) vector {
+			x := w.upTo(w.abs(a), 1e18)
+			return w.flip(w.log1p(w.fma(x, w.div(x, w.add(w.sqrt(w.fma(x, x, w.c(1))), w.c(1))), x)), a)
+		}),
+		unary("Acosh", func(w *writer, a vector) vector {
+			t := w.sub(w.upTo(a, 1e18), w.c(1))
+			return w.log1p(w.add(t, w.mul(w.sqrt(t), w.sqrt(w.add(t, w.c(2))))))
+		}),
+		unary("Atanh", func(w *writer, a vector) vector {
+			x := w.upTo(w.abs(a), 1)
+			return w.flip(w.mul(w.log1p(w.div(w.add(x, x), w.sub(w.c(1), x))), w.c(0.5)), a)
+		}),
 		binary("Pow", (*writer).pow),
 		tuned("PowScalar", 1, func(w *writer, p, _ vector) formula {
 			return func(x func(int) vector) vector { return w.pow(x(0), p) }

@@ -124,13 +124,18 @@ func (w *writer) fold(n word, f folding, count, unroll int, body func(at positio
 		for _, set := range sets[1:] {
 			total = f.join(total, set[k])
 		}
-		for left := w.lanes(); left > 1; left /= 2 {
-			total = f.join(w.zip(total, total))
-		}
-		w.assign(acc, total)
+		w.assign(acc, w.across(total, f))
 	}
 	w.singles(i, n, step)
 	return sets[0]
+}
+
+// across folds the lanes of v into its first.
+func (w *writer) across(v vector, f folding) vector {
+	for left := w.lanes(); left > 1; left /= 2 {
+		v = f.join(w.zip(v, v))
+	}
+	return v
 }
 
 func (w *writer) get(base word, at position) vector    { return w.load(f32, base, at) }

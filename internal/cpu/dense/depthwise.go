@@ -1,0 +1,236 @@
+package dense
+
+import "github.com/spoolml/spool/internal/cpu/parallel"
+
+// A depthwise convolution does little arithmetic for each element, so its time is that of
+// its traffic. A task copies a window of the source, with its padding, into the core's
+// cache, and the lanewise kernels find every tap there.
+
+const (
+	windowBytes  = 192 << 10
+	slabChannels = 160 // about the most in one window
+)
+
+// A stencil is the sweeps that share a source: one for a forward pass, and one for each
+// phase of an input gradient.
+type stencil[T Float] struct {
+	*kernels[T]
+	src              image[T]
+	srcStep, dstStep [3]int // from one place to the next
+	sweeps           []sweep
+	filterLen        int // the taps of one channel
+
+	grid, box     [3]int // all places, and those of one window
+	before, reach [3]int // the taps of one place: how far they start before it, and how far they extend
+	slab, pitch   int    // channels in a window, and the distance between its pixels
+}
+
+func (c *Conv[T]) forwardStencil(k *kernels[T]) *stencil[T] {
+	s := &stencil[T]{kernels: k, src: c.input(), filterLen: c.taps(), dstStep: [3]int{1, 1, 1}}
+	all := sweep{size: c.output().size, weights: straight(c.taps(), 1)}
+	for i, a := range c.Axes {
+		s.srcStep[i], all.start[i], all.taps[i] = a.Stride, -a.Padding, dim{a.Kernel, a.Dilation}
+	}
+	s.sweeps = []sweep{all}
+	return s.divided()
+}
+
+func (c *Conv[T]) backwardStencil(k *kernels[T]) *stencil[T] {
+	s := &stencil[T]{kernels: k, src: c.output(), filterLen: c.taps(), srcStep: [3]int{1, 1, 1}, sweeps: c.backwardSweeps(1)}
+	for i, a := range c.Axes {
+		s.dstStep[i] = a.Stride
+	}
+	return s.divided()
+}
+
+// divided chooses the windows.
+func (s *stencil[T]) divided() *stencil[T] {
+	var after [3]int
+	s.before, after = overhang(s.sweeps, func(*sweep, int) int { return 0 })
+	for i := range s.grid {
+		s.grid[i], s.reach[i] = s.sweeps[0].size[i], s.before[i]+after[i]+1 // the first phase is the longest
+	}
+	channels := s.src.channels
+	s.slab = min(roundUp(ceilDiv(channels, ceilDiv(channels, slabChannels)), s.panel), channels)
+	s.pitch = roundUp(s.slab, s.lanes)
+	if s.slab < channels {
+		s.pitch = roundUp(s.slab, line) | line // an odd number of cache lines, which spreads over the sets
+	}
+	for s.box = s.grid; s.window(nil, s.box).sample()*sizeOf[T]() > windowBytes; {
+		// Cut the longest axis, unless the windows would then be mostly overlap.
+		longest := -1
+		for i, n := range s.box {
+			if n > 1 && n/2*s.srcStep[i] >= 2*(s.reach[i]-1) && (longest < 0 || n > s.box[longest]) {
+				longest = i
+			}
+		}
+		if longest < 0 {
+			break
+		}
+		s.box[longest] = ceilDiv(s.box[longest], 2)
+	}
+	return s
+}
+
+// window returns the image in room that has the taps of a box of places.
+func (s *stencil[T]) window(room []T, box [3]int) image[T] {
+	w := image[T]{data: room, batch: 1, channels: s.pitch}
+	for i, n := range box {
+		w.size[i] = (n-1)*s.srcStep[i] + s.reach[i]
+	}
+	return w
+}
+
+// boxes counts those of the whole batch.
+func (s *stencil[T]) boxes() int {
+	return s.src.batch * ceilDiv(s.grid[0], s.box[0]) * ceilDiv(s.grid[1], s.box[1]) * ceilDiv(s.grid[2], s.box[2])
+}
+
+// locate returns the sample of the nth box, and its first place.
+func (s *stencil[T]) locate(n int) (sample int, corner [3]int) {
+	for i := 2; i >= 0; i-- {
+		count := ceilDiv(s.grid[i], s.box[i])
+		corner[i], n = n%count*s.box[i], n/count
+	}
+	return n, corner
+}
+
+// load fills w with some channels of the source, for the box at a corner.
+func (s *stencil[T]) load(w image[T], sample int, corner [3]int, channel, channels int) {
+	src := s.src
+	var at [3]int
+	for i := range at {
+		at[i] = corner[i]*s.srcStep[i] - s.before[i]
+	}
+	left := min(max(-at[2], 0), w.size[2])
+	pixels, width := min(w.size[2], src.size[2]-at[2])-left, w.stride(1)
+	for i := range w.size[0] * w.size[1] {
+		row, d, h := w.data[i*width:][:width], at[0]+i/w.size[1], at[1]+i%w.size[1]
+		if d < 0 || d >= src.size[0] || h < 0 || h >= src.size[1] || pixels <= 0 {
+			clear(row)
+			continue
+		}
+		clear(row[:left*s.pitch])
+		clear(row[(left+pixels)*s.pitch:])
+		from := src.data[(((sample*src.size[0]+d)*src.size[1]+h)*src.size[2]+at[2]+left)*src.channels+channel:]
+		if row = row[left*s.pitch:]; s.pitch == src.channels && channels == src.channels {
+			copy(row[:pixels*s.pitch], from)
+			continue
+		}
+		for j := range pixels {
+			copy(row[j*s.pitch:][:channels], from[j*src.channels:])
+			if channels%s.lanes != 0 { // stale values there could be slow to multiply
+				clear(row[j*s.pitch+channels : j*s.pitch+roundUp(channels, s.lanes)])
+			}
+		}
+	}
+}
+
+// places returns those of a sweep in the box at a corner: in the window w, and in a sample of dst.
+func (s *stencil[T]) places(sw *sweep, corner [3]int, w, dst image[T]) (inWindow, inDst axis) {
+	var from, to [3]dim
+	first := 0
+	for i := range corner {
+		n := max(min(s.box[i], sw.size[i]-corner[i]), 0)
+		from[i], to[i] = dim{n, s.srcStep[i] * w.stride(i)}, dim{n, s.dstStep[i] * dst.stride(i)}
+		first += (sw.first[i] + corner[i]*s.dstStep[i]) * dst.stride(i)
+	}
+	return newAxis(0, from[:]...), newAxis(first, to[:]...)
+}
+
+// tapsIn returns the offsets in w of the taps of a box's first place, with room for [fillTile].
+func (s *stencil[T]) tapsIn(scratch *arena, sw *sweep, w image[T]) []int {
+	first, dims := 0, sw.taps
+	for i := range dims {
+		first += (sw.start[i] + s.before[i]) * w.stride(i)
+		dims[i].stride *= w.stride(i)
+	}
+	taps := newAxis(first, dims[:]...)
+	return taps.offsets(borrow[int](scratch, taps.len()+maxRepeats), 0, taps.len(), 0)
+}
+
+// workers returns how many the work is worth.
+func (s *stencil[T]) workers() int {
+	return min(parallel.Workers(), 1+s.boxes()*s.window(nil, s.box).pixels()*s.src.channels/copyGrain)
+}
+
+// convolve runs the sweeps with the given filters.
+func (s *stencil[T]) convolve(scratch *arena, filters []T, dst image[T], end ending[T]) {
+	channels, shape, workers := dst.channels, s.window(nil, s.box), s.workers()
+	byChannel := straight(channels, s.filterLen)
+	taps, packed := make([][]int, len(s.sweeps)), make([][]T, len(s.sweeps))
+	cols := byChannel.offsets(borrow[int](scratch, channels), 0, channels, 0)
+	for i := range s.sweeps {
+		sw := &s.sweeps[i]
+		taps[i] = s.tapsIn(scratch, sw, shape)
+		n := len(taps[i])
+		packed[i] = borrow[T](scratch, n*roundUp(channels, s.lanes))
+		s.pack(packed[i], filters, sw.weights.offsets(borrow[int](scratch, n), 0, n, 0), cols, s.panel)
+	}
+
+	const table = chunkRows + line
+	slabs := ceilDiv(channels, s.slab)
+	windows, edges := newBank[T](scratch, workers, shape.sample()), newBank[T](scratch, workers, table*s.panel)
+	tables := newBank[int](scratch, workers, 3*table)
+	tasks := min(s.boxes()*slabs, 8*workers)
+	parallel.Do(tasks, workers, func(task, worker int) {
+		w, ints := s.window(windows.of(worker), s.box), tables.of(worker)
+		for n, last := parallel.Span(s.boxes()*slabs, tasks, task); n < last; n++ {
+			sample, corner := s.locate(n / slabs)
+			channel := n % slabs * s.slab
+			width := min(s.slab, channels-channel)
+			s.load(w, sample, corner, channel, width)
+			for i := range s.sweeps {
+				from, to := s.places(&s.sweeps[i], corner, w, dst)
+				blk := block[T]{
+					c: dst.data[channel:], a: w.data, b: packed[i][channel*len(taps[i]):], aCols: taps[i],
+					ending: end.from(channel), width: width, lanewise: true,
+				}
+				blk.mode |= overwrite
+				for lo := 0; lo < from.len(); lo += chunkRows {
+					hi := min(lo+chunkRows, from.len())
+					s.cover(blk, to.offsets(ints, lo, hi, sample*dst.sample()), from.offsets(ints[table:], lo, hi, 0), edges.of(worker), ints[2*table:])
+				}
+			}
+		}
+	})
+}
+
+// filterGrad writes the gradient of the filters of a forward stencil, from that of its result.
+// The tiles' rows are the taps. Each part of the boxes has sums of its own.
+func (s *stencil[T]) filterGrad(scratch *arena, filters []T, dy image[T]) {
+	const depth = 96 // places in one call of a kernel
+	channels, shape, workers := dy.channels, s.window(nil, s.box), s.workers()
+	taps, slabs := s.tapsIn(scratch, &s.sweeps[0], shape), ceilDiv(channels, s.slab)
+	parts, stride := min(ceilDiv(4*workers, slabs), s.boxes()), roundUp(channels, s.lanes)
+	size := len(taps) * stride
+	sums, byTap, byChannel := borrow[T](scratch, parts*size), straight(len(taps), stride), straight(s.slab, 1)
+	cRows := byTap.offsets(borrow[int](scratch, len(taps)+maxRepeats), 0, len(taps), 0)
+	cols := byChannel.offsets(borrow[int](scratch, s.slab), 0, s.slab, 0)
+	tile := block[T]{cRows: fillTile(cRows), aRows: fillTile(taps), lanewise: true}
+
+	windows, panels := newBank[T](scratch, workers, shape.sample()), newBank[T](scratch, workers, depth*s.pitch)
+	tables := newBank[int](scratch, workers, 2*depth)
+	parallel.Do(parts*slabs, workers, func(task, worker int) {
+		w, ints := s.window(windows.of(worker), s.box), tables.of(worker)
+		part, channel := task/slabs, task%slabs*s.slab
+		width, blk := min(s.slab, channels-channel), tile
+		blk.c, blk.a, blk.b, blk.width, blk.mode = sums[part*size+channel:], w.data, panels.of(worker), roundUp(width, s.lanes), overwrite
+		for n, last := parallel.Span(s.boxes(), parts, part); n < last; n++ {
+			sample, corner := s.locate(n)
+			s.load(w, sample, corner, channel, width)
+			from, to := s.places(&s.sweeps[0], corner, w, dy)
+			for lo := 0; lo < from.len(); lo += depth {
+				hi := min(lo+depth, from.len())
+				s.pack(blk.b, dy.data, to.offsets(ints, lo, hi, sample*dy.sample()+channel), cols[:width], s.panel)
+				blk.aCols = from.offsets(ints[depth:], lo, hi, 0)
+				s.multiply(&blk)
+				blk.mode = 0
+			}
+		}
+	})
+	for part := 1; part < parts; part++ {
+		addTo(sums[:size], sums[part*size:])
+	}
+	s.turn(filters, len(taps), sums, cRows, 0, channels)
+}
