@@ -48,8 +48,6 @@ func rowsOf[T dense.Float](l *loan, x *tensor.Tensor) rowSet[T] {
 	return rowSet[T]{x, widened[T](l, x), dense.Offsets(x.Dim(2), kernel.Strides(x)[2]), dense.Offsets(x.Dim(3), 1)}
 }
 
-func (s *rowSet[T]) row(d band, i int) []T { return s.data[d.at(s.x, i):][:len(s.cols)] }
-
 // pack packs the rows of a band.
 func (s *rowSet[T]) pack(room []T, d band) dense.Panels[T] {
 	return dense.Pack(room, s.data[d.at(s.x, 0):], s.rows[:d.rows], s.cols)
@@ -62,11 +60,9 @@ func (s *rowSet[T]) packTransposed(room []T, d band) dense.Panels[T] {
 
 // gather copies a band's rows, scaled, next to one another, where they cannot
 // crowd into one set of the cache.
-func (s *rowSet[T]) gather(room []T, d band, scale T) dense.Left[T] {
-	affine, n := vec.For[T]().Map[kernel.Affine], len(s.cols)
-	for i := range d.rows {
-		affine(room[i*n:][:n], s.row(d, i), nil, nil, scale, 0)
-	}
+func (s *rowSet[T]) gather(room []T, d band, scales []T) dense.Left[T] {
+	n := len(s.cols)
+	vec.For[T]().ScaleRows(room[:d.rows*n], s.data[d.at(s.x, 0):], scales[:d.rows], n, n, kernel.Strides(s.x)[2])
 	return dense.Left[T]{Data: room, Rows: d.rows, Stride: n, Cols: s.cols}
 }
 
@@ -79,7 +75,9 @@ type attention[T dense.Float] struct {
 	bias    array[T]
 	blocked []bool
 	stream  stream
-	never   [16]T // −Inf
+	never   T // −Inf
+	// Factors for the rows of a band.
+	scales, ones [bandQueries]T
 
 	queries, keys, groups int
 	parts, tasks, workers int
@@ -97,7 +95,9 @@ func newAttention[T dense.Float](l *loan, k *kernel.Attention) *attention[T] {
 		a.stream = as[stream](kernel.Data[uint64](k.State))[0]
 	}
 	a.stride, a.keyOffsets = dense.Padded(a.keys)|16, dense.Offsets(a.keys, 1) // an odd number of cache lines
-	fill(a.never[:], T(math.Inf(-1)))
+	a.never = T(math.Inf(-1))
+	fill(a.scales[:], T(k.Scale))
+	fill(a.ones[:], 1)
 	all := k.Q.Dim(0) * a.groups
 	// The constants stand for packing the keys, and for the calls that each row takes.
 	work := float64(k.Q.Dim(0)*k.Q.Dim(1)) * float64(a.queries+8) * float64(a.keys+32) * float64(k.Q.Dim(3)+k.V.Dim(3)+32)
@@ -159,7 +159,9 @@ func (a *attention[T]) mask(scores, spare []T, d band, i int) []T {
 		return nil
 	}
 	row := padded[:n]
-	copy(padded[n:], a.never[:])
+	for j := n; j < len(padded); j++ {
+		padded[j] = a.never
+	}
 	if a.Bias != nil {
 		a.loops.Map[kernel.Add](row, row, a.bias.read(spare, d.at(a.Bias, i), kernel.Strides(a.Bias)[3], n), nil, 0, 0)
 	}
@@ -167,7 +169,7 @@ func (a *attention[T]) mask(scores, spare []T, d band, i int) []T {
 		blocked, step := a.blocked[d.at(a.Blocked, i):], kernel.Strides(a.Blocked)[3]
 		for j := range row {
 			if blocked[j*step] {
-				row[j] = a.never[0]
+				row[j] = a.never
 			}
 		}
 	}
@@ -199,15 +201,14 @@ func attend[T dense.Float](b *backend, k *kernel.Attention) {
 	defer l.release()
 	a, features, values := newAttention[T](l, k), k.Q.Dim(3), k.V.Dim(3)
 	rows, width := min(bandQueries, a.queries), dense.Padded(values)
-	room := rooms[T](l, a.workers, features*a.stride, a.keys*width, rows*features, rows*a.stride, rows*width, a.stride, rows, rows)
-	y := arrayOf[T](k.Y)
+	room := rooms[T](l, a.workers, features*a.stride, a.keys*width, rows*features, rows*a.stride, rows*width, a.stride, rows, rows, rows)
 	parallel.Do(a.tasks, a.workers, func(task, worker int) {
 		w, r := borrowWorkspace(), room[worker]
 		defer w.release()
 		keysT, vals := a.k.packTransposed(r[0], a.group(task)), a.v.pack(r[1], a.group(task))
-		scores, mixed, spare, tops, sums := r[3], r[4], r[5], r[6], r[7]
+		scores, mixed, spare, tops, sums, shares := r[3], r[4], r[5], r[6], r[7], r[8]
 		for d := range a.bands(task) {
-			keysT.Multiply(scores, a.stride, a.q.gather(r[2], d, T(k.Scale)), d.keys)
+			keysT.Multiply(scores, a.stride, a.q.gather(r[2], d, a.scales[:]), d.keys)
 			for i := range d.rows {
 				row := a.mask(scores, spare, d, i)
 				if tops[i], sums[i] = exponentiate(a.loops, row); k.Dropout != 0 {
@@ -215,19 +216,35 @@ func attend[T dense.Float](b *backend, k *kernel.Attention) {
 				}
 			}
 			vals.Multiply(mixed, width, a.weights(scores, d), values)
-			for i := range d.rows {
-				row, at := mixed[i*width:][:values], d.at(k.Y, i)
-				dst := y.target(row, at, 1, values)
-				if a.loops.Map[kernel.Affine](dst, row, nil, nil, 1/sums[i], 0); sums[i] == 0 {
-					clear(dst)
+			for i, sum := range sums[:d.rows] {
+				if shares[i] = 1 / sum; sum == 0 {
+					shares[i] = 0
+					clear(mixed[i*width:][:values])
 				}
-				y.write(dst, at, 1)
 			}
+			a.storeRows(k.Y, mixed, d, shares)
 			if k.LogSumExp != nil {
 				a.saveSums(d, tops, sums[:d.rows])
 			}
 		}
 	})
+}
+
+// storeRows scales the padded rows of src, which it may overwrite, and writes them to a band of x.
+func (a *attention[T]) storeRows(x *tensor.Tensor, src []T, d band, scales []T) {
+	dst, n, step := arrayOf[T](x), x.Dim(3), kernel.Strides(x)[2]
+	width := dense.Padded(n)
+	for lo := 0; lo < d.rows; lo += len(scales) {
+		rows, at, scales := src[lo*width:], d.at(x, lo), scales[:min(len(scales), d.rows-lo)]
+		if dst.own != nil {
+			a.loops.ScaleRows(dst.own[at:], rows, scales, n, step, width)
+			continue
+		}
+		a.loops.ScaleRows(rows, rows, scales, n, width, width)
+		for i := range scales {
+			dst.store(rows[i*width:][:n], at+i*step, 1)
+		}
+	}
 }
 
 // saveSums writes a band's LogSumExp and Residue. It overwrites sums.
@@ -240,7 +257,7 @@ func (a *attention[T]) saveSums(d band, tops, sums []T) {
 	}
 	residues := kernel.Data[T](a.Residue)[a.place(d, 0):]
 	for i, log := range logs {
-		if residues[i] = tops[i] - log + sums[i]; log == a.never[0] {
+		if residues[i] = tops[i] - log + sums[i]; log == a.never {
 			residues[i] = 0
 		}
 	}

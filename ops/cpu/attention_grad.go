@@ -4,7 +4,6 @@ import (
 	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/tensor"
 )
 
 func (b *backend) AttentionGrad(g *kernel.AttentionGrad) string {
@@ -21,7 +20,7 @@ func attendGrad[T dense.Float](b *backend, g *kernel.AttentionGrad) {
 	features, values, rows := g.Q.Dim(3), g.V.Dim(3), min(bandQueries, a.queries)
 	kWidth, vWidth := dense.Padded(features), dense.Padded(values)
 	room := rooms[T](l, a.workers, features*a.stride, values*a.stride, a.keys*kWidth,
-		rows*a.stride, rows*a.stride, rows*max(kWidth, vWidth), max(a.stride, values))
+		rows*a.stride, rows*a.stride, rows*max(kWidth, vWidth), a.stride, rows*values)
 	holders := a.workers
 	if a.parts > 1 { // their sums are wanted after they end
 		holders = a.tasks
@@ -29,8 +28,8 @@ func attendGrad[T dense.Float](b *backend, g *kernel.AttentionGrad) {
 	sums := rooms[T](l, holders, a.keys*kWidth, a.keys*vWidth)
 	logs, dBias, downwards := kernel.Data[T](g.LogSumExp), kernel.Data[T](g.DBias), dense.Offsets(rows, a.stride)
 	finish := func(task int, sum [][]T) {
-		a.storeRows(g.DK, sum[0], a.group(task), T(g.Scale))
-		a.storeRows(g.DV, sum[1], a.group(task), 1)
+		a.storeRows(g.DK, sum[0], a.group(task), a.scales[:])
+		a.storeRows(g.DV, sum[1], a.group(task), a.ones[:])
 	}
 
 	parallel.Do(a.tasks, a.workers, func(task, worker int) {
@@ -42,13 +41,14 @@ func attendGrad[T dense.Float](b *backend, g *kernel.AttentionGrad) {
 		clear(sum[0])
 		clear(sum[1])
 		keysT, valuesT, keys := a.k.packTransposed(r[0], group), a.v.packTransposed(r[1], group), a.k.pack(r[2], group)
-		weights, slopes, small, spare := r[3], r[4], r[5], r[6]
+		weights, slopes, small, spare, terms := r[3], r[4], r[5], r[6], r[7]
 		for d := range a.bands(task) {
-			keysT.Multiply(weights, a.stride, a.q.gather(small, d, T(g.Scale)), d.keys)
-			valuesT.Multiply(slopes, a.stride, dy.gather(small, d, 1), d.keys)
+			keysT.Multiply(weights, a.stride, a.q.gather(small, d, a.scales[:]), d.keys)
+			valuesT.Multiply(slopes, a.stride, dy.gather(small, d, a.ones[:]), d.keys)
+			y.gather(terms, d, a.ones[:])
+			a.loops.Map[kernel.Mul](terms[:d.rows*values], terms, small, nil, 0, 0)
 			for i := range d.rows {
-				a.loops.Map[kernel.Mul](spare[:values], y.row(d, i), dy.row(d, i), nil, 0, 0)
-				mean := a.loops.Sum(spare[:values])
+				mean := a.loops.Sum(terms[i*values:][:values])
 				slope := a.differentiate(w, weights, slopes, spare, logs, mean, d, i)
 				if dBias != nil {
 					row := dBias[a.place(d, i)*a.keys:][:a.keys]
@@ -56,7 +56,7 @@ func attendGrad[T dense.Float](b *backend, g *kernel.AttentionGrad) {
 				}
 			}
 			keys.Multiply(small, kWidth, a.weights(slopes, d), features)
-			a.storeRows(g.DQ, small, d, T(g.Scale))
+			a.storeRows(g.DQ, small, d, a.scales[:])
 			byKey := dense.Left[T]{Data: slopes, Rows: d.keys, Stride: 1, Cols: downwards[:d.rows]}
 			packed := a.q.pack(small, d)
 			packed.MultiplyAdd(sum[0], kWidth, byKey, features)
@@ -86,35 +86,21 @@ func attendGrad[T dense.Float](b *backend, g *kernel.AttentionGrad) {
 // mean is the weighted mean of the former gradient.
 func (a *attention[T]) differentiate(w *workspace, weights, slopes, spare, logs []T, mean T, d band, i int) []T {
 	row, n, log := a.mask(weights, spare, d, i), a.seen(d, i), logs[a.place(d, i)]
-	if log == a.never[0] {
+	if log == a.never {
 		clear(row)
 		row, n = nil, 0
 	}
-	slope, mul, affine := slopes[i*a.stride:][:len(row)], a.loops.Map[kernel.Mul], a.loops.Map[kernel.Affine]
+	slope, mul := slopes[i*a.stride:][:len(row)], a.loops.Map[kernel.Mul]
 	clear(slope[n:max(d.keys, len(row))])
 	if a.Residue != nil {
-		affine(row, row, nil, nil, 1, -log)
+		a.loops.Map[kernel.Affine](row, row, nil, nil, 1, -log)
 		log = kernel.Data[T](a.Residue)[a.place(d, i)]
 	}
-	a.loops.ExpSum(row, row, log)
 	if spare = spare[:len(row)]; a.Dropout != 0 {
 		mul(slope, slope, a.factors(w, spare, d, i), nil, 0, 0)
 	}
-	affine(slope, slope, nil, nil, 1, -mean)
-	mul(slope, slope, row, nil, 0, 0)
-	if a.Dropout != 0 {
+	if a.loops.ExpSlopes(row, slope, log, mean); a.Dropout != 0 {
 		mul(row, row, spare, nil, 0, 0)
 	}
 	return slope
-}
-
-// storeRows scales the padded rows of src, and writes them to a band of x.
-func (a *attention[T]) storeRows(x *tensor.Tensor, src []T, d band, scale T) {
-	dst, n := arrayOf[T](x), x.Dim(3)
-	for i := range d.rows {
-		row, at := src[i*dense.Padded(n):][:n], d.at(x, i)
-		scaled := dst.target(row, at, 1, n)
-		a.loops.Map[kernel.Affine](scaled, row, nil, nil, scale, 0)
-		dst.write(scaled, at, 1)
-	}
 }

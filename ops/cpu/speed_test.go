@@ -121,3 +121,23 @@ func BenchmarkStreaming(b *testing.B) {
 	update("sgd", 5, kernel.Rule{Method: kernel.SGD, Momentum: 0.9}, z)
 	update("adam", 7, kernel.Rule{Method: kernel.Adam, Beta1: 0.9, Beta2: 0.999, Eps: 1e-8}, z, w)
 }
+
+// BenchmarkAttention reads heads that lie side by side, as a transformer's projection leaves them.
+func BenchmarkAttention(b *testing.B) {
+	s := newStopwatch(b)
+	for _, shape := range [][4]int{{1, 12, 16, 32}, {1, 12, 128, 32}, {4, 6, 197, 64}, {8, 4, 256, 64}, {1, 8, 1024, 64}} {
+		heads := func() *tensor.Tensor {
+			return s.noise(tensor.Float32, layout.RowMajor, shape[0], shape[2], 3*shape[1], shape[3]).Slice(2, 0, shape[1], 1).Permute(0, 2, 1, 3)
+		}
+		g := kernel.AttentionGrad{DY: heads(), DQ: heads(), DK: heads(), DV: heads(), Attention: kernel.Attention{
+			Q: heads(), K: heads(), V: heads(), Y: heads(), Scale: 0.125, Reach: shape[2] - 1,
+			LogSumExp: s.noise(tensor.Float32, layout.RowMajor, shape[:3]...),
+		}}
+		if shape[2] >= 256 {
+			g.Reach = 0
+		}
+		bytes := 4 * 4 * g.Q.Len()
+		timeKernel(b, fmt.Sprint("forward", shape), bytes, func() { s.Attention(&g.Attention) })
+		timeKernel(b, fmt.Sprint("backward", shape), 2*bytes, func() { s.AttentionGrad(&g) })
+	}
+}

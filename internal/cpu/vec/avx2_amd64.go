@@ -73,6 +73,7 @@ func init() {
 	k.Largest = largestAVX2
 	k.Smallest = smallestAVX2
 	k.ExpSum = expSumAVX2
+	k.ExpSlopes = expSlopesAVX2
 	k.RectifyMask = rectifyMaskAVX2
 	k.ApplyMask = applyMaskAVX2
 	k.Moments[ByColumn] = momentsByColumnAVX2
@@ -91,6 +92,7 @@ func init() {
 	k.RMSprop = rmspropAVX2
 	k.Uniforms = uniformsAVX2
 	k.Transpose = transposeAVX2
+	k.ScaleRows = scaleRowsAVX2
 	k.FromBytes = fromBytesAVX2
 	k.ToTruths = toTruthsAVX2
 	k.FromFloat16 = fromFloat16AVX2
@@ -287,6 +289,9 @@ func smallestAVX2(x []float32) float32
 func expSumAVX2(y, x []float32, shift float32) float32
 
 //go:noescape
+func expSlopesAVX2(x, dy []float32, shift, mean float32)
+
+//go:noescape
 func rectifyMaskAVX2(y []float32, mask []byte, slope, bound float32)
 
 //go:noescape
@@ -339,6 +344,9 @@ func uniformsAVX2(dst []float32, key0, key1, count0, count1 uint32)
 
 //go:noescape
 func transposeAVX2(dst, src []float32, rows, cols, dstStep, srcStep int)
+
+//go:noescape
+func scaleRowsAVX2(dst, src, scales []float32, width, dstStep, srcStep int)
 
 //go:noescape
 func fromBytesAVX2(dst []float32, src []byte)

@@ -7716,6 +7716,179 @@ test6:
 	VZEROUPPER
 	RET
 
+// func expSlopesAVX2(x []float32, dy []float32, shift float32, mean float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·expSlopesAVX2(SB), NOSPLIT, $0-56
+	MOVQ         x_base+0(FP), AX
+	MOVQ         dy_base+24(FP), CX
+	VBROADCASTSS shift+48(FP), Y0
+	VBROADCASTSS mean+52(FP), Y1
+	MOVQ         x_len+8(FP), DX
+	MOVQ         $+0, BX
+	LEAQ         -15(DX), SI
+	JMP          test2
+
+loop1:
+	VMOVUPS      (AX)(BX*4), Y2
+	VMOVUPS      32(AX)(BX*4), Y3
+	VSUBPS       Y0, Y2, Y2
+	VSUBPS       Y0, Y3, Y3
+	VBROADCASTSS xc2d00000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y2, Y5
+	VCMPPS       $0x11, Y4, Y3, Y4
+	VANDNPS      Y2, Y5, Y2
+	VANDNPS      Y3, Y4, Y3
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y6
+	VBROADCASTSS x4b4000bf<>+0(SB), Y7
+	VMOVAPS      Y7, Y8
+	VFMADD231PS  Y2, Y6, Y8
+	VFMADD231PS  Y3, Y6, Y7
+	VBROADCASTSS x4b4000bf<>+0(SB), Y6
+	VSUBPS       Y6, Y8, Y9
+	VSUBPS       Y6, Y7, Y6
+	VBROADCASTSS xb805fdf4<>+0(SB), Y10
+	VBROADCASTSS xbf317000<>+0(SB), Y11
+	VFMADD231PS  Y9, Y11, Y2
+	VFMADD231PS  Y6, Y11, Y3
+	VFMADD231PS  Y9, Y10, Y2
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS x1ab511e7<>+0(SB), Y6
+	VBROADCASTSS x1c091d10<>+0(SB), Y9
+	VMOVAPS      Y9, Y10
+	VFMADD231PS  Y6, Y2, Y10
+	VFMADD231PS  Y6, Y3, Y9
+	VBROADCASTSS x1d2aac79<>+0(SB), Y6
+	VMOVAPS      Y6, Y11
+	VFMADD231PS  Y10, Y2, Y11
+	VFMADD231PS  Y9, Y3, Y6
+	VBROADCASTSS x1e2aaa49<>+0(SB), Y9
+	VMOVAPS      Y9, Y10
+	VFMADD231PS  Y11, Y2, Y10
+	VFMADD231PS  Y6, Y3, Y9
+	VBROADCASTSS x1efffffe<>+0(SB), Y6
+	VMOVAPS      Y6, Y11
+	VFMADD231PS  Y10, Y2, Y11
+	VFMADD231PS  Y9, Y3, Y6
+	VBROADCASTSS x1f800000<>+0(SB), Y9
+	VMOVAPS      Y9, Y10
+	VFMADD231PS  Y11, Y2, Y10
+	VFMADD231PS  Y6, Y3, Y9
+	VBROADCASTSS x1f800000<>+0(SB), Y6
+	VMOVAPS      Y6, Y11
+	VFMADD231PS  Y10, Y2, Y11
+	VMOVAPS      Y6, Y2
+	VFMADD231PS  Y9, Y3, Y2
+	VPSLLD       $0x17, Y8, Y3
+	VPSLLD       $0x17, Y7, Y6
+	VANDNPS      Y3, Y5, Y3
+	VANDNPS      Y6, Y4, Y4
+	VMULPS       Y3, Y11, Y3
+	VMULPS       Y4, Y2, Y2
+	VMOVUPS      Y3, (AX)(BX*4)
+	VMOVUPS      Y2, 32(AX)(BX*4)
+	VMOVUPS      (CX)(BX*4), Y4
+	VMOVUPS      32(CX)(BX*4), Y5
+	VSUBPS       Y1, Y4, Y4
+	VSUBPS       Y1, Y5, Y5
+	VMULPS       Y3, Y4, Y3
+	VMULPS       Y2, Y5, Y2
+	VMOVUPS      Y3, (CX)(BX*4)
+	VMOVUPS      Y2, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
+
+test2:
+	CMPQ BX, SI
+	JLT  loop1
+	LEAQ -7(DX), SI
+	JMP  test4
+
+loop3:
+	VMOVUPS      (AX)(BX*4), Y2
+	VSUBPS       Y0, Y2, Y2
+	VBROADCASTSS xc2d00000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VANDNPS      Y2, Y3, Y2
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y4
+	VBROADCASTSS x4b4000bf<>+0(SB), Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS x4b4000bf<>+0(SB), Y4
+	VSUBPS       Y4, Y5, Y4
+	VBROADCASTSS xb805fdf4<>+0(SB), Y6
+	VBROADCASTSS xbf317000<>+0(SB), Y7
+	VFMADD231PS  Y4, Y7, Y2
+	VFMADD231PS  Y4, Y6, Y2
+	VBROADCASTSS x1ab511e7<>+0(SB), Y4
+	VBROADCASTSS x1c091d10<>+0(SB), Y6
+	VFMADD231PS  Y4, Y2, Y6
+	VBROADCASTSS x1d2aac79<>+0(SB), Y4
+	VFMADD231PS  Y6, Y2, Y4
+	VBROADCASTSS x1e2aaa49<>+0(SB), Y6
+	VFMADD231PS  Y4, Y2, Y6
+	VBROADCASTSS x1efffffe<>+0(SB), Y4
+	VFMADD231PS  Y6, Y2, Y4
+	VBROADCASTSS x1f800000<>+0(SB), Y6
+	VFMADD231PS  Y4, Y2, Y6
+	VBROADCASTSS x1f800000<>+0(SB), Y4
+	VFMADD231PS  Y6, Y2, Y4
+	VPSLLD       $0x17, Y5, Y2
+	VANDNPS      Y2, Y3, Y2
+	VMULPS       Y2, Y4, Y2
+	VMOVUPS      Y2, (AX)(BX*4)
+	VMOVUPS      (CX)(BX*4), Y3
+	VSUBPS       Y1, Y3, Y3
+	VMULPS       Y2, Y3, Y2
+	VMOVUPS      Y2, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
+	VBROADCASTSS (AX)(BX*4), Y2
+	VSUBPS       Y0, Y2, Y2
+	VBROADCASTSS xc2d00000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VANDNPS      Y2, Y3, Y2
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y4
+	VBROADCASTSS x4b4000bf<>+0(SB), Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS x4b4000bf<>+0(SB), Y4
+	VSUBPS       Y4, Y5, Y4
+	VBROADCASTSS xb805fdf4<>+0(SB), Y6
+	VBROADCASTSS xbf317000<>+0(SB), Y7
+	VFMADD231PS  Y4, Y7, Y2
+	VFMADD231PS  Y4, Y6, Y2
+	VBROADCASTSS x1ab511e7<>+0(SB), Y4
+	VBROADCASTSS x1c091d10<>+0(SB), Y6
+	VFMADD231PS  Y4, Y2, Y6
+	VBROADCASTSS x1d2aac79<>+0(SB), Y4
+	VFMADD231PS  Y6, Y2, Y4
+	VBROADCASTSS x1e2aaa49<>+0(SB), Y6
+	VFMADD231PS  Y4, Y2, Y6
+	VBROADCASTSS x1efffffe<>+0(SB), Y4
+	VFMADD231PS  Y6, Y2, Y4
+	VBROADCASTSS x1f800000<>+0(SB), Y6
+	VFMADD231PS  Y4, Y2, Y6
+	VBROADCASTSS x1f800000<>+0(SB), Y4
+	VFMADD231PS  Y6, Y2, Y4
+	VPSLLD       $0x17, Y5, Y2
+	VANDNPS      Y2, Y3, Y2
+	VMULPS       Y2, Y4, Y2
+	VMOVSS       X2, (AX)(BX*4)
+	VBROADCASTSS (CX)(BX*4), Y3
+	VSUBPS       Y1, Y3, Y3
+	VMULPS       Y2, Y3, Y2
+	VMOVSS       X2, (CX)(BX*4)
+	LEAQ         1(BX), BX
+
+test6:
+	CMPQ BX, DX
+	JLT  loop5
+	VZEROUPPER
+	RET
+
 // func rectifyMaskAVX2(y []float32, mask []byte, slope float32, bound float32)
 // Requires: AVX
 TEXT ·rectifyMaskAVX2(SB), NOSPLIT, $0-56
@@ -12193,6 +12366,77 @@ test4:
 
 test2:
 	CMPQ BX, SI
+	JLT  loop1
+	VZEROUPPER
+	RET
+
+// func scaleRowsAVX2(dst []float32, src []float32, scales []float32, width int, dstStep int, srcStep int)
+// Requires: AVX, MMX+
+TEXT ·scaleRowsAVX2(SB), NOSPLIT, $0-96
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ scales_base+48(FP), DX
+	MOVQ dstStep+80(FP), BX
+	MOVQ srcStep+88(FP), SI
+	MOVQ dst_base+0(FP), DI
+	MOVQ src_base+24(FP), R8
+	LEAQ (DI)(BX*4), DI
+	LEAQ (R8)(SI*4), R8
+	LEAQ (DI)(BX*4), DI
+	LEAQ (R8)(SI*4), R8
+	LEAQ (DI)(BX*4), DI
+	LEAQ (R8)(SI*4), R8
+	LEAQ (DI)(BX*4), DI
+	LEAQ (R8)(SI*4), R8
+	LEAQ (DI)(BX*4), DI
+	LEAQ (R8)(SI*4), R8
+	LEAQ (DI)(BX*4), DI
+	LEAQ (R8)(SI*4), R8
+	LEAQ (DI)(BX*4), DI
+	LEAQ (R8)(SI*4), R8
+	LEAQ (DI)(BX*4), DI
+	LEAQ (R8)(SI*4), R8
+	MOVQ scales_len+56(FP), R9
+	LEAQ (DX)(R9*4), R9
+	JMP  test2
+
+loop1:
+	VBROADCASTSS (DX), Y0
+	MOVQ         width+72(FP), R10
+	MOVQ         $+0, R11
+	LEAQ         -7(R10), R12
+	JMP          test4
+
+loop3:
+	PREFETCHT0 (DI)(R11*4)
+	PREFETCHT0 (R8)(R11*4)
+	VMOVUPS    (CX)(R11*4), Y1
+	VMULPS     Y0, Y1, Y1
+	VMOVUPS    Y1, (AX)(R11*4)
+	LEAQ       8(R11), R11
+
+test4:
+	CMPQ R11, R12
+	JLT  loop3
+	JMP  test6
+
+loop5:
+	VBROADCASTSS (CX)(R11*4), Y1
+	VMULPS       Y0, Y1, Y1
+	VMOVSS       X1, (AX)(R11*4)
+	LEAQ         1(R11), R11
+
+test6:
+	CMPQ R11, R10
+	JLT  loop5
+	LEAQ 4(DX), DX
+	LEAQ (AX)(BX*4), AX
+	LEAQ (DI)(BX*4), DI
+	LEAQ (CX)(SI*4), CX
+	LEAQ (R8)(SI*4), R8
+
+test2:
+	CMPQ DX, R9
 	JLT  loop1
 	VZEROUPPER
 	RET

@@ -73,6 +73,7 @@ func init() {
 	k.Largest = largestAVX512
 	k.Smallest = smallestAVX512
 	k.ExpSum = expSumAVX512
+	k.ExpSlopes = expSlopesAVX512
 	k.RectifyMask = rectifyMaskAVX512
 	k.ApplyMask = applyMaskAVX512
 	k.Moments[ByColumn] = momentsByColumnAVX512
@@ -91,6 +92,7 @@ func init() {
 	k.RMSprop = rmspropAVX512
 	k.Uniforms = uniformsAVX512
 	k.Transpose = transposeAVX512
+	k.ScaleRows = scaleRowsAVX512
 	k.FromBytes = fromBytesAVX512
 	k.ToTruths = toTruthsAVX512
 	k.FromFloat16 = fromFloat16AVX512
@@ -287,6 +289,9 @@ func smallestAVX512(x []float32) float32
 func expSumAVX512(y, x []float32, shift float32) float32
 
 //go:noescape
+func expSlopesAVX512(x, dy []float32, shift, mean float32)
+
+//go:noescape
 func rectifyMaskAVX512(y []float32, mask []byte, slope, bound float32)
 
 //go:noescape
@@ -339,6 +344,9 @@ func uniformsAVX512(dst []float32, key0, key1, count0, count1 uint32)
 
 //go:noescape
 func transposeAVX512(dst, src []float32, rows, cols, dstStep, srcStep int)
+
+//go:noescape
+func scaleRowsAVX512(dst, src, scales []float32, width, dstStep, srcStep int)
 
 //go:noescape
 func fromBytesAVX512(dst []float32, src []byte)

@@ -46,3 +46,12 @@ func expSum[T Number](y, x []T, shift T) T {
 	}
 	return sum(y)
 }
+
+// expSlopes turns scores x into the weights of a softmax, exp(x − shift), and the gradient dy of
+// those into that of the scores, (dy − mean)·weight. The shift is as for expSum.
+func expSlopes[T Number](x, dy []T, shift, mean T) {
+	for i := range x {
+		x[i] = T(math.Exp(float64(x[i] - shift)))
+		dy[i] = (dy[i] - mean) * x[i]
+	}
+}

@@ -15,6 +15,15 @@ func transpose[T Number](dst, src []T, rows, cols, dstStep, srcStep int) {
 	}
 }
 
+// scaleRows sets dst[r·dstStep + c] = scales[r]·src[r·srcStep + c] for each c below width.
+func scaleRows[T Number](dst, src, scales []T, width, dstStep, srcStep int) {
+	for r, scale := range scales {
+		for c, v := range src[r*srcStep:][:width] {
+			dst[r*dstStep+c] = v * scale
+		}
+	}
+}
+
 func fromFloat16[T Number](dst []T, src []uint16) {
 	for i := range dst {
 		dst[i] = T(half.Float16(src[i]).Float32())

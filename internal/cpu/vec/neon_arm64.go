@@ -73,6 +73,7 @@ func init() {
 	k.Largest = largestNEON
 	k.Smallest = smallestNEON
 	k.ExpSum = expSumNEON
+	k.ExpSlopes = expSlopesNEON
 	k.RectifyMask = rectifyMaskNEON
 	k.ApplyMask = applyMaskNEON
 	k.Moments[ByColumn] = momentsByColumnNEON
@@ -91,6 +92,7 @@ func init() {
 	k.RMSprop = rmspropNEON
 	k.Uniforms = uniformsNEON
 	k.Transpose = transposeNEON
+	k.ScaleRows = scaleRowsNEON
 	k.FromBytes = fromBytesNEON
 	k.ToTruths = toTruthsNEON
 	k.FromFloat16 = fromFloat16NEON
@@ -287,6 +289,9 @@ func smallestNEON(x []float32) float32
 func expSumNEON(y, x []float32, shift float32) float32
 
 //go:noescape
+func expSlopesNEON(x, dy []float32, shift, mean float32)
+
+//go:noescape
 func rectifyMaskNEON(y []float32, mask []byte, slope, bound float32)
 
 //go:noescape
@@ -339,6 +344,9 @@ func uniformsNEON(dst []float32, key0, key1, count0, count1 uint32)
 
 //go:noescape
 func transposeNEON(dst, src []float32, rows, cols, dstStep, srcStep int)
+
+//go:noescape
+func scaleRowsNEON(dst, src, scales []float32, width, dstStep, srcStep int)
 
 //go:noescape
 func fromBytesNEON(dst []float32, src []byte)

@@ -24,6 +24,7 @@ type Kernels[T Number] struct {
 
 	Sum, SumSquares, Largest, Smallest func(x []T) T
 	ExpSum                             func(y, x []T, shift T) T
+	ExpSlopes                          func(x, dy []T, shift, mean T)
 
 	Moments   [2]func(sum, squares, x, mean []T, width int)
 	Normalize [2]func(y, x, z, mean, gain, bias []T, width int, slope, bound T)
@@ -42,6 +43,7 @@ type Kernels[T Number] struct {
 	Uniforms func(dst []T, key0, key1, count0, count1 uint32)
 
 	Transpose                 func(dst, src []T, rows, cols, dstStep, srcStep int)
+	ScaleRows                 func(dst, src, scales []T, width, dstStep, srcStep int)
 	FromBytes                 func(dst []T, src []byte)
 	ToTruths                  func(dst []byte, src []T) // 1 for all but 0
 	FromFloat16, FromBFloat16 func(dst []T, src []uint16)
@@ -51,11 +53,12 @@ type Kernels[T Number] struct {
 func plain[T Number]() *Kernels[T] {
 	k := &Kernels[T]{
 		Map: maps[T](),
-		Sum: sum[T], SumSquares: sumSquares[T], Largest: largest[T], Smallest: smallest[T], ExpSum: expSum[T],
+		Sum: sum[T], SumSquares: sumSquares[T], Largest: largest[T], Smallest: smallest[T],
+		ExpSum: expSum[T], ExpSlopes: expSlopes[T],
 		RectifyMask: rectifyMask[T], ApplyMask: applyMask[T],
 		PoolMax: poolMax[T], PoolSum: poolSum[T], PoolRoute: poolRoute[T],
 		SGD: sgd[T], Adam: adam[T], RMSprop: rmsprop[T],
-		Uniforms: uniforms[T], Transpose: transpose[T],
+		Uniforms: uniforms[T], Transpose: transpose[T], ScaleRows: scaleRows[T],
 		FromBytes: fromBytes[T], ToTruths: toTruths[T],
 		FromFloat16: fromFloat16[T], FromBFloat16: fromBFloat16[T], ToFloat16: toFloat16[T], ToBFloat16: toBFloat16[T],
 	}

@@ -258,6 +258,14 @@ func TestFolds(t *testing.T) {
 		x := a.floats(n)
 		a.result(k.ExpSum(a.floats(n), x, slices.Max(x)+a.float()))
 	})
+	twins(t, "ExpSlopes", 1e-6, func(k *Kernels[float32], a *arena, n, _ int) {
+		x := a.floats(n)
+		k.ExpSlopes(x, a.floats(n), slices.Max(x)+a.float(), a.float())
+	})
+	twins(t, "ScaleRows", 0, func(k *Kernels[float32], a *arena, width, rows int) {
+		dstStep, srcStep := width+a.IntN(3), a.IntN(width+3)
+		k.ScaleRows(a.floats(rows*dstStep), a.floats(rows*srcStep+width), a.floats(rows), width, dstStep, srcStep)
+	})
 }
 
 func TestNorm(t *testing.T) {

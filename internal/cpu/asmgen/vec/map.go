@@ -166,5 +166,13 @@ func foldLoops() []loop {
 				return e
 			}))
 		}},
+		{"ExpSlopes", "(x, dy []float32, shift, mean float32)", func(w *writer) {
+			x, dy, shift, mean := w.base("x"), w.base("dy"), w.float("shift"), w.float("mean")
+			w.eachAbreast(w.length("x"), func(at position) {
+				y := w.decay(w.sub(w.get(x, at), shift))
+				w.put(x, at, y)
+				w.put(dy, at, w.mul(w.sub(w.get(dy, at), mean), y))
+			})
+		}},
 	}
 }

@@ -6,6 +6,7 @@ func moveLoops() []loop {
 	return []loop{
 		{"Uniforms", "(dst []float32, key0, key1, count0, count1 uint32)", uniforms},
 		{"Transpose", "(dst, src []float32, rows, cols, dstStep, srcStep int)", transpose},
+		{"ScaleRows", "(dst, src, scales []float32, width, dstStep, srcStep int)", scaleRows},
 		{"FromBytes", "(dst []float32, src []byte)", conversion(f32, u8, (*writer).intToFloat)},
 		{"ToTruths", "(dst []byte, src []float32)", conversion(u8, f32, func(w *writer, v vector) vector {
 			return w.keep(w.compare(notEqual, v, w.c(0)), w.constant(1))
@@ -29,6 +30,32 @@ func conversion(to, from element, f func(*writer, vector) vector) func(*writer) 
 			w.store(to, dst, at, f(w, w.load(from, src, at)))
 		})
 	}
+}
+
+// scaleRows fetches a later row as it goes, since the rows may be too far apart for the processor to do so.
+func scaleRows(w *writer) {
+	const ahead = 8 // rows
+	dst, src, scale, dstStep, srcStep := w.base("dst"), w.base("src"), w.base("scales"), w.word("dstStep"), w.word("srcStep")
+	nextDst, nextSrc := w.base("dst"), w.base("src")
+	for range ahead {
+		w.advance(nextDst, dstStep, 4, 0)
+		w.advance(nextSrc, srcStep, 4, 0)
+	}
+	w.while(scale, w.offset(scale, w.length("scales"), 4, 0), func() {
+		factor := w.field(scale, 0)
+		w.each(w.word("width"), func(at position) {
+			if !at.single {
+				w.prefetch(nextDst, at)
+				w.prefetch(nextSrc, at)
+			}
+			w.put(dst, at, w.mul(w.get(src, at), factor))
+		})
+		w.advance(scale, nil, 1, 4)
+		w.advance(dst, dstStep, 4, 0)
+		w.advance(nextDst, dstStep, 4, 0)
+		w.advance(src, srcStep, 4, 0)
+		w.advance(nextSrc, srcStep, 4, 0)
+	})
 }
 
 // interleave returns the first lanes of all the rows, then their second, and so
