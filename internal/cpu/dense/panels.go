@@ -12,6 +12,10 @@ type Panels[T Float] struct {
 	width int // in whole vectors
 }
 
+// panelDepth is the rows in one block of Panels. So many of a panel, and of the left operand,
+// stay in the first-level cache together.
+const panelDepth = 128
+
 // Padded returns the room that a row of n columns takes: in [Panels], and in the
 // result of a product, which is written in whole vectors.
 func Padded(n int) int { return roundUp(n, line) }
@@ -36,7 +40,9 @@ func Pack[T Float](room, src []T, rows, cols []int) Panels[T] {
 	p := Panels[T]{k, room, len(rows), roundUp(len(cols), k.lanes)}
 	need("the room", room, p.depth*p.width)
 	need("the matrix", src, rows[len(rows)-1]+cols[len(cols)-1]+1)
-	k.pack(room, src, rows, cols, k.panel)
+	for lo := 0; lo < p.depth; lo += panelDepth {
+		k.pack(room[lo*p.width:], src, rows[lo:min(lo+panelDepth, p.depth)], cols, k.panel)
+	}
 	return p
 }
 
@@ -59,7 +65,6 @@ func (p *Panels[T]) Multiply(c []T, stride int, a Left[T], n int) {
 func (p *Panels[T]) MultiplyAdd(c []T, stride int, a Left[T], n int) { p.product(c, stride, a, n, 0) }
 
 func (p *Panels[T]) product(c []T, stride int, a Left[T], n, mode int) {
-	const steps = 128 // so many rows of a panel stay in the first-level cache
 	k, depth := p.k, len(a.Cols)
 	if depth > p.depth || n > p.width {
 		panic("dense: the product reaches beyond its packed operand")
@@ -74,13 +79,14 @@ func (p *Panels[T]) product(c []T, stride int, a Left[T], n, mode int) {
 			room.c[i], room.a[i] = (first+i)*stride, (first+i)*a.Stride
 		}
 		blk := block[T]{a: a.Data, cRows: fillTile(room.c[:rows]), aRows: fillTile(room.a[:rows])}
-		for col := 0; col < n; col += k.panel {
-			blk.c, blk.width, blk.mode = c[col:], min(k.panel, p.width-col), mode
-			for row := 0; row < depth; row += steps {
-				blk.aCols, blk.b = a.Cols[row:min(row+steps, depth)], p.data[col*p.depth+row*blk.width:]
+		blk.mode = mode
+		for lo := 0; lo < depth; lo += panelDepth {
+			blk.aCols = a.Cols[lo:min(lo+panelDepth, depth)]
+			for col := 0; col < n; col += k.panel {
+				blk.c, blk.b, blk.width = c[col:], p.data[lo*p.width+col*min(panelDepth, p.depth-lo):], min(k.panel, p.width-col)
 				k.multiply(&blk)
-				blk.mode &^= overwrite
 			}
+			blk.mode = 0
 		}
 	}
 }
