@@ -67,6 +67,8 @@ type Fusion struct {
 	// Repeats says that computing a cheap value again at each place that it is
 	// broadcast to costs less than a kernel of its own.
 	Repeats bool
+	// Toils says that arithmetic is slow beside memory, so that little is worth computing twice.
+	Toils bool
 	// Batches says that a launch costs more than a small kernel, so that CastAll pays.
 	Batches bool
 	// Rectifies says that a ReLU costs Conv and MatMul nothing.

@@ -92,8 +92,13 @@ type bill struct {
 	repeats      []groupView // the values that they would load or compute
 }
 
-// bytesPerCost is how many bytes can be moved in the time of one unit of kernel.Cost.
-const bytesPerCost = 0.25
+// bytesPerCost returns how many bytes can be moved in the time of one unit of kernel.Cost.
+func (p *program) bytesPerCost() float64 {
+	if p.fusion.Toils {
+		return 1
+	}
+	return 0.25
+}
 
 // pays reports whether a stored value can be computed again by all its readers, and should.
 func (r *recomputer) pays(v int) bool {
@@ -140,7 +145,7 @@ func (r *recomputer) charge(b *bill, i int, v view) bool {
 		if part.distinct() == part.len() && !r.repeated[at] && !slices.Contains(b.repeats, at) {
 			switch b.repeats = append(b.repeats, at); {
 			case cost > 0:
-				b.spent += bytesPerCost * float64(cost) * float64(part.len())
+				b.spent += r.bytesPerCost() * float64(cost) * float64(part.len())
 			case !in.group.reads(part):
 				if b.spent += float64(part.bytes()); r.prolongs(part.value, i) {
 					b.held += part.bytes()
