@@ -26,8 +26,8 @@ import (
 // particular scale. Failure panics, as on the tape.
 func (r *Replica) Backward(t *autograd.Tape, loss *tensor.Tensor, samples int, opts ...autograd.BackwardOption) *autograd.Grads {
 	weight := r.weight(t, loss, samples)
-	c := (*exec.Context)(t.Ops())
-	if exec.Follow(c, &r.passes); c.Capturing() && r.passes > 0 {
+	t.Ops().DependOn(&r.passes)
+	if r.passes > 0 && (*exec.Context)(t.Ops()).Capturing() {
 		kernel.Failf("a compiled step cannot finish what Accumulate began: use autograd.Train for that step")
 	}
 	if r.group.transport == nil && r.passes == 0 && samples > 0 {

@@ -135,12 +135,7 @@ func (b *BatchNorm) forward(t *autograd.Tape, x, residual *tensor.Tensor, activa
 }
 
 func (b *BatchNorm) config(t *autograd.Tape) ops.BatchNormConfig {
-	c := (*exec.Context)(t.Ops())
-	exec.Follow(c, &b.Mode)
-	exec.Follow(c, &b.Eps, &b.Momentum)
-	exec.Follow(c, &b.Cumulative)
-	exec.Follow(c, &b.Activation)
-	exec.Follow(c, &b.Group)
+	t.Ops().DependOn(&b.Mode, &b.Eps, &b.Momentum, &b.Cumulative, &b.Activation, &b.Group)
 	cfg := ops.BatchNormConfig{
 		Training: b.Mode.training(t), Weight: t.Param(b.Weight), Bias: t.Param(b.Bias),
 		Eps: b.Eps, Momentum: b.Momentum, Cumulative: b.Cumulative,

@@ -36,10 +36,7 @@ func NewDropout(p float64, opts ...DropoutOption) *Dropout {
 }
 
 func (d *Dropout) active(t *autograd.Tape) bool {
-	c := (*exec.Context)(t.Ops())
-	exec.Follow(c, &d.Mode)
-	exec.Follow(c, &d.P)
-	exec.Follow(c, &d.Generator)
+	t.Ops().DependOn(&d.Mode, &d.P, &d.Generator)
 	return d.P != 0 && d.Mode.training(t)
 }
 

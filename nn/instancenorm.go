@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 
 	"github.com/spoolml/spool/autograd"
-	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
@@ -69,7 +68,7 @@ func (n *InstanceNorm) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tenso
 
 // track moves a running statistic towards the batch's, where that is finite.
 func (n *InstanceNorm) track(t *autograd.Tape, running *autograd.Param, batch *tensor.Tensor) {
-	exec.Follow((*exec.Context)(t.Ops()), &n.Momentum)
+	t.Ops().DependOn(&n.Momentum)
 	old := t.Param(running)
 	ops.Copy(t.Ops(), old, t.Where(t.IsFinite(batch), t.Add(t.Scale(old, 1-n.Momentum), t.Scale(batch, n.Momentum)), old))
 }

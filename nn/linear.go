@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 
 	"github.com/spoolml/spool/autograd"
-	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/tensor"
 )
@@ -58,7 +57,7 @@ func (l *Linear) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 			weight = t.Transpose(weight, 0, 1)
 		}
 		y := t.Linear(x, weight, t.Param(l.Bias))
-		if exec.Follow((*exec.Context)(t.Ops()), &l.LoRA); l.LoRA != nil {
+		if t.Ops().DependOn(&l.LoRA); l.LoRA != nil {
 			return t.Add(y, l.LoRA.Forward(t, x))
 		}
 		return y

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/spoolml/spool/autograd"
-	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/tensor"
 )
@@ -26,7 +25,7 @@ func (l *LoRA) Init(*rand.Rand) { Constant(l.B.Weight, 0) }
 
 // Forward returns what the change adds to the layer's result.
 func (l *LoRA) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
-	exec.Follow((*exec.Context)(t.Ops()), &l.Scale)
+	t.Ops().DependOn(&l.Scale)
 	return l.B.Forward(t, t.Scale(l.A.Forward(t, x), l.Scale))
 }
 

@@ -10,8 +10,10 @@ package ops
 
 import (
 	"context"
+	"reflect"
 
 	"github.com/spoolml/spool/internal/exec"
+	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -56,4 +58,20 @@ func (c *Context) Scope(f func() *tensor.Tensor) *tensor.Tensor {
 	y := f()
 	c.inner().ReleaseSince(mark, y)
 	return y
+}
+
+// DependOn declares that the work depends on the variables that the pointers lead to,
+// such as a layer's fields. A compiled step that is replayed would keep their old values;
+// it is now recorded again when one has changed between two runs. Other work needs no
+// such notice. On a tape, call it as t.Ops().DependOn(&layer.Temperature).
+//
+// Only the variable itself is compared, not the elements of a slice or a map, nor what a
+// pointer leads to. Recording takes time, so pass what changes at every step as a tensor.
+func (c *Context) DependOn(pointers ...any) {
+	for i, p := range pointers {
+		if v := reflect.ValueOf(p); v.Kind() != reflect.Pointer || v.IsNil() {
+			kernel.Failf("argument %d of DependOn, of type %T, is not the address of a variable", i+1, p)
+		}
+	}
+	exec.Follow(c.inner(), pointers...)
 }

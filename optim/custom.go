@@ -24,7 +24,7 @@ type Rule struct {
 	// them unless the step is skipped.
 	//
 	// A replayed step does not call Update, so whatever changes from step to step
-	// must come from u's tensors, and not from Go's variables.
+	// must come from u's tensors. Give c.DependOn any variable that changes now and then.
 	Update func(c *ops.Context, u *Update)
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"unsafe"
 
@@ -60,17 +61,19 @@ type variable interface {
 	changed() bool
 }
 
-type snapshot[T any] struct {
-	at  *T
-	was T
+// A snapshot has pointers to a variable and to a copy. The copy is typed, so that what
+// it points to is not collected, and its address taken by something else.
+type snapshot struct{ at, was reflect.Value }
+
+func (s *snapshot) note() {
+	s.was = reflect.New(s.at.Type().Elem())
+	s.was.Elem().Set(s.at.Elem())
 }
 
-func (s *snapshot[T]) note() { s.was = *s.at }
-
 // changed compares bits, which works for functions too.
-func (s *snapshot[T]) changed() bool {
-	bits := func(v *T) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(v)), unsafe.Sizeof(*v)) }
-	return !bytes.Equal(bits(s.at), bits(&s.was))
+func (s *snapshot) changed() bool {
+	bits := func(p reflect.Value) []byte { return unsafe.Slice((*byte)(p.UnsafePointer()), p.Type().Elem().Size()) }
+	return !bytes.Equal(bits(s.at), bits(s.was))
 }
 
 // The contents of a buffer are a variable once Go has read them.
@@ -82,12 +85,12 @@ type contents struct {
 func (*contents) note()           {}
 func (c *contents) changed() bool { return c.buf.Version() != c.version }
 
-// Follow notes that the work is right only while the variables keep their values, so
-// that a step is recorded again when one changes.
-func Follow[T any](c *Context, variables ...*T) {
-	for _, at := range variables {
+// Follow notes that the work is right only while the variables that the pointers lead to
+// keep their values, so that a step is recorded again when one changes.
+func Follow(c *Context, pointers ...any) {
+	for _, p := range pointers {
 		if c.Capturing() {
-			c.recording.capture.followed = append(c.recording.capture.followed, &snapshot[T]{at: at})
+			c.recording.capture.followed = append(c.recording.capture.followed, &snapshot{at: reflect.ValueOf(p)})
 		}
 	}
 }
