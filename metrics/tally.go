@@ -87,9 +87,9 @@ func (y *Tally) totals(c *ops.Context, m Metric, n int) *tensor.Tensor {
 	if sums.Len() != n {
 		kernel.Failf("this batch has %d sums, and earlier ones had %d: has the number of classes changed, or do two metrics share the name?", n, sums.Len())
 	}
-	if !(*exec.Context)(c).Holds(sums) {
-		defer sums.Release()
-		sums = c.Keep(c.Input(sums))
+	if here := c.Input(sums); here.Device() != sums.Device() {
+		sums.Release()
+		sums = c.Keep(here)
 	}
 	y.sums[m.Name] = sums
 	return sums

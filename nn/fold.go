@@ -70,7 +70,7 @@ func Fold(ctx context.Context, dev tensor.Device, model Module, example *tensor.
 		y := forward(t, "the model", model, t.Input(example))
 		var commits []func()
 		for _, p := range layers.pairs(append(calls, trace.Call{Inputs: []*tensor.Tensor{y}})) {
-			commits = append(commits, p.prepare((*exec.Context)(t.Ops())))
+			commits = append(commits, p.prepare(t.Ops()))
 		}
 		for _, commit := range commits {
 			commit()
@@ -172,7 +172,7 @@ func (layers candidates) pairs(calls []trace.Call) []pair {
 
 // prepare computes the new weights, in float64, and returns the function that
 // installs them, which cannot fail.
-func (p pair) prepare(c *exec.Context) (commit func()) {
+func (p pair) prepare(c *ops.Context) (commit func()) {
 	old := (*p.weight).Value()
 	n := old.Dim(0)
 	values := func(p *autograd.Param, otherwise float64) []float64 {
@@ -192,14 +192,14 @@ func (p pair) prepare(c *exec.Context) (commit func()) {
 		b[i] = (b[i]-mean[i])*scale + beta[i]
 	}
 	like := func(dst *tensor.Tensor, values []float64) *tensor.Tensor {
-		dst = c.Copy(dst, c.Import(tensor.Wrap(values, kernel.Shape(dst)...)))
+		ops.Copy(c, dst, c.Input(tensor.Wrap(values, dst.Shape()...)))
 		if kernel.Handle(dst).Buffer.Home.OnHost() {
 			return exec.HostCopy(dst) // to outlast the device, as the old ones would
 		}
 		return dst
 	}
-	weight := like(c.Like(old, old.DType()), w)
-	bias := like(c.Like(p.bn.RunningMean.Value(), old.DType()), b)
+	weight := like(ops.Clone(c, old), w)
+	bias := like(ops.Full(c, old.DType(), 0, n), b)
 	return func() {
 		(*p.weight).Replace(weight)
 		if *p.bias == nil {

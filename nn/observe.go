@@ -25,7 +25,7 @@ type Probe struct {
 // On a tape that records, each result is watched, even in a frozen model. Its
 // gradient then comes from the tape's Grad, or from Grads.Input after Backward.
 func Observe(t *autograd.Tape, model any, name string) *Probe {
-	c, p := (*exec.Context)(t.Ops()), &Probe{name: name}
+	c, p := inner(t), &Probe{name: name}
 	var key any = name
 	for _, part := range walk(model, walker{repeats: true}) {
 		if part.name == name {
@@ -94,15 +94,18 @@ func hasAddress(m Module) bool {
 }
 
 func observes(t *autograd.Tape, m Module) bool {
-	hooks := *(*exec.Context)(t.Ops()).Hooks()
+	hooks := *inner(t).Hooks()
 	return hooks != nil && reflect.TypeOf(m).Kind() == reflect.Pointer && hooks[hookKey(m)] != nil
 }
 
 // observed returns y, the result of a layer that has the given key.
 func observed(t *autograd.Tape, key any, y *tensor.Tensor) *tensor.Tensor {
-	hooks := *(*exec.Context)(t.Ops()).Hooks()
+	hooks := *inner(t).Hooks()
 	if hooks == nil || reflect.TypeOf(key).Kind() != reflect.Pointer { // a function is no key
 		return y
 	}
 	return hooks.Pass(key, y)
 }
+
+// inner returns the context that holds t's hooks. A user's layer meets them through the tape's Layer.
+func inner(t *autograd.Tape) *exec.Context { return (*exec.Context)(t.Ops()) }

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/spoolml/spool/autograd"
-	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -26,23 +25,32 @@ func NewSequential(layers ...Module) *Sequential {
 
 // Forward applies the layers.
 func (s *Sequential) Forward(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
-	c := (*exec.Context)(t.Ops())
-	mark := c.Mark()
-	for rest := s.Layers; len(rest) > 0; {
-		x, rest = forwardFirst(t, x, rest)
-		c.ReleaseSince(mark, x)
-	}
-	return observed(t, &s.Layers, x)
+	return observed(t, &s.Layers, chain(t, x, s.Layers))
 }
 
-// forwardFirst applies the first layer, or the first two if they fuse.
-func forwardFirst(t *autograd.Tape, x *tensor.Tensor, layers []Module) (*tensor.Tensor, []Module) {
-	if bn, ok := layers[0].(*BatchNorm); ok && bn != nil && bn.Activation == nil && len(layers) > 1 {
-		if _, ok := fusable(layers[1]); ok && !observes(t, bn) && !observes(t, layers[1]) {
-			return bn.forward(t, x, nil, layers[1]), layers[2:]
-		}
+// chain applies the last layer, or the last two if they fuse, to the result of the
+// others. Its scope frees that result as soon as it has been used.
+func chain(t *autograd.Tape, x *tensor.Tensor, layers []Module) *tensor.Tensor {
+	if len(layers) == 0 {
+		return x
 	}
-	return observed(t, &layers[0], forward(t, "a layer of a Sequential", layers[0], x)), layers[1:]
+	return t.Scope(func() *tensor.Tensor {
+		last := len(layers) - 1
+		if last > 0 && fuses(t, layers[last-1], layers[last]) {
+			return layers[last-1].(*BatchNorm).forward(t, chain(t, x, layers[:last-1]), nil, layers[last])
+		}
+		return observed(t, &layers[last], forward(t, "a layer of a Sequential", layers[last], chain(t, x, layers[:last])))
+	})
+}
+
+// fuses reports whether a layer is a BatchNorm that can take the next as its activation.
+func fuses(t *autograd.Tape, first, next Module) bool {
+	bn, _ := first.(*BatchNorm)
+	if bn == nil || bn.Activation != nil {
+		return false
+	}
+	_, ok := fusable(next)
+	return ok && !observes(t, bn) && !observes(t, next)
 }
 
 // Flatten merges every axis after the first, in row-major order.
