@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"math"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
@@ -140,6 +142,35 @@ func TestPlateau(t *testing.T) {
 	}
 	if want := []float64{1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25}; !slices.Equal(factors, want) {
 		t.Errorf("got %v, want %v", factors, want)
+	}
+}
+
+func TestARunSavedWhileSwappedResumesAsItWentOn(t *testing.T) {
+	// The values are 0, -1 and -2 before the swap.
+	for back, want := range map[bool][2]float64{true: {-4, -2}, false: {-3, -2.2}} {
+		var file *checkpoint.File
+		for _, resume := range []bool{false, true} {
+			params := ones(t, nil)
+			opt, average := optim.NewSGD(params, 1), optim.NewAverage(params)
+			if resume {
+				expect.OK(t, file.Load(params, checkpoint.WithState("average", average)))
+			} else {
+				for range 3 {
+					expect.OK(t, descend(t, opt, params, average))
+				}
+				expect.OK(t, average.Swap())
+				path := filepath.Join(t.TempDir(), "run.safetensors")
+				expect.OK(t, checkpoint.Save(path, params, checkpoint.WithState("average", average)))
+				file = expect.Must(checkpoint.Read(path))
+			}
+			if back && average.Swapped() {
+				expect.OK(t, average.Swap())
+			}
+			expect.OK(t, errors.Join(descend(t, opt, params, average), descend(t, opt, params, average)))
+			wantValues(t, params, want[0])
+			expect.OK(t, average.Swap())
+			wantValues(t, params, want[1])
+		}
 	}
 }
 
