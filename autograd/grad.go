@@ -15,7 +15,11 @@ import (
 //
 // Unlike Backward's, the results are recorded, so they can be part of a loss or be
 // differentiated again, to any order. Under [Tape.NoGrad] they are not, which is
-// faster. Grad frees nothing that Backward needs, and takes no part in loss scaling.
+// faster. Grad frees nothing that Backward needs.
+//
+// Like PyTorch's autograd.grad it takes no part in loss scaling, since only a Backward
+// can correct a scale that overflows. In float16, give it a sum over the samples, or
+// multiply a mean of many terms by a factor such as 1024, and divide the results by that.
 func (t *Tape) Grad(y *tensor.Tensor, xs ...*tensor.Tensor) []*tensor.Tensor {
 	t.checkScalar("Grad", y)
 	return t.vjp("Grad", y, t.Ones(y.DType(), y.Shape()...), xs)
