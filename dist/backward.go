@@ -152,7 +152,7 @@ func (e *exchange) sendBucket(o exec.Op) {
 	if dtype := params[0].Value().DType(); dtype != kernel.Wide(dtype) {
 		kernel.Failf("%s is %v: keep parameters in float32, and use autograd.WithPrecision", params[0].Name(), dtype)
 	}
-	e.send(o, label("gradients", params), e.gradsOf(params))
+	e.send(o, e.label("gradients", params), e.gradsOf(params))
 }
 
 func (e *exchange) send(o exec.Op, label string, xs []*tensor.Tensor) {

@@ -18,8 +18,10 @@ import (
 // A Replica is this rank's copy of a model that all ranks train together, each on
 // its own share of a batch. It is for one goroutine at a time.
 type Replica struct {
-	group      *Group
-	state      []*autograd.Param `spool:"-"` // parameters and buffers
+	group *Group
+	state []*autograd.Param `spool:"-"` // parameters and buffers
+	// paths are their places in the model. Unlike their names, no rank can change them.
+	paths      map[*autograd.Param]string `spool:"-"`
 	bucketSize int
 
 	// unit is a number of samples that all ranks agree on; a loss over that many
@@ -43,12 +45,12 @@ func WithBucketSize(bytes int) ReplicaOption { return func(r *Replica) { r.bucke
 // masks differ. So call it after loading a checkpoint.
 func NewReplica(ctx context.Context, g *Group, model any, opts ...ReplicaOption) (_ *Replica, err error) {
 	defer kernel.Catch(&err)
-	r := &Replica{group: g, bucketSize: 25 << 20}
+	r := &Replica{group: g, paths: map[*autograd.Param]string{}, bucketSize: 25 << 20}
 	for _, opt := range kernel.Options(opts) {
 		opt(r)
 	}
-	for _, p := range nn.Find[*autograd.Param](model) {
-		r.state = append(r.state, p)
+	for path, p := range nn.Find[*autograd.Param](model) {
+		r.state, r.paths[p] = append(r.state, p), path
 	}
 	switch {
 	case r.bucketSize <= 0:
@@ -136,7 +138,7 @@ func (r *Replica) Broadcast(ctx context.Context) error {
 			o := g.begin(c, "Replica.Broadcast", values...)
 			if g.transport != nil {
 				o.Writes(values...)
-				g.transport.broadcast(o.Context, label("weights", params), values, 0)()
+				g.transport.broadcast(o.Context, r.label("weights", params), values, 0)()
 			}
 			o.End()
 		}
@@ -157,10 +159,11 @@ func (r *Replica) buckets(params []*autograd.Param) (runs [][]*autograd.Param) {
 	return runs
 }
 
-func label(what string, params []*autograd.Param) string {
+// label describes an exchange, in words that all ranks compare.
+func (r *Replica) label(what string, params []*autograd.Param) string {
 	n := 0
 	for _, p := range params {
 		n += p.Value().Len()
 	}
-	return fmt.Sprintf("the exchange of %d %v %s, from %s on", n, params[0].Value().DType(), what, params[0].Name())
+	return fmt.Sprintf("the exchange of %d %v %s, from %s on", n, params[0].Value().DType(), what, r.paths[params[0]])
 }

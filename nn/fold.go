@@ -97,7 +97,7 @@ type candidates struct {
 // foldables leaves out layers with tied state, whose other holders the example
 // may not run.
 func foldables(model Module) candidates {
-	parts, names := walk(model, walker{repeats: true}), map[any]int{}
+	parts, names := rename(walk(model, walker{repeats: true})), map[any]int{}
 	for _, p := range parts {
 		names[p.value]++
 	}

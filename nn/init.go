@@ -22,8 +22,8 @@ type Initializer interface {
 // left as the last of its layers draws it.
 func Init(model any, seed uint64) {
 	rng := rand.New(rand.NewPCG(seed, 0))
-	for _, part := range Find[any](model) {
-		switch part := part.(type) {
+	for _, p := range rename(walk(model, walker{})) {
+		switch part := p.value.(type) {
 		case Initializer:
 			part.Init(rng)
 		case *ops.Generator:

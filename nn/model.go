@@ -41,7 +41,7 @@ func Cast(model any, dtype tensor.DType) error {
 func rewrite(model any, dev tensor.Device, f func(exec.Op, *tensor.Tensor) *tensor.Tensor) error {
 	return exec.Run(context.Background(), dev, func(c *exec.Context) error {
 		values := map[*autograd.Param]*tensor.Tensor{}
-		for name, p := range Find[*autograd.Param](model) {
+		for name, p := range those[*autograd.Param](rename(walk(model, walker{}))) {
 			c.Place().Layer = name
 			o := c.Begin("To")
 			if x := o.End(f(o, p.Value())); x != p.Value() {

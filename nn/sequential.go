@@ -18,8 +18,9 @@ type Sequential struct {
 func NewSequential(layers ...Module) *Sequential {
 	require(!slices.Contains(layers, nil), "NewSequential", "layer %d is nil", slices.Index(layers, nil))
 	s := &Sequential{slices.Clone(layers)}
-	// Each enclosing Sequential does this again, so it leaves what lies deep to Find.
-	label((&walker{limit: 32}).list(s))
+	// Each enclosing Sequential does this again, so it leaves what lies deep to Params. It leaves
+	// the parameters too, since a name tells an optimizer that its model's walk reaches one.
+	rename(slices.DeleteFunc((&walker{limit: 32}).list(s), func(p part) bool { return p.layer() == nil }))
 	return s
 }
 

@@ -31,21 +31,23 @@ import (
 // adds no step. Conv2D, BNs and ReLU are each one word. The field tag
 // `spool:"name"` sets the step, `spool:",inline"` leaves it out, and `spool:"-"`
 // hides the field.
+//
+// Find renames nothing, so it may be given any piece or list of models. Only a parameter
+// or layer that has no name yet takes the one that it is found under; see [Params].
 func Find[T any](model any) iter.Seq2[string, T] {
 	return func(yield func(string, T) bool) {
-		for _, p := range walk(model, walker{}) {
-			if v, ok := p.value.(T); ok && !yield(p.name, v) {
-				return
-			}
-		}
+		those[T](walk(model, walker{}))(yield)
 	}
 }
 
 // Params returns the model's parameters, frozen ones included, with tied ones
 // once. Buffers are left out.
+//
+// Like [StateDict], [Init] and [To], it also names the parameters and layers after their
+// places in the model, for errors and profiles. A piece of a model keeps its longer names.
 func Params(model any) []*autograd.Param {
 	var params []*autograd.Param
-	for _, p := range Find[*autograd.Param](model) {
+	for _, p := range those[*autograd.Param](rename(walk(model, walker{}))) {
 		if !p.IsBuffer() {
 			params = append(params, p)
 		}
@@ -57,8 +59,15 @@ func Params(model any) []*autograd.Param {
 // does: a tied one comes under each of its names.
 func StateDict(model any) iter.Seq2[string, *autograd.Param] {
 	return func(yield func(string, *autograd.Param) bool) {
-		for _, p := range walk(model, walker{repeats: true}) {
-			if v, ok := p.value.(*autograd.Param); ok && !yield(p.name, v) {
+		those[*autograd.Param](rename(walk(model, walker{repeats: true})))(yield)
+	}
+}
+
+// those yields the parts that are a T.
+func those[T any](parts []part) iter.Seq2[string, T] {
+	return func(yield func(string, T) bool) {
+		for _, p := range parts {
+			if v, ok := p.value.(T); ok && !yield(p.name, v) {
 				return
 			}
 		}
@@ -72,29 +81,57 @@ type part struct {
 	repeat bool // it has come before, under another name
 }
 
-// walk lists the model's parts, and tells its layers and parameters their names.
+// walk lists the model's parts, and gives a first name to those that have none: an
+// optimizer takes a nameless parameter for one that no walk can reach.
 func walk(model any, w walker) []part {
 	parts := w.list(model)
 	for _, p := range parts {
-		// A walk over some of a model must not shorten the names from all of it.
-		if param, ok := p.value.(*autograd.Param); ok && !p.repeat && !endsWith(param.Name(), p.name) {
-			param.SetName(p.name)
+		if p.known() == "" {
+			p.tell()
 		}
 	}
-	label(parts)
 	return parts
 }
 
-func label(parts []part) {
+// rename tells the parts their names, and returns them.
+func rename(parts []part) []part {
 	for _, p := range parts {
-		l, ok := p.value.(interface{ base() *layer })
-		typ := reflect.TypeOf(p.value).Elem()
-		if !ok || p.repeat || !builtIn(p.value) {
-			continue
+		// A walk over some of a model must not shorten the names from all of it.
+		if !endsWith(p.known(), p.name) {
+			p.tell()
 		}
-		if old := l.base().place.Load(); p.name != "" && (old == nil || !endsWith(old.path, p.name)) {
-			l.base().place.Store(&place{p.name, p.name + " (" + typ.Name() + ")"})
-		}
+	}
+	return parts
+}
+
+// layer returns the base of a part that is one of this package's layers, or nil.
+func (p part) layer() *layer {
+	if l, ok := p.value.(interface{ base() *layer }); ok && builtIn(p.value) {
+		return l.base()
+	}
+	return nil
+}
+
+// known returns the name that a parameter or layer has been told, if any.
+func (p part) known() string {
+	if param, ok := p.value.(*autograd.Param); ok {
+		return param.Name()
+	}
+	if l := p.layer(); l != nil && l.place.Load() != nil {
+		return l.place.Load().path
+	}
+	return ""
+}
+
+// tell gives a parameter or layer the name that it was first found under.
+func (p part) tell() {
+	if p.repeat || p.name == "" {
+		return
+	}
+	if param, ok := p.value.(*autograd.Param); ok {
+		param.SetName(p.name)
+	} else if l := p.layer(); l != nil {
+		l.place.Store(&place{p.name, p.name + " (" + reflect.TypeOf(p.value).Elem().Name() + ")"})
 	}
 }
 

@@ -2,11 +2,13 @@ package nn_test
 
 import (
 	"log/slog"
+	"maps"
 	"reflect"
 	"slices"
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
 )
@@ -59,6 +61,34 @@ func TestNamesArePyTorchs(t *testing.T) {
 	}
 	if nn.Params(m.Renamed); m.Renamed.Weight.Name() != "fc.weight" || m.Tied.Weight.Name() != "qkv_proj.weight" {
 		t.Errorf("parameters are named %q and %q", m.Renamed.Weight.Name(), m.Tied.Weight.Name())
+	}
+}
+
+func TestFindGivesFirstNamesAndChangesNone(t *testing.T) {
+	body := nn.NewLinear(2, 2, nn.WithoutBias())
+	check := func(after, want string) {
+		t.Helper()
+		if got := body.Weight.Name(); got != want+".weight" {
+			t.Errorf("after %s the weight is named %q, want it under %q", after, got, want)
+		}
+		expect.Error(t, autograd.Infer(t.Context(), tensor.Host(), func(tp *autograd.Tape) error {
+			body.Forward(tp, tensor.Zeros(tensor.Float32, 3))
+			return nil
+		}), "spool: "+want+" (Linear)")
+	}
+	for _, model := range []any{map[string]nn.Module{"first": body}, []nn.Module{body}, []*autograd.Param{body.Weight}} {
+		for range nn.Find[any](model) {
+		}
+		check("Find", "first")
+	}
+	for name, use := range map[string]func(model any){
+		"Params":    func(model any) { nn.Params(model) },
+		"StateDict": func(model any) { _ = maps.Collect(nn.StateDict(model)) },
+		"Init":      func(model any) { nn.Init(model, 1) },
+		"To":        func(model any) { expect.OK(t, nn.To(model, tensor.Host())) },
+	} {
+		use(map[string]nn.Module{name: body})
+		check(name, name)
 	}
 }
 

@@ -223,16 +223,8 @@ func (r *run) replicate(ctx context.Context) (err error) {
 			l.replica = r.replica
 			continue
 		}
-		// A walk names what it finds, so these go under the names that they have.
-		names := make([]string, len(params))
-		for i, p := range params {
-			names[i] = p.Name()
-		}
 		if l.replica, err = dist.NewReplica(ctx, r.Group, params); err != nil {
 			return err
-		}
-		for i, p := range params {
-			p.SetName(names[i])
 		}
 	}
 	return nil
