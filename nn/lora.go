@@ -65,21 +65,35 @@ func AddLoRA(model any, rank int, alpha float64, names ...string) error {
 		in, out := l.sizes()
 		l.LoRA = &LoRA{NewLinear(in, rank, WithoutBias()), NewLinear(rank, out, WithoutBias()), alpha / float64(rank)}
 		l.LoRA.Init(nil)
+		if l.Weight.Value().DType() == tensor.Float64 {
+			if err := Cast(l.LoRA, tensor.Float64); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }
 
 // MergeLoRA adds each [LoRA] of a model to its layer's weight, and removes it. The model
-// then gives the same results with its first names and speed. It stays frozen.
+// then gives the same results with its first names and speed. It stays frozen. A weight
+// that is tied, or under a [WeightNorm] or [SpectralNorm], is an error that changes nothing.
 func MergeLoRA(ctx context.Context, dev tensor.Device, model any) (err error) {
 	defer kernel.Catch(&err)
 	holders := map[*autograd.Param]int{}
 	for _, p := range StateDict(model) {
 		holders[p]++
 	}
+	normalised := map[*autograd.Param]bool{}
+	for _, n := range Find[interface{ rawWeight() *autograd.Param }](model) {
+		normalised[n.rawWeight()] = true
+	}
 	for name, l := range Find[*Linear](model) {
-		if l.LoRA != nil && holders[l.Weight] > holders[l.LoRA.A.Weight] {
+		switch {
+		case l.LoRA == nil:
+		case holders[l.Weight] > holders[l.LoRA.A.Weight]:
 			return fmt.Errorf("spool: MergeLoRA: the weight of %s is tied to another layer's, which would change too: %w", name, tensor.ErrInvalid)
+		case normalised[l.Weight]:
+			return fmt.Errorf("spool: MergeLoRA: the weight of %q is under a WeightNorm or SpectralNorm, which would rescale the change: %w", name, tensor.ErrInvalid)
 		}
 	}
 	for _, l := range Find[*Linear](model) {

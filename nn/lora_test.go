@@ -80,4 +80,17 @@ func TestLoRARefusals(t *testing.T) {
 	}
 	refuses("already", nn.AddLoRA(&model, 1, 1))
 	refuses("tied", nn.MergeLoRA(t.Context(), tensor.Host(), &model))
+	for _, wrapped := range []nn.Module{nn.NewWeightNorm(nn.NewLinear(2, 2)), nn.NewSpectralNorm(nn.NewLinear(2, 2))} {
+		refuses("rescale", errors.Join(nn.AddLoRA(wrapped, 1, 1), nn.MergeLoRA(t.Context(), tensor.Host(), wrapped)))
+	}
+}
+
+func TestLoRATakesItsLayersType(t *testing.T) {
+	l := nn.NewLinear(2, 2)
+	if err := errors.Join(nn.Cast(l, tensor.Float64), nn.AddLoRA(l, 1, 1), autograd.Infer(t.Context(), tensor.Host(), func(tp *autograd.Tape) error {
+		l.Forward(tp, tensor.Zeros(tensor.Float64, 1, 2))
+		return nil
+	})); err != nil {
+		t.Error(err)
+	}
 }

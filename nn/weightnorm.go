@@ -29,6 +29,8 @@ func reweigh(constructor string, m Module) reweighted {
 	return reweighted{}
 }
 
+func (r reweighted) rawWeight() *autograd.Param { return r.weight }
+
 // matrix returns the weight with a row for each place on its axis.
 func (r reweighted) matrix(t *autograd.Tape) *tensor.Tensor {
 	w := t.Transpose(t.Param(r.weight), 0, r.axis)
