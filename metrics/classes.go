@@ -23,7 +23,9 @@ type classified struct {
 // classify takes the forms that [Accuracy] lists.
 func classify(t *autograd.Tape, scores, labels *tensor.Tensor) classified {
 	exec.Require("the target", labels != nil)
-	exec.Float("the prediction", scores)
+	if !scores.DType().IsFloat() {
+		kernel.Failf("the prediction is %v: give the model's float scores, not the classes picked from them, and then the labels", scores.DType())
+	}
 	given := labels.Shape()
 	if scores.Rank() == 1 {
 		scores = t.Unsqueeze(scores, 1)
@@ -65,7 +67,7 @@ func (c classified) histogram(n int, places, mask *tensor.Tensor) *tensor.Tensor
 }
 
 func ofClasses(name string, sum func(classified) *tensor.Tensor, value func([]float64) float64) Metric {
-	return Metric{Name: name, Higher: true, Value: value, Sum: func(t *autograd.Tape, scores, labels *tensor.Tensor) *tensor.Tensor {
+	return Metric{Name: name, HigherIsBetter: true, Value: value, Sum: func(t *autograd.Tape, scores, labels *tensor.Tensor) *tensor.Tensor {
 		return sum(classify(t, scores, labels))
 	}}
 }
@@ -127,7 +129,7 @@ func Perplexity() Metric {
 		surprise := c.CrossEntropy(c.scores, c.labels, autograd.WithoutReduction())
 		return totals(c.Tape, c.MaskedFill(surprise, c.Not(c.counted), 0), c.counted)
 	}, func(sums []float64) float64 { return math.Exp(ratio(sums)) })
-	m.Higher = false
+	m.HigherIsBetter = false
 	return m
 }
 
@@ -175,7 +177,7 @@ func byClass(name string, score func(right, predicted, actual float64) float64) 
 		}
 		return counts
 	}
-	return Metric{Name: name, Higher: true, Sum: sum, Value: func(sums []float64) float64 {
+	return Metric{Name: name, HigherIsBetter: true, Sum: sum, Value: func(sums []float64) float64 {
 		var total, classes float64
 		for counts := range slices.Chunk(sums, 3) {
 			if counts[1]+counts[2] > 0 {

@@ -33,8 +33,8 @@ func ExampleTally() {
 // A metric of your own: the share of predictions within 0.5 of their target.
 func ExampleMetric() {
 	near := metrics.Metric{
-		Name:   "near",
-		Higher: true,
+		Name:           "near",
+		HigherIsBetter: true,
 		Sum: func(t *autograd.Tape, prediction, target *tensor.Tensor) *tensor.Tensor {
 			hits := t.Less(t.Abs(t.Sub(prediction, target)), t.Full(tensor.Float32, 0.5))
 			return t.Stack(0, t.Sum(hits), t.Full(tensor.Int64, float64(hits.Len())))

@@ -164,3 +164,24 @@ func TestMisuseIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestSumsAreNeverTakenForAnotherMetrics(t *testing.T) {
+	var tally metrics.Tally
+	defer tally.Release()
+	add := func(all ...metrics.Metric) error {
+		return autograd.Infer(t.Context(), testdev.Shared(t), func(tp *autograd.Tape) error {
+			tally.Add(tp, tensor.Zeros(tensor.Float32, 2, 3), tensor.Zeros(tensor.Int64, 2), all...)
+			return nil
+		})
+	}
+	expect.Error(t, add(metrics.Accuracy(), metrics.Accuracy().Ignoring(1)), `share the name "accuracy"`)
+	expect.Error(t, add(metrics.Accuracy().Named("")), "no name")
+	expect.OK(t, add(metrics.Accuracy(), metrics.F1()))
+	if matrix := expect.Must(tally.Read()).Matrix("f1"); matrix != nil {
+		t.Errorf("the sums of F1 passed for the matrix %v", matrix)
+	}
+	expect.OK(t, tally.Restore(map[string]*tensor.Tensor{"accuracy": tensor.Scalar(1.0)}))
+	if got := expect.Must(tally.Read()).Value("accuracy"); !math.IsNaN(got) {
+		t.Errorf("one sum gave an accuracy of %v", got)
+	}
+}

@@ -26,8 +26,8 @@ import (
 // A Metric says what to add up for each batch, and what the totals mean.
 type Metric struct {
 	Name string
-	// Higher says that higher values are better.
-	Higher bool
+	// HigherIsBetter is true of a score such as accuracy, and false of an error or a loss.
+	HigherIsBetter bool
 	// Sum returns a batch's sums: a tensor of any type, with as many elements for
 	// every batch, an empty one included. The tape records nothing meanwhile.
 	Sum func(t *autograd.Tape, prediction, target *tensor.Tensor) *tensor.Tensor
@@ -54,8 +54,14 @@ type Tally struct {
 // Add counts a batch towards each of the metrics. It does not wait for the device.
 func (y *Tally) Add(t *autograd.Tape, prediction, target *tensor.Tensor, metrics ...Metric) {
 	c := t.Ops()
-	for _, m := range metrics {
+	for i, m := range metrics {
 		exec.Require("a metric's Sum", m.Sum != nil)
+		if m.Name == "" {
+			kernel.Failf("a metric has no name")
+		}
+		if slices.ContainsFunc(metrics[:i], func(other Metric) bool { return other.Name == m.Name }) {
+			kernel.Failf("two metrics share the name %q, so their sums would mix: give one another with Named", m.Name)
+		}
 		exec.Require("the prediction", prediction != nil)
 		t.Layer("metric "+m.Name, func() *tensor.Tensor {
 			return t.NoGrad(func() *tensor.Tensor {
@@ -130,16 +136,20 @@ func (y *Tally) Release() {
 // State returns a copy of the totals by name, for a checkpoint. It waits for the device.
 func (y *Tally) State() (map[string]*tensor.Tensor, error) { return copies(y.sums) }
 
-// Restore returns to what State gave. Read has a metric once it has been added
-// again. On an error nothing changes.
+// Restore returns to what State gave. A state holds sums and no formulas, so Read has
+// a metric only once Add has been given it. On an error nothing changes.
 func (y *Tally) Restore(state map[string]*tensor.Tensor) error {
 	sums, err := copies(state)
-	if err == nil {
-		known := y.metrics
-		y.Release()
-		y.metrics, y.sums = known, sums
+	if err != nil {
+		return err
 	}
-	return err
+	known := slices.DeleteFunc(y.metrics, func(m Metric) bool {
+		// Its Value could not take sums of another length.
+		return sums[m.Name] == nil || y.sums[m.Name] == nil || sums[m.Name].Len() != y.sums[m.Name].Len()
+	})
+	y.Release()
+	y.metrics, y.sums = known, sums
+	return nil
 }
 
 func copies(all map[string]*tensor.Tensor) (_ map[string]*tensor.Tensor, err error) {
@@ -179,8 +189,12 @@ func (r Results) Value(name string) float64 {
 // Matrix returns the counts of the [Confusion] of that name, or nil if there is
 // none. Element [i][j] counts the samples of class i that were taken for class j.
 func (r Results) Matrix(name string) (matrix [][]int) {
-	sums := r.find(name).Sums
-	for row := range slices.Chunk(sums, max(int(math.Sqrt(float64(len(sums)))), 1)) {
+	found := r.find(name)
+	classes := int(math.Sqrt(float64(len(found.Sums))))
+	if found.Value != nil || classes == 0 || classes*classes != len(found.Sums) {
+		return nil
+	}
+	for row := range slices.Chunk(found.Sums, classes) {
 		counts := make([]int, len(row))
 		for i, count := range row {
 			counts[i] = int(count)

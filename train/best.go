@@ -67,7 +67,7 @@ func (r *run) noteBest(ctx context.Context) (err error) {
 	if r.best.file != nil {
 		from = min(r.best.epoch, r.Epoch)
 	}
-	if from-1+bestEpoch(r.History.Column(name)[from-1:], row[i].Higher) != r.Epoch {
+	if from-1+bestEpoch(r.History.Column(name)[from-1:], row[i].HigherIsBetter) != r.Epoch {
 		return nil
 	}
 	file, err := checkpoint.NewFile(r.model, metadata(r.recipe, Recipe{epochKey: r.Epoch, columnKey: name})...)

@@ -151,7 +151,7 @@ func WithRecipe(recipe Recipe) Option { return func(s *settings) { maps.Copy(s.r
 // WithBest makes the model end with the weights of the epoch that was best in a column
 // of the history, such as "val_accuracy", and saves them as [BestName] beside the
 // checkpoint. An empty name stands for the loss: that of validation, if there is any.
-// Lower is better, unless the column's [metrics.Metric] says Higher.
+// Lower is better, unless the column's [metrics.Metric] says HigherIsBetter.
 func WithBest(column string) Option {
 	return func(s *settings) { s.keepBest, s.monitor = true, column }
 }
