@@ -215,7 +215,7 @@ func (d *ImageFolder) At(i int) (x, y *tensor.Tensor, err error) {
 // Classes returns the name of each label.
 func (d *ImageFolder) Classes() []string { return slices.Clone(d.classes) }
 
-// Labels returns that of each image.
+// Labels returns the label of each image.
 func (d *ImageFolder) Labels() []int64 { return slices.Clone(d.labels) }
 
 // Path returns the file of the ith image.

@@ -20,7 +20,8 @@ type Encoder struct {
 	Target     Column // with no Name if there is none
 }
 
-// A Column is how one is encoded.
+// A Column says how one of a table's columns is encoded. For the target it also says how to
+// read a prediction: a number y stands for y·Std + Mean, and a class i for Values[i].
 type Column struct {
 	Name string
 	// A number x becomes (x − Mean)/Std, and a missing one 0.
@@ -47,6 +48,9 @@ func (e *Encoder) Width() (n int) {
 // int64 [rows, len(Categories)]. Other columns, the target among them, are not looked at.
 func (e *Encoder) Inputs(t *Table) (numbers, categories *tensor.Tensor, err error) {
 	width, at := e.Width(), 0
+	if width == 0 && len(e.Categories) == 0 {
+		return nil, nil, invalid("the encoder has no columns: take one from Fit, or load it from a checkpoint")
+	}
 	floats, codes := make([]float32, t.Len()*width), make([]int64, t.Len()*len(e.Categories))
 	for _, c := range e.Numbers {
 		values, err := c.scaled(t)
@@ -79,6 +83,9 @@ func (e *Encoder) Inputs(t *Table) (numbers, categories *tensor.Tensor, err erro
 // Targets returns t's classes, int64 [rows], or its scaled numbers, float32 [rows, 1]. A
 // missing value or an unknown class is an error.
 func (e *Encoder) Targets(t *Table) (*tensor.Tensor, error) {
+	if e.Target.Name == "" {
+		return nil, invalid("the encoder has no target: name one in Fit, or use Inputs")
+	}
 	source, err := t.column(e.Target.Name)
 	if err != nil {
 		return nil, err

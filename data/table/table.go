@@ -171,7 +171,7 @@ func readAll(r io.Reader) ([]byte, error) {
 // Len returns the number of rows.
 func (t *Table) Len() int { return len(t.rows) }
 
-// Names returns those of the columns, in the file's order.
+// Names returns the names of the columns, in the file's order.
 func (t *Table) Names() []string {
 	names := make([]string, len(t.columns))
 	for i, c := range t.columns {

@@ -251,6 +251,14 @@ func TestTargetsAndSplits(t *testing.T) {
 	expect.Error(t, err, `"7" is not one of the classes`)
 }
 
+func TestAnEncoderSaysWhatItLacks(t *testing.T) {
+	rows := parse("a,b\n1,2\n3,4\n")
+	_, _, err := new(table.Encoder).Inputs(rows)
+	expect.Error(t, err, "has no columns")
+	_, err = expect.Must(table.Fit(rows, "")).Dataset(rows)
+	expect.Error(t, err, "has no target")
+}
+
 func TestWrittenTextStaysText(t *testing.T) {
 	cells := []string{"=1+1", "-3.5", "@home", "+44 123", "-inf", "'=x", "a,\"b\"", "'tis"}
 	rows := [][]string{{"text", "n"}}
