@@ -33,8 +33,9 @@ type Batch struct {
 	tape   *autograd.Tape
 	tally  *metrics.Tally
 	role   role
-	weight *tensor.Tensor // from Weigh
-	losses *tensor.Tensor // the sum of those minimized so far
+	kinds  map[string]string // of what has been counted under each name
+	weight *tensor.Tensor    // from Weigh
+	losses *tensor.Tensor    // the sum of those minimized so far
 }
 
 // A role is what a step does with its losses.
@@ -48,7 +49,7 @@ const (
 
 // call runs the user's step.
 func (r *run) call(t *autograd.Tape, fields []*tensor.Tensor, tally *metrics.Tally, role role) error {
-	b := &Batch{run: r, tape: t, tally: tally, role: role}
+	b := &Batch{run: r, tape: t, tally: tally, role: role, kinds: map[string]string{}}
 	for _, x := range fields {
 		b.Fields = append(b.Fields, t.Input(x))
 	}
@@ -68,6 +69,17 @@ func (r *run) call(t *autograd.Tape, fields []*tensor.Tensor, tally *metrics.Tal
 
 // Measure counts the batch towards the metrics, whose names become columns of the history.
 func (b *Batch) Measure(prediction, target *tensor.Tensor, all ...metrics.Metric) {
+	b.count("a metric", prediction, target, all...)
+}
+
+// count adds to the tally, unless that would mix two kinds of value in one column.
+func (b *Batch) count(kind string, prediction, target *tensor.Tensor, all ...metrics.Metric) {
+	for _, m := range all {
+		if first := b.kinds[m.Name]; first != "" && first != kind {
+			kernel.Failf("%q names both %s and %s: give one another name", m.Name, first, kind)
+		}
+		b.kinds[m.Name] = kind
+	}
 	b.tally.Add(b.tape, prediction, target, all...)
 }
 
@@ -76,7 +88,7 @@ func (b *Batch) Measure(prediction, target *tensor.Tensor, all ...metrics.Metric
 func (b *Batch) Log(name string, value *tensor.Tensor) {
 	exec.Require("the value", value != nil)
 	c := b.tape.Ops()
-	b.Measure(ops.Mean(c, ops.Cast(c, c.Input(value), tensor.Float64)), b.weightOf(value), metrics.Mean(name))
+	b.count("a logged value", ops.Mean(c, ops.Cast(c, c.Input(value), tensor.Float64)), b.weightOf(value), metrics.Mean(name))
 }
 
 // Weigh says what the batch's losses are means over, such as its number of tokens.
@@ -142,13 +154,13 @@ func (b *Batch) Gradients(opt *optim.Optimizer, loss *tensor.Tensor, opts ...aut
 	}
 	weight, value := b.weightOf(loss), ops.Reshape(c, ops.Cast(c, loss, tensor.Float64))
 	if b.role == measure {
-		b.Measure(value, weight, metrics.Mean(l.loss))
+		b.count(minimized, value, weight, metrics.Mean(l.loss))
 		return nil
 	}
 	zero := ops.Full(c, tensor.Float64, 0)
 	value = ops.Where(c, ops.Equal(c, weight, zero), zero, value) // the mean of nothing is NaN
 	// A bad batch is counted by itself, and spoils no mean.
-	b.Measure(value, ops.Where(c, isFinite(c, value), weight, zero), metrics.Mean(l.loss))
+	b.count(minimized, value, ops.Where(c, isFinite(c, value), weight, zero), metrics.Mean(l.loss))
 	if b.losses != nil {
 		value = ops.Add(c, value, b.losses)
 	}
@@ -174,7 +186,10 @@ func isFinite(c *ops.Context, x *tensor.Tensor) *tensor.Tensor {
 	return ops.Equal(c, x, x)
 }
 
-const lossName = "loss"
+const (
+	lossName  = "loss"
+	minimized = "the loss that Minimize logs"
+)
 
 // lossesFirst puts results in the order of a report.
 func lossesFirst(results metrics.Results) metrics.Results {
@@ -213,21 +228,23 @@ func (r *run) replicate(ctx context.Context) (err error) {
 	if r.replica, err = dist.NewReplica(ctx, r.Group, r.model); err != nil {
 		return err
 	}
-	inModel := map[*autograd.Param]bool{}
-	for _, p := range nn.Params(r.model) {
-		inModel[p] = true
-	}
 	for _, l := range r.learners {
-		params := l.opt.Params()
-		if len(r.learners) == 1 && !slices.ContainsFunc(params, func(p *autograd.Param) bool { return !inModel[p] }) {
+		if len(r.learners) == 1 && len(l.outside(r.model)) == 0 {
 			l.replica = r.replica
-			continue
-		}
-		if l.replica, err = dist.NewReplica(ctx, r.Group, params); err != nil {
+		} else if l.replica, err = dist.NewReplica(ctx, r.Group, l.opt.Params()); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// outside returns the optimizer's parameters that the model does not hold.
+func (l *learner) outside(model any) []*autograd.Param {
+	held := map[*autograd.Param]bool{}
+	for _, p := range nn.Params(model) {
+		held[p] = true
+	}
+	return slices.DeleteFunc(l.opt.Params(), func(p *autograd.Param) bool { return held[p] })
 }
 
 // join adds a batch's gradients to those of earlier batches and other processes.

@@ -20,6 +20,7 @@ import (
 const (
 	epochKey  = "best_epoch"
 	columnKey = "best_of"
+	valueKey  = "best_value"
 )
 
 // best is the best epoch so far. Patience needs no state of its own, since the
@@ -70,7 +71,7 @@ func (r *run) noteBest(ctx context.Context) (err error) {
 	if from-1+bestEpoch(r.History.Column(name)[from-1:], row[i].HigherIsBetter) != r.Epoch {
 		return nil
 	}
-	file, err := checkpoint.NewFile(r.model, metadata(r.recipe, Recipe{epochKey: r.Epoch, columnKey: name})...)
+	file, err := checkpoint.NewFile(r.model, metadata(r.recipe, Recipe{epochKey: r.Epoch, columnKey: name, valueKey: r.History.Last(name)})...)
 	if err != nil {
 		return err
 	}
@@ -94,8 +95,12 @@ func (r *run) loadBest() error {
 	} else if err != nil {
 		return err
 	}
-	// The run may have ended between saving these and the checkpoint of their epoch.
-	if epoch, _ := strconv.Atoi(file.Metadata[epochKey]); 0 < epoch && epoch <= r.History.Len()+1 && file.Metadata[columnKey] == r.monitored() {
+	epoch, _ := strconv.Atoi(file.Metadata[epochKey])
+	column := r.History.Column(r.monitored())
+	// The file may be left from another run in this folder. Or this one may have ended
+	// between saving it and the checkpoint of its epoch.
+	ours := epoch == r.History.Len()+1 || 0 < epoch && epoch <= len(column) && file.Metadata[valueKey] == fmt.Sprint(column[epoch-1])
+	if ours && file.Metadata[columnKey] == r.monitored() {
 		r.best = best{epoch, file}
 	}
 	return nil

@@ -70,10 +70,11 @@ type Command struct {
 	tune, deterministic bool
 }
 
-// NewCommand declares the flags.
+// NewCommand declares the flags. Progress goes to stdout, and nil silences it. Call
+// [Command.Open] before the methods that load, train or evaluate.
 func NewCommand(name string, stdout io.Writer, defaults Defaults) *Command {
 	f := flag.NewFlagSet(name, flag.ExitOnError)
-	c := &Command{Defaults: defaults, Flags: f, Log: stdout}
+	c := &Command{Defaults: defaults, Flags: f, Log: cmp.Or(stdout, io.Discard)}
 	f.StringVar(&c.device, "device", "auto", "auto, cpu, cuda or cuda:N")
 	f.IntVar(&c.Epochs, "epochs", c.Epochs, "passes over the training set")
 	f.IntVar(&c.Batch, "batch", c.Batch, "batch size, over all processes")
@@ -154,8 +155,13 @@ func (c *Command) validate() error {
 	return nil
 }
 
-// Close leaves the group, and closes the device.
-func (c *Command) Close() error { return errors.Join(c.Group.Close(), c.Device.Close()) }
+// Close leaves the group, and closes the device. Unless Open has got that far, it does nothing.
+func (c *Command) Close() error {
+	if c.Group == nil {
+		return nil
+	}
+	return errors.Join(c.Group.Close(), c.Device.Close())
+}
 
 // Printf writes to the log. A closed pipe is no reason to stop training.
 func (c *Command) Printf(format string, args ...any) { _, _ = fmt.Fprintf(c.Log, format, args...) }

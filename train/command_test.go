@@ -16,6 +16,7 @@ import (
 	"github.com/spoolml/spool/data"
 	"github.com/spoolml/spool/data/mnist"
 	"github.com/spoolml/spool/internal/testdev"
+	"github.com/spoolml/spool/internal/expect"
 	"github.com/spoolml/spool/metrics"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/optim"
@@ -162,4 +163,11 @@ func TestAReleasedRunResumes(t *testing.T) {
 	if err != nil || !slices.EqualFunc(losses, want, func(a, b float64) bool { return math.Abs(a-b) < tolerance }) {
 		t.Errorf("the losses are %v, and that release's were %v (%v)", losses, want, err)
 	}
+}
+
+func TestACommandNeedsNoLogAndClosesUnopened(t *testing.T) {
+	c := NewCommand("quiet", nil, Defaults{Epochs: 1, Batch: 2, Rate: 1})
+	expect.OK(t, c.Close())
+	expect.OK(t, c.Open([]string{"-device", "cpu"}))
+	expect.OK(t, c.Close())
 }

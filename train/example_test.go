@@ -86,6 +86,16 @@ func ExampleWithResume() {
 	// [3 4 5] <nil>
 }
 
+// The first epoch is right about every sample, and two more cannot beat that.
+func ExampleWithEarlyStopping() {
+	model, opt, step := classifier()
+	history, err := train.Fit(context.Background(), tensor.Host(), model, data.NewLoader(pairs, 3), 100, step,
+		train.WithState("optimizer", opt), train.WithValidation("val", data.NewLoader(pairs, 6)), train.WithLog(nil),
+		train.WithBest("val_accuracy"), train.WithEarlyStopping(2))
+	fmt.Println(history.Column("val_accuracy"), err)
+	// Output: [1 1 1] <nil>
+}
+
 // A callback ends the run once it is good enough.
 func ExampleAfterEpoch() {
 	model, opt, step := classifier()

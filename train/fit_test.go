@@ -245,6 +245,21 @@ func TestTheBestWeightsComeBackWithNoEarlyStop(t *testing.T) {
 	}
 }
 
+func TestAResumedRunIgnoresAnotherRunsBestWeights(t *testing.T) {
+	dir := WithCheckpoints(t.TempDir())
+	scripted(t, []float64{1}, dir, WithBest(""))
+	scripted(t, []float64{2, 4}, dir)
+	if weight, _ := scripted(t, []float64{2, 4, 3}, dir, WithBest(""), WithResume()); weight != -3 {
+		t.Errorf("the weight is %v, want that of the one epoch that this run could keep", weight)
+	}
+}
+
+func TestCheckpointsNeedAllThatIsTrainedInTheModel(t *testing.T) {
+	s, other := newSlope(1), newSlope(1)
+	_, err := s.fit(t, loaderOf(1, 1), 1, s.step, WithState("other", other.opt), WithCheckpoints(t.TempDir()))
+	expect.Error(t, err, "not in the model")
+}
+
 func TestAFailedStepIsNotSkippedOnResuming(t *testing.T) {
 	x, dir, broken := []float64{1, 10, 100, 1000}, t.TempDir(), errors.New("broken")
 	s := newSlope(1)
@@ -376,10 +391,15 @@ func TestMisuseIsNamed(t *testing.T) {
 		`cannot be named ""`:                      {s.step, WithValidation("", loaderOf(1, 1))},
 		`cannot be named "a/b"`:                   {s.step, WithState("a/b", s.opt)},
 		"validation loader: the dataset is empty": {s.step, WithValidation("val", loaderOf(1))},
-		"option 3 is nil":                         {s.step, nil},
-		"the step is nil":                         {nil, WithLog(nil)},
-		"optimizer is unknown":                    {(&slope{s.W, newSlope(0).opt}).step, WithLog(nil)},
-		"neither Minimize nor Grad":               {func(*autograd.Tape, *Batch) error { return nil }, WithClipNorm(1)},
+		"the state is nil":                        {s.step, WithState("other", (*optim.Optimizer)(nil))},
+		`"loss" names both a logged value and the loss`: {func(tp *autograd.Tape, b *Batch) error {
+			b.Log("loss", b.X)
+			return s.step(tp, b)
+		}, WithLog(nil)},
+		"option 3 is nil":           {s.step, nil},
+		"the step is nil":           {nil, WithLog(nil)},
+		"optimizer is unknown":      {(&slope{s.W, newSlope(0).opt}).step, WithLog(nil)},
+		"neither Minimize nor Grad": {func(*autograd.Tape, *Batch) error { return nil }, WithClipNorm(1)},
 	} {
 		if _, err := s.fit(t, loaderOf(1, 1), 1, c.step, c.opt); !errors.Is(err, tensor.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

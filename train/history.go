@@ -30,7 +30,7 @@ type History struct {
 // Len returns the number of epochs.
 func (h *History) Len() int { return h.epochs }
 
-// Names returns those of the columns.
+// Names returns the names of the columns.
 func (h *History) Names() []string { return slices.Clone(h.names) }
 
 // Column returns a value for each epoch, NaN where it was not measured, or nil for an unknown name.

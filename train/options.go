@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -70,10 +71,12 @@ func positive[T int | float64](what string, n T) {
 }
 
 // WithState names something that changes as training goes on, so that checkpoints hold
-// it: each optimizer, and any generator outside the model, optim.Average or optim.Plateau.
+// it: each optimizer, and any optim.Average, optim.Plateau or generator outside the model.
+// Parameters are saved with the model, which must hold all that an optimizer trains.
 func WithState(name string, part checkpoint.Stateful) Option {
 	return func(s *settings) {
-		exec.Require("the state", part != nil)
+		v := reflect.ValueOf(part)
+		exec.Require("the state", part != nil && (v.Kind() != reflect.Pointer || !v.IsNil()))
 		if name == "" || strings.Contains(name, "/") {
 			kernel.Failf("a state cannot be named %q: use a word with no slash", name)
 		}

@@ -116,6 +116,13 @@ func (r *run) openFolder() error {
 	if r.dir == "" {
 		return nil
 	}
+	for _, l := range r.learners {
+		for _, p := range l.outside(r.model) {
+			if p.Trainable() {
+				return invalid("an optimizer trains %q, of shape %v, which is not in the model and so would not be saved: give Fit a struct that holds both", p.Name(), p.Value().Shape())
+			}
+		}
+	}
 	path := r.path(CheckpointName)
 	switch _, err := os.Stat(path); {
 	case r.resume && (!errors.Is(err, fs.ErrNotExist) || r.flags != nil):
