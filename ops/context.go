@@ -65,8 +65,9 @@ func (c *Context) Scope(f func() *tensor.Tensor) *tensor.Tensor {
 // it is now recorded again when one has changed between two runs. Other work needs no
 // such notice. On a tape, call it as t.Ops().DependOn(&layer.Temperature).
 //
-// Only the variable itself is compared, not the elements of a slice or a map, nor what a
-// pointer leads to. Recording takes time, so pass what changes at every step as a tensor.
+// The variables must outlast the step, so a layer needs a pointer receiver. Only the
+// variable itself is compared, not the elements of a slice or a map, nor what a pointer
+// leads to. Recording takes time, so pass what changes at every step as a tensor.
 func (c *Context) DependOn(pointers ...any) {
 	for i, p := range pointers {
 		if v := reflect.ValueOf(p); v.Kind() != reflect.Pointer || v.IsNil() {
