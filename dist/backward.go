@@ -26,8 +26,8 @@ import (
 // particular scale. Failure panics, as on the tape.
 func (r *Replica) Backward(t *autograd.Tape, loss *tensor.Tensor, samples int, opts ...autograd.BackwardOption) *autograd.Grads {
 	weight := r.weight(t, loss, samples)
-	c := (*exec.Context)(t.Ops())
-	if exec.Follow(c, &r.passes); c.Capturing() && r.passes > 0 {
+	t.Ops().DependOn(&r.passes)
+	if r.passes > 0 && (*exec.Context)(t.Ops()).Capturing() {
 		kernel.Failf("a compiled step cannot finish what Accumulate began: use autograd.Train for that step")
 	}
 	if r.group.transport == nil && r.passes == 0 && samples > 0 {
@@ -152,7 +152,7 @@ func (e *exchange) sendBucket(o exec.Op) {
 	if dtype := params[0].Value().DType(); dtype != kernel.Wide(dtype) {
 		kernel.Failf("%s is %v: keep parameters in float32, and use autograd.WithPrecision", params[0].Name(), dtype)
 	}
-	e.send(o, label("gradients", params), e.gradsOf(params))
+	e.send(o, e.label("gradients", params), e.gradsOf(params))
 }
 
 func (e *exchange) send(o exec.Op, label string, xs []*tensor.Tensor) {

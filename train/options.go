@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -70,10 +71,12 @@ func positive[T int | float64](what string, n T) {
 }
 
 // WithState names something that changes as training goes on, so that checkpoints hold
-// it: each optimizer, and any generator outside the model, optim.Average or optim.Plateau.
+// it: each optimizer, and any optim.Average, optim.Plateau or generator outside the model.
+// Parameters are saved with the model, which must hold all that an optimizer trains.
 func WithState(name string, part checkpoint.Stateful) Option {
 	return func(s *settings) {
-		exec.Require("the state", part != nil)
+		v := reflect.ValueOf(part)
+		exec.Require("the state", part != nil && (v.Kind() != reflect.Pointer || !v.IsNil()))
 		if name == "" || strings.Contains(name, "/") {
 			kernel.Failf("a state cannot be named %q: use a word with no slash", name)
 		}
@@ -151,7 +154,7 @@ func WithRecipe(recipe Recipe) Option { return func(s *settings) { maps.Copy(s.r
 // WithBest makes the model end with the weights of the epoch that was best in a column
 // of the history, such as "val_accuracy", and saves them as [BestName] beside the
 // checkpoint. An empty name stands for the loss: that of validation, if there is any.
-// Lower is better, unless the column's [metrics.Metric] says Higher.
+// Lower is better, unless the column's [metrics.Metric] says HigherIsBetter.
 func WithBest(column string) Option {
 	return func(s *settings) { s.keepBest, s.monitor = true, column }
 }
