@@ -173,7 +173,17 @@ def formula_pass(trial: Trial) -> Step:
     forward = torch.compile(formula.forward, dynamic=False) if trial.mode == "compile" else formula.forward
     with torch.no_grad():
         dy = torch.randn_like(formula.forward(*watched, *fixed))
-    return lambda: torch.autograd.grad(forward(*watched, *fixed), watched, dy)[0]
+    if trial.name not in SWEEP:
+        return lambda: torch.autograd.grad(forward(*watched, *fixed), watched, dy)[0]
+
+    # Like Spool's Backward, this gives each operand a gradient with memory of its own, where grad would return views of dy.
+    def step() -> torch.Tensor:
+        for x in watched:
+            x.grad = None
+        torch.autograd.backward(forward(*watched), dy)
+        return dy
+
+    return step
 
 
 def batch_norm(trial: Trial) -> Step:

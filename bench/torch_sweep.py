@@ -1,6 +1,7 @@
 """The twins of the operations in sweep.go."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -47,6 +48,33 @@ OF_MATRIX: dict[str, Callable[[Tensor], Tensor]] = {
     "embedding": lambda x: F.embedding(cycle(x, 1000, 2048), x),
     "gather": lambda x: x.gather(1, cycle(x, 1000, 512).expand(len(x), 512)),
     "crossentropy": lambda x: F.cross_entropy(x, cycle(x, 1000, len(x))),
+    "nll": lambda x: F.nll_loss(x, cycle(x, 1000, len(x))),
+    "gelutanh": lambda x: F.gelu(x, approximate="tanh"),
+    "hardsigmoid": F.hardsigmoid,
+    "cosh": torch.cosh,
+    "square": torch.square,
+    "leaky": lambda x: F.leaky_relu(x, 0.1),
+    "sqrt": lambda x: positive(x).sqrt(),
+    "log1p": lambda x: positive(x).log1p(),
+    "asin": lambda x: x.clamp(-0.9, 0.9).asin(),
+    "nantonum": lambda x: x.nan_to_num(0, 9, -9),
+    "glu": F.glu,
+    "rmsnorm": lambda x: F.rms_norm(x, [x.shape[1]], eps=1e-5),
+    "normalize": F.normalize,
+    "std": lambda x: x.std(0),
+    "prod": lambda x: (x * 0.01 + 1).prod(1),
+    "cumprod": lambda x: (x * 0.01 + 1).cumprod(1),
+    "columnsums": lambda x: x.cumsum(0),
+    "median": lambda x: x.median(1).values,
+    "quantile": lambda x: x.quantile(0.3, 1),
+    "maskedfill": lambda x: x.masked_fill(x < 0, 1),
+    "masked": lambda x: x[x < 0],
+    "columns": lambda x: x.index_select(1, cycle(x, 1000, 512)),
+    "pairs": lambda x: x[cycle(x, 1000, 1 << 16), cycle(x, 999, 1 << 16)],
+    "repeat": lambda x: x.repeat(1, 2),
+    "interleave": lambda x: x.repeat_interleave(2, 1),
+    "everyother": lambda x: x[:, ::2].contiguous(),
+    "halve": Tensor.bfloat16,
 }
 OF_MATRICES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     **{name: getattr(torch, name) for name in ("add", "mul", "maximum", "atan2", "matmul")},
@@ -57,6 +85,16 @@ OF_MATRICES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "mse": F.mse_loss,
     "huber": F.huber_loss,
     "bce": F.binary_cross_entropy_with_logits,
+    "l1": F.l1_loss,
+    "kl": lambda a, b: F.kl_div(a, positive(b), reduction="sum") / a.numel(),
+    "softentropy": F.cross_entropy,
+    "remainder": lambda a, b: a.remainder(positive(b)),
+    "stack": lambda a, b: torch.stack([a, b], 2),
+    "indexadd": lambda a, b: a.index_add(0, cycle(a, 1000, len(b)), b),
+    "scatteradd": lambda a, b: a.scatter_add(1, cycle(a, 1000, b.shape[1]).expand(b.shape), b),
+    "batched": lambda a, b: a.view(-1, 16, 16) @ b.view(-1, 16, 16),
+    "einsum": lambda a, b: torch.einsum("bihd,bjhd->bhij", a.view(16, 128, 8, 64), b.view(16, 128, 8, 64)),
+    "cdist": lambda a, b: torch.cdist(a.view(64, 128, 128), b.view(64, 128, 128)),
 }
 OF_IMAGES: dict[str, Callable[[Tensor], Tensor]] = {
     "channelsoftmax": lambda x: x.softmax(1),
@@ -69,6 +107,26 @@ OF_IMAGES: dict[str, Callable[[Tensor], Tensor]] = {
     "pad": lambda x: F.pad(x, (1, 1, 1, 1)),
     "reflect": lambda x: F.pad(x, (1, 1, 1, 1), "reflect"),
     "shuffle": lambda x: F.pixel_shuffle(x, 2),
+    "instancenorm": F.instance_norm,
+    "overlapping": lambda x: F.max_pool2d(x, 3, 1, 1),
+    "adaptive": lambda x: F.adaptive_avg_pool2d(x, 6),
+    "bicubic": lambda x: F.interpolate(x, 80, mode="bicubic"),
+    "antialiased": lambda x: F.interpolate(x, 24, mode="bilinear", antialias=True),
+    "unfold": lambda x: F.unfold(x, 3, stride=2),
+}
+OF_TWO: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], Shape, Shape]] = {
+    "conv": (partial(F.conv2d, padding=1), IMAGES, (64, 64, 3, 3)),
+    "grouped": (partial(F.conv2d, padding=1, groups=16), IMAGES, (64, 4, 3, 3)),
+    "depthwise": (partial(F.conv2d, padding=1, groups=64), IMAGES, (64, 1, 3, 3)),
+    "multiplied": (partial(F.conv2d, padding=1, groups=64), IMAGES, (128, 1, 3, 3)),
+    "dilated": (partial(F.conv2d, padding=1, dilation=2), IMAGES, (64, 64, 3, 3)),
+    "conv1d": (partial(F.conv1d, padding=1), (8, 128, 1024), (128, 128, 5)),
+    "conv3d": (partial(F.conv3d, padding=1), (2, 16, 24, 24, 24), (32, 16, 3, 3, 3)),
+    "transposed": (partial(F.conv_transpose2d, stride=2, padding=1), IMAGES, (64, 32, 4, 4)),
+    "prelu": (F.prelu, IMAGES, (64,)),
+    "scaled": (torch.mul, IMAGES, (64, 1, 1)),
+    "matvec": (torch.matmul, (2048, 2048), (2048,)),
+    "gridsample": (lambda x, grid: F.grid_sample(x, grid.view(8, 56, 56, 2), align_corners=False), IMAGES, (8, 56 * 56 * 2)),
 }
 
 
@@ -76,14 +134,10 @@ def operation(f: Callable[..., Tensor], shape: Shape, *others: Shape) -> Formula
     return Formula(f, lambda first: ([first, *others], []), shape, shape)
 
 
-def convolution(groups: int) -> Formula:
-    return operation(lambda x, w: F.conv2d(x, w, padding=1, groups=groups), IMAGES, (64, 64 // groups, 3, 3))
-
-
 OPERATIONS = {
     **{name: operation(f, MATRIX) for name, f in OF_MATRIX.items()},
     **{name: operation(f, MATRIX, MATRIX) for name, f in OF_MATRICES.items()},
     **{name: operation(f, IMAGES) for name, f in OF_IMAGES.items()},
-    **{name: convolution(groups) for name, groups in (("conv", 1), ("grouped", 16), ("depthwise", 64))},
+    **{name: operation(*parts) for name, parts in OF_TWO.items()},
 }
 SWEEP = {f"op.{name}": OPERATIONS[name] for name in sorted(OPERATIONS)}
