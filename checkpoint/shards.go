@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +13,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/spoolml/spool/internal/shards"
 )
 
 // weightsIn returns the file that holds or lists the weights in a folder, as
@@ -54,24 +55,16 @@ func readShards(dir string, r *io.SectionReader) (*File, error) {
 	if r.Size() > maxHeader {
 		return nil, badf("the index of shards is above the limit of %d bytes", maxHeader)
 	}
-	text, err := io.ReadAll(asText(r))
+	text, err := io.ReadAll(r)
 	if err != nil {
 		return nil, err
 	}
-	var index struct {
-		Homes map[string]string `json:"weight_map"`
+	homes, files, err := shards.Parse(text)
+	if err != nil {
+		return nil, badf("%v", err)
 	}
-	if err := json.Unmarshal(text, &index); err != nil {
-		return nil, badf("the index of shards is truncated or damaged: %v", err)
-	}
-	if len(index.Homes) == 0 {
-		return nil, badf(`this is JSON with no "weight_map", so neither weights nor an index of shards`)
-	}
-	shards, total := slices.Compact(slices.Sorted(maps.Values(index.Homes))), uint64(0)
-	for _, name := range shards {
-		if !filepath.IsLocal(name) {
-			return nil, badf("the shard %.200q is outside the index's folder", name)
-		}
+	var total uint64
+	for _, name := range files {
 		info, err := os.Stat(filepath.Join(dir, name))
 		if err != nil { // not fs.ErrNotExist, which callers take for a first run
 			return nil, badf("the shard %.200q: %v", name, errors.Unwrap(err))
@@ -82,13 +75,13 @@ func readShards(dir string, r *io.SectionReader) (*File, error) {
 		return nil, err
 	}
 	f, found := newFile(), map[string]bool{}
-	for _, name := range shards {
+	for _, name := range files {
 		shard, err := readFile(filepath.Join(dir, name), decode)
 		if err != nil {
 			return nil, fmt.Errorf("the shard %.200q: %w", name, err)
 		}
 		for key, x := range shard.Tensors {
-			if cmp.Or(index.Homes[key], name) == name {
+			if cmp.Or(homes[key], name) == name {
 				if f.Tensors[key] != nil {
 					return nil, badf("two shards hold %.200q, and the index names neither", key)
 				}
@@ -100,9 +93,9 @@ func readShards(dir string, r *io.SectionReader) (*File, error) {
 		}
 		maps.Copy(f.Metadata, shard.Metadata)
 	}
-	for _, key := range slices.Sorted(maps.Keys(index.Homes)) {
+	for _, key := range slices.Sorted(maps.Keys(homes)) {
 		if _, isNote := f.Metadata[key]; !found[key] && !isNote {
-			return nil, badf("the index puts %.200q in %.200q, which lacks it", key, index.Homes[key])
+			return nil, badf("the index puts %.200q in %.200q, which lacks it", key, homes[key])
 		}
 	}
 	return f, nil

@@ -7,20 +7,18 @@ package hub
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 
 	"github.com/spoolml/spool/internal/errctx"
+	"github.com/spoolml/spool/internal/shards"
 )
 
 // A Repo is the files of one model. All of them come from one commit, which the
@@ -173,7 +171,7 @@ func (r *Repo) Weights(ctx context.Context) (string, error) {
 	for _, name := range []string{"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"} {
 		switch path, err := r.File(ctx, name); {
 		case err == nil && strings.HasSuffix(name, ".json"):
-			return path, r.shards(ctx, path)
+			return path, r.fetchShards(ctx, path)
 		case !errors.Is(err, fs.ErrNotExist):
 			return path, err
 		case first == nil:
@@ -183,18 +181,16 @@ func (r *Repo) Weights(ctx context.Context) (string, error) {
 	return "", fmt.Errorf("%w; nor is there a pytorch_model.bin, or an index of shards", first)
 }
 
-func (r *Repo) shards(ctx context.Context, path string) error {
+func (r *Repo) fetchShards(ctx context.Context, path string) error {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	var index struct {
-		Files map[string]string `json:"weight_map"`
-	}
-	if err := json.Unmarshal(text, &index); err != nil {
+	_, files, err := shards.Parse(text)
+	if err != nil {
 		return fmt.Errorf("spool: reading %s: %w", path, err)
 	}
-	for _, name := range slices.Compact(slices.Sorted(maps.Values(index.Files))) {
+	for _, name := range files {
 		if _, err := r.File(ctx, name); err != nil {
 			return err
 		}

@@ -260,7 +260,7 @@ func TestDownloadsMayRace(t *testing.T) {
 
 func TestShardsAreFetchedAndRead(t *testing.T) {
 	h := newHub(t)
-	h.files = map[string]string{"model.safetensors.index.json": `{"weight_map": {"a": "a.safetensors", "b": "b.safetensors"}}`}
+	h.files = map[string]string{"model.safetensors.index.json": "\ufeff" + `{"weight_map": {"a": "a.safetensors", "b": "b.safetensors"}}`}
 	for _, name := range []string{"a", "b"} {
 		var shard strings.Builder
 		if err := checkpoint.Encode(&shard, &checkpoint.File{Tensors: map[string]*tensor.Tensor{name: tensor.Scalar[float32](1)}}); err != nil {

@@ -12,7 +12,7 @@ const modulePath = "github.com/spoolml/spool"
 // floors is the table of docs/architecture.md, lowest first. An entry covers
 // the packages below its path too, and they may import each other.
 var floors = [][]string{
-	{"internal/layout", "internal/half", "internal/atomicfile", "internal/errctx", "internal/goid", "internal/testpy", "internal/expect"},
+	{"internal/layout", "internal/half", "internal/atomicfile", "internal/errctx", "internal/goid", "internal/shards", "internal/testpy", "internal/expect"},
 	{"internal/store", "internal/cuda", "hub", "tokenizer"},
 	{"tensor", "internal/mpi"},
 	{"internal/kernel", "internal/trace"},
