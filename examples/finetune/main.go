@@ -40,11 +40,14 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	if *dir == "" {
 		return errors.New("name a folder with -data, which has a folder of images for each class")
 	}
-	trainSet, testSet, classes, err := read(*dir)
+	set, err := read(*dir)
 	if err != nil {
 		return err
 	}
-	s.Printf("data: %d training and %d test images of %d classes\n", trainSet.Len(), testSet.Len(), len(classes))
+	s.Printf("data: %d training and %d test images of %d classes\n", set.train.Len(), set.test.Len(), len(set.classes))
+	if len(set.skipped) > 0 {
+		s.Printf("left out, as no image or in no class: %s, and %d more\n", set.skipped[0], len(set.skipped)-1)
+	}
 
 	model, err := pretrained.LoadImageClassifier(ctx, *name)
 	if err != nil {
@@ -63,7 +66,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 			return err
 		}
 	}
-	head := model.ReplaceHead(classes)
+	head := model.ReplaceHead(set.classes)
 	nn.Constant(head.Weight, 0) // a random head would first send noise through the published weights
 	nn.Constant(head.Bias, 0)
 	adapters := 0
@@ -80,7 +83,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		augment = append(augment, data.RandomFlip())
 	}
 	prepare := data.WithTransforms(model.Preprocessing.Apply)
-	loader, tests := s.Loader(trainSet, data.WithShuffle(), data.WithTransforms(augment...), prepare), s.Loader(testSet, prepare)
+	loader, tests := s.Loader(set.train, data.WithShuffle(), data.WithTransforms(augment...), prepare), s.Loader(set.test, prepare)
 
 	body := slices.DeleteFunc(nn.Params(model), func(p *autograd.Param) bool { return p == head.Weight || p == head.Bias })
 	share := 0.3 // of -lr, for adapters
@@ -95,7 +98,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		b.Measure(scores, b.Y, metrics.Accuracy())
 		return b.Minimize(opt, t.CrossEntropy(scores, b.Y))
 	}
-	recipe := train.Recipe{"classes": fmt.Sprintf("%q", classes), "freeze": *freeze, "freeze-bn": *freezeNorms, "lora": *rank, "flip": *flip}
+	recipe := train.Recipe{"classes": fmt.Sprintf("%q", set.classes), "freeze": *freeze, "freeze-bn": *freezeNorms, "lora": *rank, "flip": *flip}
 	history, err := s.Fit(ctx, model, loader, step, train.WithState("optimizer", opt), train.WithValidation("test", tests), train.WithRecipe(recipe))
 	if err != nil {
 		return err

@@ -86,6 +86,23 @@ func TestLoRALearnsTheClasses(t *testing.T) {
 	}
 }
 
+func TestAFolderThatIsSplitAlready(t *testing.T) {
+	dir := t.TempDir()
+	for _, part := range []string{"train", "valid"} {
+		check(t, os.CopyFS(filepath.Join(dir, part), os.DirFS(photos(t))))
+		for _, name := range []string{"clip.mov", ".DS_Store"} {
+			check(t, os.WriteFile(filepath.Join(dir, part, "red", name), nil, 0o666))
+		}
+	}
+	var out strings.Builder
+	if err := run(t.Context(), []string{"-data", dir, "-model", dir}, &out); err == nil {
+		t.Error("a folder of images was taken for a model")
+	}
+	if !strings.Contains(out.String(), "20 training and 20 test") || !strings.Contains(out.String(), "clip.mov, and 1 more") {
+		t.Errorf("it prints\n%s", &out)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	dir := photos(t)
 	traintest.Example(run).Refuse(t, "-data")
