@@ -49,6 +49,8 @@ func TestOperatorsThatAreOftenMisread(t *testing.T) {
 		"fmod":             {13, "Mod a b", attrs{"fmod": 1}, []ten{longs(-7), longs(2)}, longs(-1)},
 		"cast to int8":     {13, "Cast a", attrs{"to": 3}, []ten{longs(200, -3)}, longs(-56, -3)},
 		"nearest":          {13, "Resize a _ b", attrs{"nearest_mode": "floor"}, []ten{floats(1, 2, 3), floats(2)}, floats(1, 1, 1, 2, 2, 3)},
+		"scale in float32": {13, "Resize a _ b", attrs{"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}, []ten{floats(0, 1, 2, 3, 4, 5, 6), floats(1.0 / 3)}, floats(0, 3)},
+		"the same size":    {13, "Resize a _ b", attrs{"mode": "linear"}, []ten{ramp, floats(1.2)}, ramp},
 		"order of pads":    {13, "Pad a b", nil, []ten{floats(7).Reshape(1, 1), longs(0, 1, 0, 2)}, floats(0, 7, 0, 0).Reshape(1, 4)},
 		"reset first":      {14, "GRU a b b c", nil, gru, state(3)},
 		"linear first":     {14, "GRU a b b c", attrs{"linear_before_reset": 1}, gru, state(2)},
@@ -66,6 +68,16 @@ func TestOperatorsThatAreOftenMisread(t *testing.T) {
 			expect.OK(t, err)
 			expect.OK(t, differ(got, []ten{c.want}, 1e-6, 0))
 		})
+	}
+}
+
+func TestPyTorchAlignsTheCornersOfTheRoundedSize(t *testing.T) {
+	for producer, want := range map[string]ten{"pytorch": floats(1, 4), "other": floats(1, 1+3/1.4)} {
+		m := imported(t, modelOf(18, takes("x"), gives("y"), given("scale", floats(0.6)),
+			op("y = Resize x _ scale", attrs{"mode": "linear", "coordinate_transformation_mode": "align_corners"})).strings(2, producer))
+		got, err := evaluate(t, m, floats(1, 2, 3, 4))
+		expect.OK(t, err)
+		expect.OK(t, differ(got, []ten{want}, 1e-6, 0))
 	}
 }
 

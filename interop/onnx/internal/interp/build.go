@@ -33,6 +33,7 @@ type Program struct {
 	main      *graph
 	slots     []*slot
 	opset     int
+	producer  string
 	generator *ops.Generator
 }
 
@@ -83,7 +84,7 @@ type builder struct {
 // Build makes a program of a file. It fails by [kernel.Fail].
 func Build(file *proto.Model, folder *proto.Folder) *Program {
 	b := &builder{
-		Program: &Program{State: map[string]any{}, opset: file.Opset},
+		Program: &Program{State: map[string]any{}, opset: file.Opset, producer: file.Producer},
 		file:    file, folder: folder, missing: map[string]bool{}, loaded: map[*proto.Tensor]bool{},
 	}
 	if file.Opset > newestOpset {

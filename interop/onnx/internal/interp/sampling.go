@@ -79,18 +79,25 @@ func (c *call) stretches() []stretch {
 			s.scale = common(scales)
 			s.out = int(s.scale*float64(s.in) + 0.5)
 		}
+		// PyTorch and onnxruntime align the corners of the result as it is. ONNX's own tests want those of its length before rounding.
+		if c.transformation() == "align_corners" && c.frame.producer == "pytorch" && s.in > 0 {
+			s.scale = float64(s.out) / float64(s.in)
+		}
 		if s.out < 0 || s.out > maxTaps {
 			kernel.Failf("cannot resize axis %d from %d by %g", s.axis, s.in, s.scale)
 		}
+	}
+	if c.transformation() != cropMode && !slices.ContainsFunc(list, func(s stretch) bool { return s.in != s.out }) {
+		return nil // as in onnxruntime, whatever the scales
 	}
 	return slices.DeleteFunc(list, func(s stretch) bool { return s.in == s.out && (s.scale == 1 || s.in == 0) && s.from == 0 && s.to == 1 })
 }
 
 // sources has, for each transformation, the coordinate in the input of a place in the result.
 var sources = map[string]func(s stretch, at float64) float64{
-	"asymmetric":           func(s stretch, at float64) float64 { return at / s.scale },
+	"asymmetric":           stretch.back,
 	"half_pixel":           stretch.centre,
-	"tf_half_pixel_for_nn": func(s stretch, at float64) float64 { return (at + 0.5) / s.scale },
+	"tf_half_pixel_for_nn": func(s stretch, at float64) float64 { return s.back(at + 0.5) },
 	"half_pixel_symmetric": func(s stretch, at float64) float64 {
 		return s.centre(at) + (float64(s.in)-float64(s.out)/s.scale)/2
 	},
@@ -114,7 +121,15 @@ var sources = map[string]func(s stretch, at float64) float64{
 	},
 }
 
-func (s stretch) centre(at float64) float64 { return (at+0.5)/s.scale - 0.5 }
+func (s stretch) centre(at float64) float64 { return s.back(at+0.5) - 0.5 }
+
+// back undoes the scale. A file holds that in float32, so a quotient that is a tie in float32 was meant as one.
+func (s stretch) back(at float64) float64 {
+	if v := float64(float32(at / s.scale)); 2*v == math.Round(2*v) {
+		return v
+	}
+	return at / s.scale
+}
 
 func resize(c *call) *tensor.Tensor {
 	y, list := c.in(0), c.stretches()

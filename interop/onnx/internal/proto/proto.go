@@ -14,6 +14,7 @@ import (
 // A Model is a ModelProto.
 type Model struct {
 	Graph     *Graph
+	Producer  string
 	Opset     int               // of the standard operators
 	Functions map[string]*Graph // by their names, as in Node.Op
 }
@@ -74,6 +75,8 @@ func Decode(data []byte) *Model {
 	for f := range fields(data) {
 		d.count()
 		switch f.number {
+		case 2:
+			m.Producer = f.text()
 		case 7:
 			m.Graph = d.graph(f.bytes())
 		case 8:
