@@ -48,6 +48,7 @@ type slot struct {
 	constant *tensor.Tensor
 	param    *autograd.Param
 	weight   bool // it is an initializer that could learn
+	used     bool // by a node, or as an output
 	reached  bool // by the gradient of an output
 	// A convolution's filter and a product's right factor are quickest with their inputs innermost.
 	filter, factor bool
@@ -77,7 +78,8 @@ type builder struct {
 	file            *proto.Model
 	folder          *proto.Folder
 	missing         map[string]bool
-	loaded          map[*proto.Tensor]bool
+	charged         map[any]bool
+	unpackings      map[unpacking]*slot
 	nodes, repeated int
 }
 
@@ -85,7 +87,7 @@ type builder struct {
 func Build(file *proto.Model, folder *proto.Folder) *Program {
 	b := &builder{
 		Program: &Program{State: map[string]any{}, opset: file.Opset, producer: file.Producer},
-		file:    file, folder: folder, missing: map[string]bool{}, loaded: map[*proto.Tensor]bool{},
+		file:    file, folder: folder, missing: map[string]bool{}, charged: map[any]bool{}, unpackings: map[unpacking]*slot{},
 	}
 	if file.Opset > newestOpset {
 		b.missing["operator set "+strconv.Itoa(file.Opset)] = true
@@ -141,12 +143,17 @@ func (sc *scope) node(from *proto.Node) []*slot {
 	if layer := sc.batchNorm(from, n); layer != nil {
 		inputs, n.run = inputs[:1], func(c *call) *tensor.Tensor { return layer.Forward(c.Tape, c.in(0)) }
 	}
-	for i, name := range inputs {
-		in := sc.resolve(name)
-		n.inputs = append(n.inputs, in)
-		if in != nil && i == 1 {
+	n.inputs = mapped(inputs, sc.resolve)
+	if s := sc.unpack(n); s != nil {
+		return []*slot{s}
+	}
+	for i, in := range n.inputs {
+		if in == nil {
+			continue
+		}
+		if in.used = true; i == 1 {
 			in.filter = in.filter || strings.HasPrefix(n.op, "Conv")
-			in.factor = in.factor || n.op == "MatMul" || n.op == "Gemm" && !n.is("transB")
+			in.factor = in.factor || strings.HasPrefix(n.op, "MatMul") || n.op == "Gemm" && !n.is("transB")
 		}
 	}
 	sc.require(n)

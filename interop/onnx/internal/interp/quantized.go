@@ -3,12 +3,12 @@ package interp
 import (
 	"cmp"
 
+	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/interop/onnx/internal/proto"
 	"github.com/spoolml/spool/tensor"
 )
 
-// quantized has the operators on integers that stand for floats. Their products are taken in
-// float64, which is exact, but slower than a float32 model's.
+// quantized has the operators on integers that stand for floats. Their products are taken in floats, and are exact.
 var quantized = map[string]operator{
 	"DynamicQuantizeLinear": quantizeDynamically,
 	"QuantizeLinear": func(c *call) *tensor.Tensor {
@@ -71,14 +71,34 @@ func (c *call) saturated(x, zero *tensor.Tensor, to proto.Type) *tensor.Tensor {
 	return c.Cast(c.Clamp(x, least, least+count-1), to.DType())
 }
 
-func integerProduct(c *call) *tensor.Tensor {
+// exactTerms is how many products of two bytes float32 can add with no rounding.
+const exactTerms = 256
+
+func integerProduct(c *call) (y *tensor.Tensor) {
 	zero := c.optional(2)
 	if zero != nil && zero.Rank() == 1 { // one for each row
 		zero = c.Unsqueeze(zero, 1)
 	}
-	return c.Cast(c.MatMul(c.centred(c.in(0), zero, tensor.Float64), c.centred(c.in(1), c.optional(3), tensor.Float64)), tensor.Int64)
+	dtype := tensor.Float32
+	if one := c.Ones(dtype, 1, 1); c.MatMul(one, one).DType() != dtype { // mixed precision spares only float64
+		dtype = tensor.Float64
+	}
+	a, b := c.centred(c.in(0), zero, dtype), c.centred(c.in(1), c.optional(3), dtype)
+	inner := max(b.Rank()-2, 0)
+	if a.Dim(-1) != b.Dim(inner) {
+		kernel.Failf("cannot multiply %v by %v", a.Shape(), b.Shape())
+	}
+	for from := 0; y == nil || from < a.Dim(-1); from += exactTerms {
+		part := c.Cast(c.MatMul(c.Slice(a, -1, from, from+exactTerms, 1), c.Slice(b, inner, from, from+exactTerms, 1)), tensor.Int64)
+		if y != nil {
+			part = c.Add(y, part)
+		}
+		y = part
+	}
+	return y
 }
 
+// integerConv works in float64, since the quick ways to convolve in float32 round.
 func integerConv(c *call) *tensor.Tensor {
 	weight, zero := c.in(1), c.optional(3)
 	if zero != nil {

@@ -83,6 +83,7 @@ func (sc *scope) results(from *proto.Graph) []*slot {
 		if s == nil {
 			kernel.Failf("the output %q has no value", p.Name)
 		}
+		s.used = true
 		return s
 	})
 }
@@ -174,7 +175,7 @@ func (g *graph) noteDeaths() {
 }
 
 // maxRepeated bounds the elements of the tensors that are loaded more than once, for
-// each call of a function or each BatchNorm layer.
+// each call of a function, each BatchNorm layer or each way to unpack them.
 const maxRepeated = 1 << 26
 
 func (b *builder) load(t *proto.Tensor) *tensor.Tensor {
@@ -182,11 +183,16 @@ func (b *builder) load(t *proto.Tensor) *tensor.Tensor {
 		return nil
 	}
 	x := t.Load(b.folder)
-	if b.loaded[t] {
+	b.charge(t, x)
+	return x
+}
+
+// charge counts x against maxRepeated, unless it is the first to be made of its source.
+func (b *builder) charge(source any, x *tensor.Tensor) {
+	if b.charged[source] {
 		if b.repeated += x.Len(); b.repeated > maxRepeated {
 			kernel.Failf("the model repeats more than %d elements of its tensors", maxRepeated)
 		}
 	}
-	b.loaded[t] = true
-	return x
+	b.charged[source] = true
 }

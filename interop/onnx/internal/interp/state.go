@@ -74,6 +74,9 @@ func (n *node) linkBodies() {
 
 // place makes a parameter of each weight, and a buffer of each large constant so that it moves with the model.
 func (b *builder) place(s *slot) {
+	if !s.used { // integers that have been unpacked
+		s.constant = nil
+	}
 	x := s.constant
 	if x == nil || x.Len() <= hostLimit && (!s.weight || !s.reached) {
 		return
