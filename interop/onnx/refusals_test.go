@@ -18,8 +18,8 @@ import (
 func TestOneErrorListsAllThatIsMissing(t *testing.T) {
 	_, err := Import(saved(t, modelOf(18, takes("x"), gives("y"),
 		op("a = Det x", nil), op("b = Det a", nil), op("c = Gelu b", nil, message{}.strings(7, "com.example")), op("d = Cast c", attrs{"to": 8}),
-		op("y = If d", nil, subgraph("then_branch", gives("r"), op("r = DFT x", nil))))))
-	expect.Error(t, err, "needs DFT, Det, com.example.Gelu, the type string")
+		op("y = If d", nil, subgraph("then_branch", gives("r"), op("r = BitShift x", nil))))))
+	expect.Error(t, err, "needs BitShift, Det, com.example.Gelu, the type string")
 	if !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("%v does not match ErrUnsupported", err)
 	}

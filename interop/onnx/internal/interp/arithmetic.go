@@ -43,6 +43,21 @@ var arithmetic = map[string]operator{
 	"Equal": folded((*tape).Equal), "Less": folded((*tape).Less), "Greater": folded((*tape).Greater),
 	"LessOrEqual": folded((*tape).LessEqual), "GreaterOrEqual": folded((*tape).GreaterEqual),
 
+	"BitwiseAnd": folded(commonBits),
+	"BitwiseOr":  folded(func(t *tape, a, b *tensor.Tensor) *tensor.Tensor { return t.Add(a, t.Sub(b, commonBits(t, a, b))) }),
+	"BitwiseXor": folded(func(t *tape, a, b *tensor.Tensor) *tensor.Tensor {
+		both := commonBits(t, a, b)
+		return t.Add(t.Sub(a, both), t.Sub(b, both))
+	}),
+	"BitwiseNot": func(c *call) *tensor.Tensor {
+		x := c.in(0)
+		ones := either(x.DType() == tensor.Uint8, 255.0, -1)
+		if least, count, narrow := c.node.inputs[0].declared.Narrow(); narrow && least == 0 {
+			ones = count - 1
+		}
+		return c.Sub(c.scalar(x, ones), x)
+	},
+
 	"Reciprocal": func(c *call) *tensor.Tensor { return c.Div(c.scalar(c.peek(0), 1), c.in(0)) },
 	"Mean":       func(c *call) *tensor.Tensor { return c.Scale(folded((*tape).Add)(c), 1/float64(len(c.args))) },
 	"Where":      func(c *call) *tensor.Tensor { return c.Where(c.in(0), c.in(1), c.in(2)) },
@@ -112,6 +127,15 @@ func cast(c *call) *tensor.Tensor {
 		y = c.Shift(c.Remainder(c.Shift(y, -least), c.scalar(y, count)), least)
 	}
 	return y
+}
+
+// commonBits is a & b. No kernel works on bits, so it takes the numbers apart.
+func commonBits(t *tape, a, b *tensor.Tensor) *tensor.Tensor {
+	worths := t.Input(tensor.FromSlice(mapped(upTo(min(8*a.DType().Size(), 63)), func(i int) int64 { return 1 << i })))
+	zero, two := t.Zeros(tensor.Int64), t.Full(tensor.Int64, 2)
+	bits := func(x *tensor.Tensor) *tensor.Tensor { return t.Remainder(t.FloorDiv(t.Unsqueeze(x, -1), worths), two) }
+	sign := t.Where(t.Less(t.Maximum(a, b), zero), t.Input(tensor.Scalar[int64](math.MinInt64)), zero)
+	return t.Cast(t.Add(t.Sum(t.Mul(t.Mul(bits(a), bits(b)), worths), -1), sign), a.DType())
 }
 
 func pow(c *call) *tensor.Tensor {

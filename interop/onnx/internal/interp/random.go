@@ -7,7 +7,7 @@ import (
 )
 
 func isRandom(op string) bool {
-	return strings.HasPrefix(op, "Random") || op == "Bernoulli" || op == "Dropout"
+	return strings.HasPrefix(op, "Random") || op == "Bernoulli" || op == "Multinomial" || op == "Dropout"
 }
 
 var random = map[string]operator{
@@ -15,6 +15,11 @@ var random = map[string]operator{
 	"Bernoulli": func(c *call) *tensor.Tensor {
 		p := c.in(0)
 		return c.Cast(c.Less(c.Uniform(c.frame.generator, p.DType(), 0, 1, p.Shape()...), p), c.dtype("dtype", p.DType()))
+	},
+	"Multinomial": func(c *call) *tensor.Tensor { // the best score, after Gumbel's noise
+		scores := c.in(0)
+		u := c.Uniform(c.frame.generator, tensor.Float64, 0, 1, scores.Dim(0), c.int("sample_size", 1), scores.Dim(1))
+		return c.ArgMax(c.Sub(c.Unsqueeze(scores, 1), c.Log(c.Neg(c.Log(u)))), 2)
 	},
 	"Dropout": func(c *call) *tensor.Tensor {
 		x := c.in(0)

@@ -8,7 +8,7 @@ import (
 )
 
 var spectra = map[string]operator{
-	"STFT":       stft,
+	"DFT": dft, "STFT": stft,
 	"HannWindow": cosineWindow(0.5, 0.5), "HammingWindow": cosineWindow(25.0/46, 21.0/46), "BlackmanWindow": cosineWindow(0.42, 0.5, 0.08),
 }
 
@@ -48,6 +48,28 @@ func (c *call) transform(x *tensor.Tensor, sums int) *tensor.Tensor {
 		re, im = c.Sub(re, c.MatMul(part, sin)), c.Add(im, c.MatMul(part, cos))
 	}
 	return c.Stack(-1, re, im)
+}
+
+func dft(c *call) *tensor.Tensor {
+	x, inverse, onesided := c.in(0), c.is("inverse"), c.is("onesided")
+	axis := within(first(c.list(2, "axis"), either(c.frame.opset < 20, 1, -2)), x.Rank())
+	x = c.as(c.Transpose(x, axis, -2), tensor.Float64)
+	n := first(c.list(1, ""), either(inverse && onesided, 2*x.Dim(-2)-2, x.Dim(-2)))
+	if n < 1 || n > longestTransform {
+		kernel.Failf("the length of the transform, %d, is not from 1 to %d", n, longestTransform)
+	}
+	x = c.Pad(x, 0, 0, 0, 0, n-x.Dim(-2))
+	if !inverse {
+		return c.like(c.Transpose(c.transform(x, either(onesided, n/2+1, n)), axis, -2))
+	}
+	if onesided { // each frequency but the first and the middle also stands for its mirror image
+		twice := c.Scale(c.count(n), 2)
+		counts := c.Add(c.Sign(c.Sub(c.scalar(twice, float64(n)), twice)), c.Sign(twice))
+		x = c.Mul(x, c.Unsqueeze(counts, 1))
+	}
+	// The inverse is the transform with all its sums but the first in reverse order.
+	y := c.Scale(c.Roll(c.Flip(c.transform(x, n), -2), 1, -2), 1/float64(n))
+	return c.like(c.Transpose(c.Slice(y, -1, 0, either(onesided, 1, 2), 1), axis, -2))
 }
 
 func stft(c *call) *tensor.Tensor {

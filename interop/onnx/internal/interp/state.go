@@ -19,7 +19,7 @@ import (
 var learning = map[string]int{
 	"Shape": 0, "Size": 0, "Range": 0, "EyeLike": 0, "OneHot": 0, "NonZero": 0, "Unique": 0, "NonMaxSuppression": 0,
 	"Equal": 0, "Less": 0, "Greater": 0, "LessOrEqual": 0, "GreaterOrEqual": 0, "IsNaN": 0, "IsInf": 0,
-	"ArgMax": 0, "ArgMin": 0, "Hardmax": 0, "Bernoulli": 0, "RandomUniformLike": 0, "RandomNormalLike": 0,
+	"ArgMax": 0, "ArgMin": 0, "Hardmax": 0, "Bernoulli": 0, "Multinomial": 0, "RandomUniformLike": 0, "RandomNormalLike": 0,
 	"CastLike": 1, "Resize": 1, "Upsample": 1, "Clip": 1, "Pad": 1, "Dropout": 1, "RotaryEmbedding": 1,
 	"NegativeLogLikelihoodLoss": 1, "SoftmaxCrossEntropyLoss": 1, "BatchNormalization": 3, "RoiAlign": 1, "STFT": 1,
 	"QuantizeLinear": 0, "DequantizeLinear": 0, "DynamicQuantizeLinear": 0,
