@@ -151,7 +151,9 @@ func TestNoOperatorPanics(t *testing.T) {
 func FuzzImport(f *testing.F) {
 	bn := slices.Concat(takes("x"), gives("y"), given("w", floats(1, 2)), op("y = BatchNormalization x w w w w", nil))
 	linear := modelOf(18, takes("x"), gives("y"), given("w", noise(2, 2)), op("p = MatMul x w", nil), op("y = Add p x", nil))
-	for _, data := range []message{powers, flattening, linear, modelOf(18, bn), modelOf(18, gives("w"), external("location", "data"))} {
+	trees := modelOf(18, takes("x"), gives("y"), tabularOp("y = TreeEnsembleRegressor x", stumps("target_", nil)))
+	quantized := modelOf(18, gives("y"), given("w", someBytes(3, 2)), given("s", floats(1, 2)), op("y = DequantizeLinear w s", attrs{"axis": 1}))
+	for _, data := range []message{powers, flattening, linear, trees, quantized, modelOf(18, bn), modelOf(18, gives("w"), external("location", "data"))} {
 		f.Add([]byte(data))
 	}
 	for _, data := range badFiles() {

@@ -70,6 +70,7 @@ type node struct {
 	value           *tensor.Tensor // the attribute of that name
 	dying           []*slot        // that no later node of its graph reads
 	phrase          *phrase        // that it stands for
+	forest          *forest        // that its attributes list
 	memo            atomic.Pointer[memo]
 }
 
@@ -186,6 +187,10 @@ func (sc *scope) require(n *node) {
 				n.bodies = map[string]*graph{}
 			}
 			n.bodies[name], _ = sc.builder.graph(a.Graph, sc)
+		case a.Tensor != nil && name != "value" && n.run != nil:
+			sc.missing[n.op+" with "+name] = true
+		case len(a.Strings) > 0 && strings.HasSuffix(name, "_strings") && n.op != ml+"ZipMap":
+			sc.missing["the type string"] = true
 		case a.Tensor != nil:
 			n.value = sc.load(a.Tensor)
 		case (name == "to" || name == "dtype" || name == "output_dtype") && len(a.Ints) == 1 && a.Ints[0] != 0:
@@ -193,6 +198,13 @@ func (sc *scope) require(n *node) {
 		case name == "broadcast" && n.op != "Gemm":
 			sc.missing[n.op+" from before operator set 7"] = true
 		}
+	}
+	switch {
+	case len(sc.missing) > 0:
+	case n.op == ml+"TreeEnsembleRegressor":
+		n.forest = newForest(n, "target_", n.int("n_targets", 1))
+	case n.op == ml+"TreeEnsembleClassifier":
+		n.forest = newForest(n, "class_", len(n.attrs["classlabels_int64s"].Ints))
 	}
 	for name, a := range n.attrs { // which would keep the whole file in memory
 		a.Tensor, a.Graph = nil, nil

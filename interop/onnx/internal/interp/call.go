@@ -17,7 +17,7 @@ var operators = func() map[string]operator {
 	all := map[string]operator{}
 	for _, family := range []map[string]operator{
 		arithmetic, activations, shaping, indexing, reductions, products, windows, norms, sampling, recurrent, random,
-		regions, quantized, spectra,
+		regions, quantized, spectra, tabular,
 	} {
 		maps.Copy(all, family)
 	}

@@ -17,7 +17,7 @@ var reductions = map[string]operator{
 	"ReduceSum": reduce((*tape).Sum, 0), "ReduceMax": reduce((*tape).Max, math.Inf(-1)), "ReduceMin": reduce((*tape).Min, math.Inf(1)),
 	"ReduceMean": reduce(inFloats((*tape).Mean), math.NaN()), "ReduceL2": reduce(inFloats((*tape).Norm), 0),
 	"ReduceLogSumExp": reduce(inFloats((*tape).LogSumExp), math.Inf(-1)),
-	"ReduceL1":        reduce(func(t *tape, x *tensor.Tensor, axes ...int) *tensor.Tensor { return t.Sum(t.Abs(x), axes...) }, 0),
+	"ReduceL1":        reduce(sumAbs, 0),
 	"ReduceSumSquare": reduce(func(t *tape, x *tensor.Tensor, axes ...int) *tensor.Tensor { return t.Sum(t.Square(x), axes...) }, 0),
 	"ReduceLogSum":    reduce(func(t *tape, x *tensor.Tensor, axes ...int) *tensor.Tensor { return t.Log(t.Sum(x, axes...)) }, math.Inf(-1)),
 	"ReduceProd": reduce(inFloats(func(t *tape, x *tensor.Tensor, axes ...int) *tensor.Tensor {
@@ -39,6 +39,8 @@ var reductions = map[string]operator{
 		return c.outputs(c.like(c.NLL(logProbs, c.in(1), c.lossOptions()...)), logProbs)
 	},
 }
+
+func sumAbs(t *tape, x *tensor.Tensor, axes ...int) *tensor.Tensor { return t.Sum(t.Abs(x), axes...) }
 
 func inFloats(f reducer) reducer {
 	return func(t *tape, x *tensor.Tensor, axes ...int) *tensor.Tensor {

@@ -23,6 +23,7 @@ var learning = map[string]int{
 	"CastLike": 1, "Resize": 1, "Upsample": 1, "Clip": 1, "Pad": 1, "Dropout": 1, "RotaryEmbedding": 1,
 	"NegativeLogLikelihoodLoss": 1, "SoftmaxCrossEntropyLoss": 1, "BatchNormalization": 3, "RoiAlign": 1, "STFT": 1,
 	"QuantizeLinear": 0, "DequantizeLinear": 0, "DynamicQuantizeLinear": 0,
+	ml + "TreeEnsembleRegressor": 0, ml + "TreeEnsembleClassifier": 0, ml + "Binarizer": 0, ml + "OneHotEncoder": 0, ml + "LabelEncoder": 0,
 }
 
 // reach marks the slots that a gradient gets to from the given ones.

@@ -226,6 +226,9 @@ var kinds = map[int]string{4: "sequence", 5: "map", 8: "sparse tensor", 9: "opti
 func (d *decoder) port(data []byte) Port {
 	p := Port{Name: string(last(data, 1).data)}
 	for f := range fields(last(data, 2).data) {
+		if f.number == 4 && last(last(f.bytes(), 1).data, 5).number != 0 {
+			return Port{Name: p.Name, Type: 1} // ZipMap's sequence of maps, which stays a matrix of float32
+		}
 		if p.Kind = cmp.Or(kinds[f.number], p.Kind); f.number != 1 {
 			continue
 		}
