@@ -244,6 +244,18 @@ func TestExportsImportAgain(t *testing.T) {
 	}
 }
 
+func TestWhatComesOfShapesExportsForAnySize(t *testing.T) {
+	m := imported(t, modelOf(18, takes("x"), gives("y shape"), given("zero", tensor.Scalar(0)), given("one", tensor.Scalar(1)), given("w", noise(50)),
+		op("shape = Shape x", nil), op("ones = ConstantOfShape shape", nil), op("n = Gather shape one", nil), op("places = Range zero n one", nil),
+		op("row = Gather w places", nil), op("count = Cast n", attrs{"to": 1}), op("y = Sum x ones row count", nil)))
+	path := filepath.Join(t.TempDir(), "model.onnx")
+	_, err := evaluate(t, m, noise(30, 16)) // which fills the memos; the traces lie on both sides of what the host computes
+	expect.OK(t, err)
+	expect.OK(t, ExportFunc(t.Context(), testdev.Shared(t), path, m.Run, []ten{noise(30, 16)}, WithDynamicAxis("length", 1)))
+	expect.OK(t, nn.To(m, tensor.Host()))
+	roundTrip(t, path, m.Run, noise(70, 37))
+}
+
 // roundTrip checks that the model at path gives f's values.
 func roundTrip(t *testing.T, path string, f Func, x ten) {
 	t.Helper()

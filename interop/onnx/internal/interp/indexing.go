@@ -40,7 +40,7 @@ func (c *call) flatUnlessAxis() (x *tensor.Tensor, axis int) {
 // places returns an input of indices, with the negative ones counted from the end of so many.
 func (c *call) places(i, size int) *tensor.Tensor {
 	index := c.in(i)
-	if c.args[i].known && !slices.ContainsFunc(c.list(i, ""), func(at int) bool { return at < 0 }) {
+	if c.args[i].known && c.args[i].twin == nil && !slices.ContainsFunc(c.list(i, ""), func(at int) bool { return at < 0 }) {
 		return index
 	}
 	return c.fromFront(index, size)

@@ -1,6 +1,7 @@
 package interp
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/trace"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -17,7 +19,8 @@ type value struct {
 	// known says that x is on Go's heap, never changes, and came from constants and shapes
 	// alone. Reading it waits for no device, and does not hinder a replay.
 	known bool
-	items *[]value // of a sequence, which has no x
+	items *[]value       // of a sequence, which has no x
+	twin  *tensor.Tensor // of a known value, during an export
 }
 
 func known(x *tensor.Tensor) value { return value{x: x, known: true} }
@@ -25,10 +28,10 @@ func known(x *tensor.Tensor) value { return value{x: x, known: true} }
 // appendTo adds the tensors that v needs.
 func (v value) appendTo(kept []*tensor.Tensor) []*tensor.Tensor {
 	if v.items == nil {
-		return append(kept, v.x)
+		return append(kept, cmp.Or(v.twin, v.x))
 	}
 	for _, item := range *v.items {
-		kept = append(kept, item.x)
+		kept = append(kept, cmp.Or(item.twin, item.x))
 	}
 	return kept
 }
@@ -49,6 +52,7 @@ type frame struct {
 	tape   *autograd.Tape
 	exec   *exec.Context
 	values []value
+	traced bool // by an exporter
 }
 
 // Run computes the outputs from inputs on the tape's device.
@@ -63,16 +67,17 @@ func (p *Program) Run(t *autograd.Tape, inputs []*tensor.Tensor) []*tensor.Tenso
 			panic(r)
 		}
 	}()
-	f := &frame{p, t, (*exec.Context)(t.Ops()), make([]value, len(p.slots))}
+	c := (*exec.Context)(t.Ops())
+	f := &frame{p, t, c, make([]value, len(p.slots)), trace.From(c.Context()) != nil}
 	outputs := f.graph(p.main, mapped(inputs, func(x *tensor.Tensor) value { return value{x: x} }))
 	return mapped(outputs, func(v value) *tensor.Tensor {
 		if v.x == nil {
 			kernel.Failf("an output of the model is not a tensor")
 		}
-		if v.known {
+		if v.known && v.twin == nil {
 			return t.Input(exec.HostCopy(v.x))
 		}
-		return v.x
+		return onTape(t, v)
 	})
 }
 
@@ -111,7 +116,7 @@ func (f *frame) graph(g *graph, inputs []value) []value {
 				if !slices.Contains(n.dying, s) {
 					kernel.Failf("the operator has no output %d", i)
 				}
-			} else if f.values[s.index] = outputs[i]; !outputs[i].known {
+			} else if f.values[s.index] = outputs[i]; !outputs[i].known || outputs[i].twin != nil {
 				live = append(live, s)
 			}
 		}
@@ -129,7 +134,7 @@ func (f *frame) graph(g *graph, inputs []value) []value {
 // model only compute shapes, and this is their quick way.
 func (f *frame) recall(n *node) bool {
 	m := n.memo.Load()
-	if m == nil || len(m.outputs) != 1 || len(n.outputs) != 1 || len(m.inputs) != len(n.inputs) {
+	if m == nil || f.traced || len(m.outputs) != 1 || len(n.outputs) != 1 || len(m.inputs) != len(n.inputs) {
 		return false
 	}
 	for i, s := range n.inputs {
@@ -158,7 +163,7 @@ func (f *frame) node(n *node, inputs []value) []value {
 // compute runs an ordinary operator, on the host if it can.
 func (f *frame) compute(n *node, inputs []value) []value {
 	if outputs := f.onHost(n, inputs); outputs != nil {
-		return outputs
+		return f.withTwins(n, inputs, outputs)
 	}
 	return mapped(f.apply(f.tape, n, inputs), func(y *tensor.Tensor) value { return value{x: y} })
 }
@@ -181,6 +186,9 @@ func measures(op string) bool { return op == "Shape" || op == "Size" }
 
 // onHost returns a node's outputs if they can be known, or else nil.
 func (f *frame) onHost(n *node, inputs []value) []value {
+	if f.traced { // a memo outlives the tape
+		inputs = mapped(inputs, func(v value) value { v.twin = nil; return v })
+	}
 	next := memo{inputs: inputs}
 	if measures(n.op) {
 		next = memo{shape: inputs[0].x.Shape()}
@@ -208,6 +216,9 @@ func (f *frame) onHost(n *node, inputs []value) []value {
 func onTape(t *autograd.Tape, v value) *tensor.Tensor {
 	if !v.known || v.x == nil {
 		return v.x
+	}
+	if v.twin != nil {
+		return v.twin
 	}
 	if v.x.Len() == 1 { // needs no upload, and a compiled step makes a constant of it
 		if number := tensor.Item[float64](v.x); v.x.DType().IsFloat() || max(number, -number) < 1<<53 {
