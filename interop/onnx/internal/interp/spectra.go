@@ -37,10 +37,17 @@ func (c *call) transform(x *tensor.Tensor, sums int) *tensor.Tensor {
 	}
 	x = c.as(x, tensor.Float64)
 	turns := c.Remainder(c.Mul(c.Unsqueeze(c.count(n), 1), c.count(sums)), c.Full(tensor.Int64, float64(n)))
-	angles := c.Scale(c.floating(turns), -2*math.Pi/float64(n))
-	// A multiple of π has no sine, but its rounding would, and so give a real sum a phase.
-	halves := c.Not(c.Remainder(c.Scale(turns, 2), c.Full(tensor.Int64, float64(n))))
-	cos, sin := c.Cos(angles), c.MaskedFill(c.Sin(angles), halves, 0)
+	// The host makes the n sines and cosines, which onnxruntime could not in an export.
+	sines, cosines := make([]float64, n), make([]float64, n)
+	for i := range n {
+		if sines[i], cosines[i] = math.Sincos(-2 * math.Pi * float64(i) / float64(n)); 2*i == n {
+			sines[i] = 0 // its rounding would give a real sum a phase
+		}
+	}
+	table := func(values []float64) *tensor.Tensor {
+		return c.Reshape(c.IndexSelect(c.Input(tensor.FromSlice(values)), 0, c.flat(turns)), n, sums)
+	}
+	cos, sin := table(cosines), table(sines)
 	part := c.Select(x, -1, 0)
 	re, im := c.MatMul(part, cos), c.MatMul(part, sin)
 	if x.Dim(-1) == 2 {
