@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 )
 
 const usage = `usage:
@@ -32,6 +33,8 @@ func run(args []string, stdout, stderr io.Writer) (status int) {
 		err = inspect(stdout, args[1])
 	case len(args) == 4 && args[0] == "run":
 		err = runModel("cpu", args[1], args[2], args[3])
+	case len(args) == 5 && args[0] == "run" && strings.HasPrefix(args[1], "-device="):
+		err = runModel(strings.TrimPrefix(args[1], "-device="), args[2], args[3], args[4])
 	case len(args) == 6 && args[0] == "run" && args[1] == "-device":
 		err = runModel(args[2], args[3], args[4], args[5])
 	case len(args) == 1 && (args[0] == "help" || args[0] == "-h" || args[0] == "--help"):

@@ -32,6 +32,12 @@ func runModel(device, modelPath, inPath, outPath string) error {
 		return err
 	}
 	return autograd.Infer(context.Background(), dev, func(t *autograd.Tape) error {
+		for i, port := range model.Inputs() {
+			// NumPy's floats are float64 unless asked, and its masks are bool.
+			if have := inputs[i].DType(); have.IsFloat() && port.DType.IsFloat() || !have.IsFloat() && port.DType == tensor.Int64 {
+				inputs[i] = t.Cast(t.Input(inputs[i]), port.DType)
+			}
+		}
 		file, ports := &checkpoint.File{Tensors: map[string]*tensor.Tensor{}}, model.Outputs()
 		for i, y := range model.Run(t, inputs) {
 			file.Tensors[ports[i].Name] = y
@@ -44,6 +50,9 @@ func readInputs(path string, model *onnx.Model) (inputs []*tensor.Tensor, err er
 	file, err := checkpoint.Read(path)
 	if err != nil {
 		return nil, err
+	}
+	if len(model.Inputs()) == 1 && len(file.Tensors) == 1 { // whatever its name, since a .npy file has none
+		return slices.Collect(maps.Values(file.Tensors)), nil
 	}
 	for _, port := range model.Inputs() {
 		x := file.Tensors[port.Name]

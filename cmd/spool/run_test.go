@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/spoolml/spool/checkpoint"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/interop/onnx"
+	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -31,6 +33,7 @@ func TestRun(t *testing.T) {
 	write(map[string]*tensor.Tensor{"z": a, "a": b})
 	expect(t, []string{"run", model, in, out}, 0)
 	expect(t, []string{"run", "-device", testdev.Name(), model, in, out}, 0)
+	expect(t, []string{"run", "-device=" + testdev.Name(), model, in, out}, 0)
 	write(map[string]*tensor.Tensor{"z": a})
 	expect(t, []string{"run", model, in, out}, 1, `takes the input "a", but .* has only \["z"\]`)
 	expect(t, []string{"run", in, in, out}, 1, "no ONNX model")
@@ -42,6 +45,29 @@ func TestRun(t *testing.T) {
 	for name, want := range map[string][]float32{"less": {4, 5}, "times": {5, 14}} {
 		if got := tensor.ToSlice[float32](file.Tensors[name]); !slices.Equal(got, want) {
 			t.Errorf("%s is %v, want %v", name, got, want)
+		}
+	}
+}
+
+func TestRunTakesWhatNumPyMakes(t *testing.T) {
+	for _, c := range [][2]*tensor.Tensor{
+		{tensor.FromSlice([]float32{0, 0}), tensor.FromSlice([]float64{1, 0})},
+		{tensor.FromSlice([]int64{0, 0}), tensor.FromSlice([]bool{true, false})},
+	} {
+		dir := t.TempDir()
+		model, in, out := filepath.Join(dir, "m.onnx"), filepath.Join(dir, "in.safetensors"), filepath.Join(dir, "out.safetensors")
+		err := cmp.Or(onnx.Export(t.Context(), tensor.Host(), model, nn.Func((*autograd.Tape).Neg), c[0], onnx.WithOutputNames("y")),
+			checkpoint.Write(in, &checkpoint.File{Tensors: map[string]*tensor.Tensor{"any name": c[1]}}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		expect(t, []string{"run", model, in, out}, 0)
+		file, err := checkpoint.Read(out)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if y := file.Tensors["y"]; y.DType() != c[0].DType() || !slices.Equal(tensor.ToSlice[int](y), []int{-1, 0}) {
+			t.Errorf("%v gives %v", c[1], y)
 		}
 	}
 }
