@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"strings"
 
 	"github.com/spoolml/spool"
 	"github.com/spoolml/spool/nn"
@@ -29,6 +30,11 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	texts := flags.Args()
 	if len(texts) == 0 {
 		return errors.New("give the texts to compare, each in quotes")
+	}
+	for _, text := range texts {
+		if word, _, _ := strings.Cut(strings.TrimLeft(text, "-"), "="); strings.HasPrefix(text, "-") && flags.Lookup(word) != nil {
+			return fmt.Errorf("put %s before the texts", text)
+		}
 	}
 
 	dev, err := spool.Open(*device)

@@ -36,4 +36,7 @@ func TestPrintsSimilarities(t *testing.T) {
 	if err := run(t.Context(), args, &out); err == nil {
 		t.Error("no text is no error")
 	}
+	if err := run(t.Context(), append(args, "cats", "-model", dir), &out); err == nil {
+		t.Error("a flag after a text was taken for another")
+	}
 }
