@@ -52,7 +52,7 @@ var arithmetic = map[string]operator{
 	"BitwiseNot": func(c *call) *tensor.Tensor {
 		x := c.in(0)
 		ones := either(x.DType() == tensor.Uint8, 255.0, -1)
-		if least, count, narrow := c.node.inputs[0].declared.Narrow(); narrow && least == 0 {
+		if least, count, narrow := c.inputs[0].declared.Narrow(); narrow && least == 0 {
 			ones = count - 1
 		}
 		return c.Sub(c.scalar(x, ones), x)

@@ -158,6 +158,9 @@ func (sc *scope) node(from *proto.Node) []*slot {
 		}
 	}
 	sc.require(n)
+	if n.forest != nil {
+		sc.charge(from, 32*n.forest.size) // a fork or a vote takes about as much as so many elements
+	}
 	for _, name := range from.Outputs {
 		s := sc.slot(name)
 		s.maker = n

@@ -12,7 +12,7 @@ import (
 // A forest is an ensemble of decision trees, which the host walks.
 type forest struct {
 	roots            []*fork
-	size             int  // the number of forks
+	size             int  // the number of forks and votes
 	features, scores int  // for each sample
 	signed           bool // a vote is negative
 }
@@ -50,7 +50,7 @@ func newForest(n *node, prefix string, scores int) *forest {
 	column := func(name string) []int { return n.ints("nodes_"+name, len(modes), 0) }
 	trees, ids, features := column("treeids"), column("nodeids"), column("featureids")
 	yes, no, unknownIsYes := column("truenodeids"), column("falsenodeids"), column("missing_value_tracks_true")
-	f, forks, byID := &forest{size: len(modes), scores: scores}, make([]fork, len(modes)), map[[2]int]*fork{}
+	f, forks, byID := &forest{size: len(modes) + len(weights), scores: scores}, make([]fork, len(modes)), map[[2]int]*fork{}
 	for i := range forks {
 		if byID[[2]int{trees[i], ids[i]}] = &forks[i]; i == 0 || trees[i] != trees[i-1] {
 			f.roots = append(f.roots, &forks[i])

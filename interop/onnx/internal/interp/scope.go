@@ -183,14 +183,14 @@ func (b *builder) load(t *proto.Tensor) *tensor.Tensor {
 		return nil
 	}
 	x := t.Load(b.folder)
-	b.charge(t, x)
+	b.charge(t, x.Len())
 	return x
 }
 
-// charge counts x against maxRepeated, unless it is the first to be made of its source.
-func (b *builder) charge(source any, x *tensor.Tensor) {
+// charge counts elements against maxRepeated, unless they are the first to be made of their source.
+func (b *builder) charge(source any, elements int) {
 	if b.charged[source] {
-		if b.repeated += x.Len(); b.repeated > maxRepeated {
+		if b.repeated += elements; b.repeated > maxRepeated {
 			kernel.Failf("the model repeats more than %d elements of its tensors", maxRepeated)
 		}
 	}

@@ -65,7 +65,7 @@ func (b *builder) unpacked(u unpacking) *slot {
 		return b.unpackings[u]
 	}
 	x, s := u.weight.constant, b.slot(u.weight.name)
-	b.charge(u.weight, x)
+	b.charge(u.weight, x.Len())
 	kernel.Check(autograd.Infer(context.Background(), tensor.Host(), func(t *autograd.Tape) error {
 		c := &call{Tape: t}
 		spread := func(s *slot) *tensor.Tensor {
