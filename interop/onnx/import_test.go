@@ -49,6 +49,14 @@ func TestOperatorsThatAreOftenMisread(t *testing.T) {
 		"fmod":             {13, "Mod a b", attrs{"fmod": 1}, []ten{longs(-7), longs(2)}, longs(-1)},
 		"cast to int8":     {13, "Cast a", attrs{"to": 3}, []ten{longs(200, -3)}, longs(-56, -3)},
 		"nearest":          {13, "Resize a _ b", attrs{"nearest_mode": "floor"}, []ten{floats(1, 2, 3), floats(2)}, floats(1, 1, 1, 2, 2, 3)},
+		"scale in float32": {13, "Resize a _ b", attrs{"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}, []ten{floats(0, 1, 2, 3, 4, 5, 6), floats(1.0 / 3)}, floats(0, 3)},
+		"the same size":    {13, "Resize a _ b", attrs{"mode": "linear"}, []ten{ramp, floats(1.2)}, ramp},
+		"bits in both":     {18, "BitwiseAnd a b", nil, []ten{longs(-3, -3, 1<<62+5), longs(-6, 7, math.MaxInt-1)}, longs(-3&-6, -3&7, 1<<62+4)},
+		"bits in either":   {18, "BitwiseOr a b", nil, []ten{longs(-3, 9, math.MaxInt), longs(6)}, longs(-3|6, 15, math.MaxInt)},
+		"bits in one":      {18, "BitwiseXor a b", nil, []ten{longs(-3, 3, math.MinInt), longs(-6)}, longs(-3^-6, 3^-6, math.MinInt^-6)},
+		"a sure draw":      {18, "Multinomial a", attrs{"sample_size": 2}, []ten{floats(-99, 0, -99, 500, 0, 0).Reshape(2, 3)}, longs(1, 1, 0, 0).Reshape(2, 2)},
+		"padded spectrum":  {17, "DFT a b", attrs{"onesided": 1}, []ten{floats(1, 2).Reshape(1, 2, 1), tensor.Scalar(4)}, floats(3, 0, 1, -2, -1, 0).Reshape(1, 3, 2)},
+		"real signal":      {20, "DFT a", attrs{"onesided": 1, "inverse": 1}, []ten{floats(3, 0, 1, -2, -1, 0).Reshape(1, 3, 2)}, floats(1, 2, 0, 0).Reshape(1, 4, 1)},
 		"order of pads":    {13, "Pad a b", nil, []ten{floats(7).Reshape(1, 1), longs(0, 1, 0, 2)}, floats(0, 7, 0, 0).Reshape(1, 4)},
 		"reset first":      {14, "GRU a b b c", nil, gru, state(3)},
 		"linear first":     {14, "GRU a b b c", attrs{"linear_before_reset": 1}, gru, state(2)},
@@ -66,6 +74,16 @@ func TestOperatorsThatAreOftenMisread(t *testing.T) {
 			expect.OK(t, err)
 			expect.OK(t, differ(got, []ten{c.want}, 1e-6, 0))
 		})
+	}
+}
+
+func TestPyTorchAlignsTheCornersOfTheRoundedSize(t *testing.T) {
+	for producer, want := range map[string]ten{"pytorch": floats(1, 4), "other": floats(1, 1+3/1.4)} {
+		m := imported(t, modelOf(18, takes("x"), gives("y"), given("scale", floats(0.6)),
+			op("y = Resize x _ scale", attrs{"mode": "linear", "coordinate_transformation_mode": "align_corners"})).strings(2, producer))
+		got, err := evaluate(t, m, floats(1, 2, 3, 4))
+		expect.OK(t, err)
+		expect.OK(t, differ(got, []ten{want}, 1e-6, 0))
 	}
 }
 
@@ -224,6 +242,18 @@ func TestExportsImportAgain(t *testing.T) {
 			roundTrip(t, path, unary(f), x)
 		})
 	}
+}
+
+func TestWhatComesOfShapesExportsForAnySize(t *testing.T) {
+	m := imported(t, modelOf(18, takes("x"), gives("y shape"), given("zero", tensor.Scalar(0)), given("one", tensor.Scalar(1)), given("w", noise(50)),
+		op("shape = Shape x", nil), op("ones = ConstantOfShape shape", nil), op("n = Gather shape one", nil), op("places = Range zero n one", nil),
+		op("row = Gather w places", nil), op("count = Cast n", attrs{"to": 1}), op("y = Sum x ones row count", nil)))
+	path := filepath.Join(t.TempDir(), "model.onnx")
+	_, err := evaluate(t, m, noise(30, 16)) // which fills the memos; the traces lie on both sides of what the host computes
+	expect.OK(t, err)
+	expect.OK(t, ExportFunc(t.Context(), testdev.Shared(t), path, m.Run, []ten{noise(30, 16)}, WithDynamicAxis("length", 1)))
+	expect.OK(t, nn.To(m, tensor.Host()))
+	roundTrip(t, path, m.Run, noise(70, 37))
 }
 
 // roundTrip checks that the model at path gives f's values.

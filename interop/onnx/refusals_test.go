@@ -18,8 +18,8 @@ import (
 func TestOneErrorListsAllThatIsMissing(t *testing.T) {
 	_, err := Import(saved(t, modelOf(18, takes("x"), gives("y"),
 		op("a = Det x", nil), op("b = Det a", nil), op("c = Gelu b", nil, message{}.strings(7, "com.example")), op("d = Cast c", attrs{"to": 8}),
-		op("y = If d", nil, subgraph("then_branch", gives("r"), op("r = DFT x", nil))))))
-	expect.Error(t, err, "needs DFT, Det, com.example.Gelu, the type string")
+		op("y = If d", nil, subgraph("then_branch", gives("r"), op("r = BitShift x", nil))))))
+	expect.Error(t, err, "needs BitShift, Det, com.example.Gelu, the type string")
 	if !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("%v does not match ErrUnsupported", err)
 	}
@@ -151,7 +151,9 @@ func TestNoOperatorPanics(t *testing.T) {
 func FuzzImport(f *testing.F) {
 	bn := slices.Concat(takes("x"), gives("y"), given("w", floats(1, 2)), op("y = BatchNormalization x w w w w", nil))
 	linear := modelOf(18, takes("x"), gives("y"), given("w", noise(2, 2)), op("p = MatMul x w", nil), op("y = Add p x", nil))
-	for _, data := range []message{powers, flattening, linear, modelOf(18, bn), modelOf(18, gives("w"), external("location", "data"))} {
+	trees := modelOf(18, takes("x"), gives("y"), tabularOp("y = TreeEnsembleRegressor x", stumps("target_", nil)))
+	quantized := modelOf(18, gives("y"), given("w", someBytes(3, 2)), given("s", floats(1, 2)), op("y = DequantizeLinear w s", attrs{"axis": 1}))
+	for _, data := range []message{powers, flattening, linear, trees, quantized, modelOf(18, bn), modelOf(18, gives("w"), external("location", "data"))} {
 		f.Add([]byte(data))
 	}
 	for _, data := range badFiles() {

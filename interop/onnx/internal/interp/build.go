@@ -33,6 +33,7 @@ type Program struct {
 	main      *graph
 	slots     []*slot
 	opset     int
+	producer  string
 	generator *ops.Generator
 }
 
@@ -47,6 +48,7 @@ type slot struct {
 	constant *tensor.Tensor
 	param    *autograd.Param
 	weight   bool // it is an initializer that could learn
+	used     bool // by a node, or as an output
 	reached  bool // by the gradient of an output
 	// A convolution's filter and a product's right factor are quickest with their inputs innermost.
 	filter, factor bool
@@ -68,6 +70,7 @@ type node struct {
 	value           *tensor.Tensor // the attribute of that name
 	dying           []*slot        // that no later node of its graph reads
 	phrase          *phrase        // that it stands for
+	forest          *forest        // that its attributes list
 	memo            atomic.Pointer[memo]
 }
 
@@ -76,15 +79,16 @@ type builder struct {
 	file            *proto.Model
 	folder          *proto.Folder
 	missing         map[string]bool
-	loaded          map[*proto.Tensor]bool
+	charged         map[any]bool
+	unpackings      map[unpacking]*slot
 	nodes, repeated int
 }
 
 // Build makes a program of a file. It fails by [kernel.Fail].
 func Build(file *proto.Model, folder *proto.Folder) *Program {
 	b := &builder{
-		Program: &Program{State: map[string]any{}, opset: file.Opset},
-		file:    file, folder: folder, missing: map[string]bool{}, loaded: map[*proto.Tensor]bool{},
+		Program: &Program{State: map[string]any{}, opset: file.Opset, producer: file.Producer},
+		file:    file, folder: folder, missing: map[string]bool{}, charged: map[any]bool{}, unpackings: map[unpacking]*slot{},
 	}
 	if file.Opset > newestOpset {
 		b.missing["operator set "+strconv.Itoa(file.Opset)] = true
@@ -140,15 +144,23 @@ func (sc *scope) node(from *proto.Node) []*slot {
 	if layer := sc.batchNorm(from, n); layer != nil {
 		inputs, n.run = inputs[:1], func(c *call) *tensor.Tensor { return layer.Forward(c.Tape, c.in(0)) }
 	}
-	for i, name := range inputs {
-		in := sc.resolve(name)
-		n.inputs = append(n.inputs, in)
-		if in != nil && i == 1 {
+	n.inputs = mapped(inputs, sc.resolve)
+	if s := sc.unpack(n); s != nil {
+		return []*slot{s}
+	}
+	for i, in := range n.inputs {
+		if in == nil {
+			continue
+		}
+		if in.used = true; i == 1 {
 			in.filter = in.filter || strings.HasPrefix(n.op, "Conv")
-			in.factor = in.factor || n.op == "MatMul" || n.op == "Gemm" && !n.is("transB")
+			in.factor = in.factor || strings.HasPrefix(n.op, "MatMul") || n.op == "Gemm" && !n.is("transB")
 		}
 	}
 	sc.require(n)
+	if n.forest != nil {
+		sc.charge(from, 32*n.forest.size) // a fork or a vote takes about as much as so many elements
+	}
 	for _, name := range from.Outputs {
 		s := sc.slot(name)
 		s.maker = n
@@ -178,6 +190,10 @@ func (sc *scope) require(n *node) {
 				n.bodies = map[string]*graph{}
 			}
 			n.bodies[name], _ = sc.builder.graph(a.Graph, sc)
+		case a.Tensor != nil && name != "value" && n.run != nil:
+			sc.missing[n.op+" with "+name] = true
+		case len(a.Strings) > 0 && strings.HasSuffix(name, "_strings") && n.op != ml+"ZipMap":
+			sc.missing["the type string"] = true
 		case a.Tensor != nil:
 			n.value = sc.load(a.Tensor)
 		case (name == "to" || name == "dtype" || name == "output_dtype") && len(a.Ints) == 1 && a.Ints[0] != 0:
@@ -185,6 +201,13 @@ func (sc *scope) require(n *node) {
 		case name == "broadcast" && n.op != "Gemm":
 			sc.missing[n.op+" from before operator set 7"] = true
 		}
+	}
+	switch {
+	case len(sc.missing) > 0:
+	case n.op == ml+"TreeEnsembleRegressor":
+		n.forest = newForest(n, "target_", n.int("n_targets", 1))
+	case n.op == ml+"TreeEnsembleClassifier":
+		n.forest = newForest(n, "class_", len(n.attrs["classlabels_int64s"].Ints))
 	}
 	for name, a := range n.attrs { // which would keep the whole file in memory
 		a.Tensor, a.Graph = nil, nil
