@@ -13,6 +13,13 @@ func (t *Tape) derive(name string, x *tensor.Tensor, f func() *tensor.Tensor, ot
 	return o.End(f())
 }
 
+// shortcut records the result of f with the given adjoints, in place of those of f's operations,
+// which would take more passes over memory.
+func (t *Tape) shortcut(name string, f func() *tensor.Tensor, edges ...edge) *tensor.Tensor {
+	y := t.NoGrad(f)
+	return t.record(call("Custom", name, y), t.exec.Alias(y), edges...)
+}
+
 // as is Cast, with nothing recorded if x is nil or has the type already.
 func (t *Tape) as(x *tensor.Tensor, dtype tensor.DType) *tensor.Tensor {
 	if x == nil || x.DType() == dtype {

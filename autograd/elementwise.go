@@ -103,7 +103,8 @@ func (t *Tape) Square(x *tensor.Tensor) *tensor.Tensor {
 	if x = t.widened(x); x != nil && x.DType() == tensor.Bool {
 		x = t.Cast(x, tensor.Int64)
 	}
-	return t.Mul(x, x)
+	return t.record(call("Mul"), ops.Mul(t.ops, x, x),
+		grad1(x, func(t *Tape, dy, x *tensor.Tensor) *tensor.Tensor { return t.Scale(t.Mul(dy, x), 2) }, x), constant(x))
 }
 
 // Clamp returns min(max(x, lo), hi). Either bound may be infinite.

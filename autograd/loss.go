@@ -36,8 +36,10 @@ func (t *Tape) reduce(terms *tensor.Tensor, reduction ops.Reduction) *tensor.Ten
 // weigh returns weight·cost, which is 0 where the weight is even if the cost is
 // infinite: what never happens costs nothing, however unlikely it was held to be.
 func (t *Tape) weigh(weight, cost *tensor.Tensor) *tensor.Tensor {
-	infinite := t.Equal(t.Abs(t.Detach(cost)), t.Full(cost.DType(), math.Inf(1)))
-	return t.Mul(weight, t.MaskedFill(cost, t.And(t.Not(weight), infinite), 0))
+	most := kernel.Choose(cost.DType() == tensor.Float64, math.MaxFloat64, math.MaxFloat32)
+	return t.shortcut("Weigh", func() *tensor.Tensor {
+		return t.Mul(weight, t.Where(t.Cast(weight, tensor.Bool), cost, t.Clamp(cost, -most, most)))
+	}, grad1(weight, (*Tape).Mul, cost), grad1(cost, (*Tape).Mul, weight))
 }
 
 func reductionOf(opts []LossOption) (reduction ops.Reduction) {
@@ -71,7 +73,7 @@ func (t *Tape) Huber(x, target *tensor.Tensor, delta float64, opts ...LossOption
 		}
 		d := t.Sub(x, target) // Abs would lose the curvature at 0
 		near := t.Clamp(d, -delta, delta)
-		return t.Mul(near, t.Sub(d, t.Scale(near, 0.5)))
+		return t.shortcut("Huber", func() *tensor.Tensor { return t.Mul(near, t.Sub(d, t.Scale(near, 0.5))) }, grad1(d, (*Tape).Mul, near))
 	})
 }
 
@@ -120,10 +122,10 @@ func (t *Tape) BCE(probs, target *tensor.Tensor, opts ...LossOption) *tensor.Ten
 		if probs.DType() == tensor.Float16 { // the slope at 0 and 1 would overflow at any loss scale
 			x = t.Where(t.Not(t.Mul(x, t.Affine(x, -1, 1))), t.Detach(x), x)
 		}
-		y := t.NoGrad(func() *tensor.Tensor {
+		terms := func() *tensor.Tensor {
 			yes, no := t.heldLogs(x)
 			return t.Sub(t.Mul(t.Shift(target, -1), no), t.Mul(target, yes))
-		})
+		}
 		// As in PyTorch, a slope remains where a logarithm is held, so that a
 		// probability of exactly 0 or 1 can still learn.
 		dx := func(t *Tape, dy, x, target *tensor.Tensor) *tensor.Tensor {
@@ -134,7 +136,7 @@ func (t *Tape) BCE(probs, target *tensor.Tensor, opts ...LossOption) *tensor.Ten
 			yes, no := t.heldLogs(x)
 			return t.Mul(dy, t.Sub(no, yes))
 		}
-		return t.record(call("Custom", "BCE", y), t.exec.Alias(y), grad2(x, dx, x, target), grad1(target, dTarget, x))
+		return t.shortcut("BCE", terms, grad2(x, dx, x, target), grad1(target, dTarget, x))
 	})
 }
 

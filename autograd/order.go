@@ -3,7 +3,9 @@ package autograd
 import (
 	"math"
 
+	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -50,16 +52,28 @@ func (t *Tape) ranks(x *tensor.Tensor, axis, from, n int) *tensor.Tensor {
 func (t *Tape) CumProd(x *tensor.Tensor, axis int) *tensor.Tensor {
 	return t.derive("CumProd", x, func() *tensor.Tensor {
 		x := t.widened(x)
-		n, dtype, work := x.Dim(axis), max(x.DType(), tensor.Int64), tensor.Int64
+		dtype, work := max(x.DType(), tensor.Int64), tensor.Int64
 		if dtype.IsFloat() {
 			work = tensor.Float64 // a run in the middle may be out of range where no running product is
 		}
-		y := t.Cast(x, work)
-		for run := 1; run < n; run *= 2 {
-			y = t.replace(y, func() *tensor.Tensor {
-				return t.Concat(axis, t.Slice(y, axis, 0, run, 1), t.Mul(t.Slice(y, axis, run, n, 1), t.Slice(y, axis, 0, n-run, 1)))
-			})
-		}
-		return t.as(y, dtype)
+		axis, shape := exec.Axis(x, axis), x.Shape()
+		rows := t.Reshape(t.Cast(x, work), layout.Len(shape[:axis]), shape[axis], layout.Len(shape[axis+1:]))
+		return t.as(t.Reshape(t.runningProducts(rows), shape...), dtype)
 	})
+}
+
+// runningProducts is CumProd along the middle one of three axes. It takes those of the products
+// of neighbouring pairs, and fills in the rest, so its work is linear in the length.
+func (t *Tape) runningProducts(x *tensor.Tensor) *tensor.Tensor {
+	n := x.Dim(1)
+	switch {
+	case n < 2:
+		return x
+	case n%2 == 1:
+		return t.Slice(t.runningProducts(t.Pad(x, 1, 0, 0, 0, 1)), 1, 0, n, 1)
+	}
+	firsts := t.Slice(x, 1, 0, n, 2)
+	pairs := t.runningProducts(t.Mul(firsts, t.Slice(x, 1, 1, n, 2)))
+	earlier := t.Pad(pairs, 1, 0, 0, 1, -1)
+	return t.Reshape(t.Stack(2, t.Mul(earlier, firsts), pairs), x.Shape()...)
 }

@@ -24,13 +24,17 @@ func (t *Tape) truePlaces(mask *tensor.Tensor) *tensor.Tensor {
 		mask = t.Reshape(mask, -1)
 		return t.SearchSortedRight(t.CumSum(mask, 0), t.count(tensor.Item[int](t.Sum(mask))))
 	}
-	var places []int
-	for i, set := range tensor.ToSlice[bool](mask) {
-		if set {
-			places = append(places, i)
-		}
+	// Neither loop branches on the mask, which could not be predicted.
+	set, n := tensor.ToSlice[bool](mask), 0
+	for _, s := range set {
+		n += int(kernel.Choose[int64](s, 1, 0))
 	}
-	return t.Input(tensor.FromSlice(places))
+	places, next := make([]int64, n+1), 0
+	for i, s := range set {
+		places[next] = int64(i)
+		next += int(kernel.Choose[int64](s, 1, 0))
+	}
+	return t.Input(tensor.FromSlice(places[:n]))
 }
 
 // NonZero returns the int64 coordinates [n, rank] of x's elements that are not 0, in

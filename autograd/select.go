@@ -64,13 +64,15 @@ func (t *Tape) pick(x *tensor.Tensor, axis, n int, place func(i int) int) *tenso
 // Flip reverses x along the given axes, or along all if none is given.
 func (t *Tape) Flip(x *tensor.Tensor, axes ...int) *tensor.Tensor {
 	return t.derive("Flip", x, func() *tensor.Tensor {
-		set, y := exec.AxesOf(x, axes), x
-		var flipped []int
-		for axis, n := range x.Shape() {
-			if set.Has(axis) {
-				y, flipped = t.pick(y, axis, n, func(i int) int { return n - 1 - i }), append(flipped, axis)
+		set := exec.AxesOf(x, axes)
+		flipped := slices.DeleteFunc(inOrder(x.Rank()), func(axis int) bool { return !set.Has(axis) })
+		y := t.shortcut("Flip", func() *tensor.Tensor {
+			y := x
+			for _, axis := range flipped {
+				y = t.pick(y, axis, x.Dim(axis), func(i int) int { return x.Dim(axis) - 1 - i })
 			}
-		}
+			return y
+		}, grad(x, func(t *Tape, dy *tensor.Tensor) *tensor.Tensor { return t.Flip(dy, flipped...) }))
 		return t.whole("Flip", list(x), y, flipped)
 	})
 }
@@ -146,7 +148,11 @@ func (t *Tape) triangle(name string, x *tensor.Tensor, diagonal int, outside fun
 // grid returns the column of row numbers plus diagonal, and the row of column numbers.
 func (t *Tape) grid(rows, columns, diagonal int) (i, j *tensor.Tensor) {
 	first := float64(min(max(diagonal, -rows), columns))
-	return t.Unsqueeze(t.Arange(tensor.Int64, first, first+float64(rows), 1), 1), t.Arange(tensor.Int64, 0, float64(columns), 1)
+	dtype := tensor.Float32 // which is quicker to compare
+	if rows+columns > 1<<24 {
+		dtype = tensor.Int64
+	}
+	return t.Unsqueeze(t.Arange(dtype, first, first+float64(rows), 1), 1), t.Arange(dtype, 0, float64(columns), 1)
 }
 
 // Eye returns the n×n identity matrix.

@@ -120,7 +120,10 @@ func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 		default:
 			kernel.Failf("index %d is %v, want int64 or bool", i, index.DType())
 		}
-		s.places, rows = t.Add(t.Scale(s.places, float64(size)), index), rows*size
+		if len(s.axes) > 0 || s.places.Rank() > 0 {
+			index = t.Add(t.Scale(s.places, float64(size)), index)
+		}
+		s.places, rows = index, rows*size
 		for a := axis - span; a < axis; a++ {
 			s.axes = append(s.axes, a)
 		}

@@ -109,7 +109,7 @@ func (f formula) setup(j *job, c *ops.Context) error {
 			}
 		}
 		y := f.forward(t, j.rng, in)
-		results, grads := []*tensor.Tensor{y}, t.Backward(y, autograd.WithOutputGrad(t.Cast(dy, dtype)))
+		results, grads := []*tensor.Tensor{y}, t.Backward(y, autograd.WithOutputGrad(t.Cast(dy, y.DType())))
 		for _, x := range in[:len(watched)] {
 			results = append(results, grads.Input(x))
 		}

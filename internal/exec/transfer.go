@@ -115,6 +115,9 @@ func checkVisible(what string, x *tensor.Tensor, n int, ignore []int64) {
 			shape[i] = 1
 		}
 	}
+	if layout.Dense(shape, strides) && !slices.ContainsFunc(data[:layout.Len(shape)], func(v int64) bool { return uint64(v) >= uint64(n) }) {
+		return
+	}
 	for offset := range layout.Offsets(shape, strides) {
 		if v := data[offset]; (v < 0 || v >= int64(n)) && !slices.Contains(ignore, v) {
 			if n == 0 {

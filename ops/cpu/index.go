@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
@@ -52,16 +53,29 @@ func gather[T any](out, src, index *tensor.Tensor, axis int) {
 			return
 		}
 		if steps == (places{1, 0, 1}) { // along the last axis
-			row, picks := from[at[1]:], indices[at[2]:][:n]
-			for i := range to[at[0]:][:n] {
-				to[at[0]+i] = row[int(picks[i])*pitch]
-			}
+			pick(to[at[0]:][:n], from[at[1]:], indices[at[2]:], pitch)
 			return
 		}
 		for i := range n {
 			to[at[0]+i*steps[0]] = from[at[1]+i*steps[1]+int(indices[at[2]+i*steps[2]])*pitch]
 		}
 	})
+}
+
+// pick and deal are functions of their own so that their loops stay in registers.
+//
+//go:noinline
+func pick[T any](dst, src []T, places []int64, pitch int) {
+	for i, place := range places[:len(dst)] {
+		dst[i] = src[int(place)*pitch]
+	}
+}
+
+//go:noinline
+func deal[T number](dst, src []T, places []int64, pitch int) {
+	for i, place := range places[:len(src)] {
+		dst[int(place)*pitch] += src[i]
+	}
 }
 
 func (b *backend) ScatterAdd(dst, src, index *tensor.Tensor, axis int) {
@@ -86,10 +100,17 @@ func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 	shape[axis] = 1
 	pitch := places{kernel.Strides(dst)[axis], kernel.Strides(src)[axis], kernel.Strides(index)[axis]}
 	loop := layout.NewLoop(shape, kernel.Strides(dst), kernel.Strides(src), kernel.Strides(index))
-	eachRun(loop, 128, depth, func(at, steps places, n int) {
-		if pitch[1] < steps[1] { // each place's terms lie together
+	// Runs are as long as the workers allow, since memory serves long ones best.
+	size, _, lines := innermost(&loop)
+	length := max(dense.Padded(ceilDiv(size, ceilDiv(parallel.Workers(), lines))), 64)
+	eachRun(loop, length, depth, func(at, steps places, n int) {
+		if pitch[1] < steps[1] || n == 1 { // each place's terms lie together
 			for i := range n {
 				row, values, picks := to[at[0]+i*steps[0]:], from[at[1]+i*steps[1]:], indices[at[2]+i*steps[2]:]
+				if pitch[1] == 1 && pitch[2] == 1 {
+					deal(row, values[:depth], picks, pitch[0])
+					continue
+				}
 				for d := range depth {
 					row[int(picks[d*pitch[2]])*pitch[0]] += values[d*pitch[1]]
 				}

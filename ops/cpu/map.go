@@ -125,7 +125,7 @@ func mapByPatches[T number](m *kernel.Map) {
 		)
 		for i := lo; i < hi; i++ {
 			p := q.patch(i)
-			if raw && copyRows(out.bytes, arrays[1].bytes, p[0], p[1], out.dtype.Size()) {
+			if raw && !(out.own != nil && p[0].narrow()) && copyRows(out.bytes, arrays[1].bytes, p[0], p[1], out.dtype.Size()) {
 				continue
 			}
 			dst := out.targetPatch(tileOf[T](w, 0), p[0])
@@ -174,10 +174,16 @@ func newPatching(l layout.Loop) patching {
 	}
 	row, col := l.Rank-2, l.Rank-1
 	q := patching{rows: 1}
-	if axis, ok := crossAxis(&l); ok {
+	if axis, ok := crossAxis(&l); ok && l.Shape[axis]*l.Shape[col] >= longRow/2 {
 		swapAxes(&l, axis, row)
 		q.rows = min(l.Shape[row], tile/min(l.Shape[col], square))
 	} else if l.Shape[col] < longRow {
+		// Patches of a few elements would be all overhead, so a longer axis nearby gives the rows.
+		for axis := row - 1; axis >= 0 && l.Shape[row]*l.Shape[col] < longRow/2; axis-- {
+			if l.Shape[axis] > l.Shape[row] {
+				swapAxes(&l, axis, row)
+			}
+		}
 		q.rows = min(l.Shape[row], tile/l.Shape[col])
 	}
 	q.loop, q.cols = l, min(l.Shape[col], tile/q.rows)

@@ -13,11 +13,18 @@ type patch struct{ at, rows, cols, rowStep, colStep int }
 // even reports whether the elements are colStep apart from first to last.
 func (p patch) even() bool { return p.rows == 1 || p.rowStep == p.cols*p.colStep }
 
+// narrow reports whether the rows are too short to repay a call each.
+func (p patch) narrow() bool { return p.cols < 8 && p.cols < p.rows }
+
 // readPatch is read for a patch.
 func (a *array[T]) readPatch(buf []T, p patch) []T {
 	switch n := p.rows * p.cols; {
 	case p.even():
 		return a.read(buf, p.at, p.colStep, n)
+	case a.own != nil && p.narrow():
+		for c := range p.cols {
+			convert(buf[c:], p.cols, a.own[p.at+c*p.colStep:], p.rowStep, p.rows)
+		}
 	case a.own != nil && p.rowStep == 1 && p.colStep > 1:
 		vec.For[T]().Transpose(buf[:n], a.own[p.at:], p.rows, p.cols, p.cols, p.colStep)
 	default:
@@ -38,12 +45,17 @@ func (a *array[T]) targetPatch(buf []T, p patch) []T {
 
 // writePatch is write for a patch.
 func (a *array[T]) writePatch(src []T, p patch) {
-	if p.even() {
+	switch {
+	case p.even():
 		a.write(src, p.at, p.colStep)
-		return
-	}
-	for r := range p.rows {
-		a.store(src[r*p.cols:][:p.cols], p.at+r*p.rowStep, p.colStep)
+	case a.own != nil && p.narrow():
+		for c := range p.cols {
+			convert(a.own[p.at+c*p.colStep:], p.rowStep, src[c:], p.cols, p.rows)
+		}
+	default:
+		for r := range p.rows {
+			a.store(src[r*p.cols:][:p.cols], p.at+r*p.rowStep, p.colStep)
+		}
 	}
 }
 

@@ -1,9 +1,7 @@
 package cpu
 
 import (
-	"cmp"
 	"math"
-	"slices"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/kernel"
@@ -48,17 +46,24 @@ func topK[T number](values, indices, x *tensor.Tensor, largest bool) {
 		for row := lo; row < hi; row++ {
 			best = best[:0]
 			sorted := false // whether best[k-1] is a bar to clear
+			var bar [1]T
 			for start := 0; start < n; start += tile {
 				for i, v := range src.read(buf, row*n+start, 1, min(tile, n-start)) {
+					if sorted && (largest && v <= bar[0] || !largest && v >= bar[0]) {
+						continue
+					}
 					if key := rising(v) ^ flip; !sorted || key < best[k-1].key {
 						if best = append(best, ranked{key, start + i}); len(best) == 2*k {
 							sortRanked(best, spare)
 							best, sorted = best[:k], true
+							src.load(bar[:], row*n+best[k-1].place, 1)
 						}
 					}
 				}
 			}
-			sortRanked(best, spare)
+			if !sorted || len(best) > k {
+				sortRanked(best, spare)
+			}
 			for start := 0; start < k; start += tile {
 				part := buf[:min(tile, k-start)]
 				for i := range part {
@@ -78,8 +83,13 @@ func topK[T number](values, indices, x *tensor.Tensor, largest bool) {
 // sortRanked sorts by key, and keeps the order of equals. A long list goes a byte at a
 // time, through spare, and skips the bytes that all its keys share.
 func sortRanked(list, spare []ranked) {
-	if len(list) < 128 {
-		slices.SortStableFunc(list, func(a, b ranked) int { return cmp.Compare(a.key, b.key) })
+	if len(list) < 96 {
+		for i, r := range list {
+			for ; i > 0 && list[i-1].key > r.key; i-- {
+				list[i] = list[i-1]
+			}
+			list[i] = r
+		}
 		return
 	}
 	var differ uint64

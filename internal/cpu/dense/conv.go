@@ -112,14 +112,14 @@ func (c *Conv[T]) WeightGrad(mem Memory) string {
 	dy := matrix[T]{c.Y, straight(x.rows.len(), c.Out), straight(out, 1), out}
 	p := product[T]{kernels: k, batch: c.Groups}
 	if row >= k.panel && x.cols.runsOf(k.panel) {
-		p.a, p.b = matrix[T]{dy.data, dy.cols, dy.rows, dy.step}, x
+		p.a, p.b = dy.flipped(), x
 		p.c = matrix[T]{data: c.W, rows: straight(out, row), step: out * row}
 		p.run(mem)
 		return c.algorithm()
 	}
 
 	// With few input channels, only the output channels can fill a vector.
-	p.a, p.b = matrix[T]{x.data, x.cols, x.rows, x.step}, dy
+	p.a, p.b = x.flipped(), dy
 	p.c = matrix[T]{data: borrow[T](&scratch, c.Out*row), rows: straight(row, out), step: out * row}
 	p.run(mem)
 	k.transposeAll(c.W, p.c.data, p.batch, row, out)

@@ -77,6 +77,9 @@ func (m *matrix[T]) transposed() bool {
 	return m.rows.dims[0] == dim{m.rows.len(), 1} && m.cols.dims[0].stride > 1
 }
 
+// flipped returns the transpose of m.
+func (m *matrix[T]) flipped() matrix[T] { return matrix[T]{m.data, m.cols, m.rows, m.step} }
+
 // leadingRun returns how many of the first offsets are adjacent.
 func leadingRun(offsets []int) int {
 	for i, offset := range offsets {

@@ -58,10 +58,16 @@ func (p *product[T]) run(mem Memory) {
 	var w workspace[T]
 	values, ints := w.carve(p, nil, nil)
 	valueBank, intBank := newBank[T](&scratch, workers, values), newBank[int](&scratch, workers, ints)
-	parallel.Do(tasks, workers, func(task, worker int) {
+	runs := tasks
+	if tasks == p.batch { // small matrices go several at a time
+		runs = ceilDiv(tasks, 1+taskWork/4/(p.m*p.n*(p.k+line)))
+	}
+	parallel.Do(runs, workers, func(run, worker int) {
 		var w workspace[T]
 		w.carve(p, valueBank.of(worker), intBank.of(worker))
-		p.task(&w, task)
+		for task, end := parallel.Span(tasks, runs, run); task < end; task++ {
+			p.task(&w, task)
+		}
 	})
 	if p.parts.k > 1 {
 		p.addPartials()
@@ -80,6 +86,12 @@ func (p *product[T]) inPlace(scratch *arena) (ran bool) {
 		p.dotColumns(p.fewRows(scratch))
 	case p.m == 1 && p.b.cols.dims[0].stride == 1 && p.n >= leastStream:
 		p.blendRows(scratch, p.fewRows(scratch)[0])
+	case p.n == 1 && p.m > FewRows && plain(p.a.rows) && plain(p.a.cols) && min(p.m, p.k) >= leastStream:
+		// A column lies in memory as its transpose does.
+		row := product[T]{kernels: p.kernels, batch: 1, m: 1, n: p.m, k: p.k, c: matrix[T]{data: p.c.data, rows: straight(1, p.m)}, a: p.b.flipped(), b: p.a.flipped()}
+		if !row.inPlace(scratch) {
+			return false
+		}
 	case p.b.transposed() && p.suitsTurning():
 		p.turned(scratch)
 		return true

@@ -66,6 +66,8 @@ func init() {
 	k.Map[kernel.Asinh] = mapAsinhAVX2
 	k.Map[kernel.Acosh] = mapAcoshAVX2
 	k.Map[kernel.Atanh] = mapAtanhAVX2
+	k.Map[kernel.Fmod] = mapFmodAVX2
+	k.Map[kernel.Quotient] = mapQuotientAVX2
 	k.Map[kernel.Pow] = mapPowAVX2
 	k.Map[kernel.PowScalar] = mapPowScalarAVX2
 	k.Sum = sumAVX2
@@ -266,6 +268,12 @@ func mapAcoshAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapAtanhAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapFmodAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapQuotientAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapPowAVX2(out, a, b, c []float32, p, q float32)

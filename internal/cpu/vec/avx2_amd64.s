@@ -12,26 +12,38 @@ TEXT ·mapFillAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y1
 	MOVQ         out_len+8(FP), CX
 	MOVQ         $+0, DX
-	LEAQ         -7(CX), BX
+	LEAQ         -15(CX), BX
 	JMP          test2
 
 loop1:
 	PREFETCHT0 2048(AX)(DX*4)
 	VMOVUPS    Y0, (AX)(DX*4)
-	LEAQ       8(DX), DX
+	VMOVUPS    Y0, 32(AX)(DX*4)
+	LEAQ       16(DX), DX
 
 test2:
 	CMPQ DX, BX
 	JLT  loop1
+	LEAQ -7(CX), BX
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(AX)(DX*4)
+	VMOVUPS    Y0, (AX)(DX*4)
+	LEAQ       8(DX), DX
+
+test4:
+	CMPQ DX, BX
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VMOVSS X0, (AX)(DX*4)
 	LEAQ   1(DX), DX
 
-test4:
+test6:
 	CMPQ DX, CX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -44,7 +56,7 @@ TEXT ·mapAffineAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y1
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -54,23 +66,42 @@ loop1:
 	VFMADD231PS Y0, Y2, Y3
 	PREFETCHT0  2048(CX)(BX*4)
 	VMOVUPS     Y3, (CX)(BX*4)
-	LEAQ        8(BX), BX
+	VMOVUPS     32(AX)(BX*4), Y2
+	VMOVAPS     Y1, Y3
+	VFMADD231PS Y0, Y2, Y3
+	VMOVUPS     Y3, 32(CX)(BX*4)
+	LEAQ        16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0  2048(AX)(BX*4)
+	VMOVUPS     (AX)(BX*4), Y2
+	VMOVAPS     Y1, Y3
+	VFMADD231PS Y0, Y2, Y3
+	PREFETCHT0  2048(CX)(BX*4)
+	VMOVUPS     Y3, (CX)(BX*4)
+	LEAQ        8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y2
 	VMOVAPS      Y1, Y3
 	VFMADD231PS  Y0, Y2, Y3
 	VMOVSS       X3, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -83,7 +114,7 @@ TEXT ·mapAbsAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -93,23 +124,42 @@ loop1:
 	VANDPS       Y1, Y0, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y0
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -125,7 +175,7 @@ TEXT ·mapSignAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -142,14 +192,47 @@ loop1:
 	VSUBPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x00000000<>+0(SB), Y1
+	VCMPPS       $0x11, Y0, Y1, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VSUBPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x00000000<>+0(SB), Y1
+	VCMPPS       $0x11, Y0, Y1, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VSUBPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x00000000<>+0(SB), Y1
 	VCMPPS       $0x11, Y0, Y1, Y1
@@ -163,9 +246,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -184,7 +267,7 @@ TEXT ·mapClampAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y1
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -198,14 +281,41 @@ loop1:
 	VBLENDVPS  Y3, Y1, Y2, Y2
 	PREFETCHT0 2048(CX)(BX*4)
 	VMOVUPS    Y2, (CX)(BX*4)
-	LEAQ       8(BX), BX
+	VMOVUPS    32(AX)(BX*4), Y2
+	VCMPPS     $0x04, Y0, Y0, Y3
+	VMAXPS     Y2, Y0, Y2
+	VBLENDVPS  Y3, Y0, Y2, Y2
+	VCMPPS     $0x04, Y1, Y1, Y3
+	VMINPS     Y2, Y1, Y2
+	VBLENDVPS  Y3, Y1, Y2, Y2
+	VMOVUPS    Y2, 32(CX)(BX*4)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(AX)(BX*4)
+	VMOVUPS    (AX)(BX*4), Y2
+	VCMPPS     $0x04, Y0, Y0, Y3
+	VMAXPS     Y2, Y0, Y2
+	VBLENDVPS  Y3, Y0, Y2, Y2
+	VCMPPS     $0x04, Y1, Y1, Y3
+	VMINPS     Y2, Y1, Y2
+	VBLENDVPS  Y3, Y1, Y2, Y2
+	PREFETCHT0 2048(CX)(BX*4)
+	VMOVUPS    Y2, (CX)(BX*4)
+	LEAQ       8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y2
 	VCMPPS       $0x04, Y0, Y0, Y3
 	VMAXPS       Y2, Y0, Y2
@@ -216,9 +326,9 @@ loop3:
 	VMOVSS       X2, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -231,7 +341,7 @@ TEXT ·mapFloorAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -257,14 +367,65 @@ loop1:
 	VBLENDVPS    Y2, Y1, Y0, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x4b000000<>+0(SB), Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS x4b000000<>+0(SB), Y2
+	VSUBPS       Y2, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VXORPS       Y2, Y1, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x4b000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VCMPPS       $0x11, Y1, Y0, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VSUBPS       Y3, Y1, Y1
+	VBLENDVPS    Y2, Y1, Y0, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x4b000000<>+0(SB), Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS x4b000000<>+0(SB), Y2
+	VSUBPS       Y2, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VXORPS       Y2, Y1, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x4b000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VCMPPS       $0x11, Y1, Y0, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VSUBPS       Y3, Y1, Y1
+	VBLENDVPS    Y2, Y1, Y0, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y1
@@ -287,9 +448,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -308,7 +469,7 @@ TEXT ·mapRoundAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -330,14 +491,57 @@ loop1:
 	VBLENDVPS    Y1, Y2, Y0, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x4b000000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x4b000000<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS x4b000000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y2
+	VBROADCASTSS x80000000<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VXORPS       Y3, Y2, Y2
+	VBLENDVPS    Y1, Y2, Y0, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x4b000000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x4b000000<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VBROADCASTSS x4b000000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y2
+	VBROADCASTSS x80000000<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VXORPS       Y3, Y2, Y2
+	VBLENDVPS    Y1, Y2, Y0, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y1
@@ -356,9 +560,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -902,7 +1106,7 @@ TEXT ·mapHardSwishAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -919,14 +1123,47 @@ loop1:
 	VMULPS       Y1, Y0, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x40400000<>+0(SB), Y1
+	VADDPS       Y1, Y0, Y1
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS x40c00000<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VBROADCASTSS x40c00000<>+0(SB), Y2
+	VDIVPS       Y2, Y1, Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x40400000<>+0(SB), Y1
+	VADDPS       Y1, Y0, Y1
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS x40c00000<>+0(SB), Y2
+	VMINPS       Y1, Y2, Y1
+	VBROADCASTSS x40c00000<>+0(SB), Y2
+	VDIVPS       Y2, Y1, Y1
+	VMULPS       Y1, Y0, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x40400000<>+0(SB), Y1
 	VADDPS       Y1, Y0, Y1
@@ -940,9 +1177,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -1448,7 +1685,7 @@ TEXT ·mapLog1pAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -1510,14 +1747,137 @@ loop1:
 	VADDPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VADDPS       Y1, Y0, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VSUBPS       Y2, Y1, Y2
+	VSUBPS       Y2, Y0, Y0
+	VDIVPS       Y1, Y0, Y0
+	VBROADCASTSS x00800000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VBROADCASTSS x4b800000<>+0(SB), Y3
+	VMULPS       Y3, Y1, Y3
+	VBLENDVPS    Y2, Y3, Y1, Y3
+	VBROADCASTSS x3f3504f3<>+0(SB), Y4
+	VPSUBD       Y4, Y3, Y4
+	VPSRAD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y4, Y5
+	VPSUBD       Y5, Y3, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VBROADCASTSS x41c00000<>+0(SB), Y5
+	VANDPS       Y5, Y2, Y2
+	VSUBPS       Y2, Y4, Y2
+	VBROADCASTSS x40000000<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y4
+	VDIVPS       Y4, Y3, Y4
+	VMULPS       Y4, Y4, Y5
+	VBROADCASTSS x3e638e39<>+0(SB), Y6
+	VBROADCASTSS x3e924925<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS x3ecccccd<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3f2aaaab<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VMULPS       Y7, Y5, Y5
+	VBROADCASTSS x3f317000<>+0(SB), Y6
+	VBROADCASTSS x3805fdf4<>+0(SB), Y7
+	VSUBPS       Y3, Y5, Y5
+	VFMADD231PS  Y4, Y5, Y3
+	VFMADD231PS  Y2, Y7, Y3
+	VFMADD231PS  Y2, Y6, Y3
+	VBROADCASTSS x7f800000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VBLENDVPS    Y2, Y3, Y1, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x00, Y3, Y1, Y3
+	VBROADCASTSS xff800000<>+0(SB), Y4
+	VBLENDVPS    Y3, Y4, Y2, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VCMPPS       $0x04, Y0, Y0, Y2
+	VANDNPS      Y0, Y2, Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VADDPS       Y1, Y0, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VSUBPS       Y2, Y1, Y2
+	VSUBPS       Y2, Y0, Y0
+	VDIVPS       Y1, Y0, Y0
+	VBROADCASTSS x00800000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VBROADCASTSS x4b800000<>+0(SB), Y3
+	VMULPS       Y3, Y1, Y3
+	VBLENDVPS    Y2, Y3, Y1, Y3
+	VBROADCASTSS x3f3504f3<>+0(SB), Y4
+	VPSUBD       Y4, Y3, Y4
+	VPSRAD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y4, Y5
+	VPSUBD       Y5, Y3, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VBROADCASTSS x41c00000<>+0(SB), Y5
+	VANDPS       Y5, Y2, Y2
+	VSUBPS       Y2, Y4, Y2
+	VBROADCASTSS x40000000<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y4
+	VDIVPS       Y4, Y3, Y4
+	VMULPS       Y4, Y4, Y5
+	VBROADCASTSS x3e638e39<>+0(SB), Y6
+	VBROADCASTSS x3e924925<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS x3ecccccd<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3f2aaaab<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VMULPS       Y7, Y5, Y5
+	VBROADCASTSS x3f317000<>+0(SB), Y6
+	VBROADCASTSS x3805fdf4<>+0(SB), Y7
+	VSUBPS       Y3, Y5, Y5
+	VFMADD231PS  Y4, Y5, Y3
+	VFMADD231PS  Y2, Y7, Y3
+	VFMADD231PS  Y2, Y6, Y3
+	VBROADCASTSS x7f800000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VBLENDVPS    Y2, Y3, Y1, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x00, Y3, Y1, Y3
+	VBROADCASTSS xff800000<>+0(SB), Y4
+	VBLENDVPS    Y3, Y4, Y2, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VCMPPS       $0x04, Y0, Y0, Y2
+	VANDNPS      Y0, Y2, Y0
+	VADDPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x3f800000<>+0(SB), Y1
 	VADDPS       Y1, Y0, Y1
@@ -1576,9 +1936,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -1591,7 +1951,7 @@ TEXT ·mapSqrtAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -1600,22 +1960,39 @@ loop1:
 	VSQRTPS    Y0, Y0
 	PREFETCHT0 2048(CX)(BX*4)
 	VMOVUPS    Y0, (CX)(BX*4)
-	LEAQ       8(BX), BX
+	VMOVUPS    32(AX)(BX*4), Y0
+	VSQRTPS    Y0, Y0
+	VMOVUPS    Y0, 32(CX)(BX*4)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(AX)(BX*4)
+	VMOVUPS    (AX)(BX*4), Y0
+	VSQRTPS    Y0, Y0
+	PREFETCHT0 2048(CX)(BX*4)
+	VMOVUPS    Y0, (CX)(BX*4)
+	LEAQ       8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VSQRTPS      Y0, Y0
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -1628,7 +2005,7 @@ TEXT ·mapRsqrtAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -1639,14 +2016,35 @@ loop1:
 	VDIVPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VSQRTPS      Y0, Y0
+	VDIVPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VSQRTPS      Y0, Y0
+	VDIVPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x3f800000<>+0(SB), Y1
 	VSQRTPS      Y0, Y0
@@ -1654,9 +2052,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -2064,7 +2462,7 @@ TEXT ·mapSoftplusAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -2159,14 +2557,203 @@ loop1:
 	VADDPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x80000000<>+0(SB), Y1
+	VORPS        Y1, Y0, Y1
+	VBROADCASTSS xc2d00000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VANDNPS      Y1, Y2, Y1
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y3
+	VBROADCASTSS x4b4000bf<>+0(SB), Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VBROADCASTSS x4b4000bf<>+0(SB), Y3
+	VSUBPS       Y3, Y4, Y3
+	VBROADCASTSS xb805fdf4<>+0(SB), Y5
+	VBROADCASTSS xbf317000<>+0(SB), Y6
+	VFMADD231PS  Y3, Y6, Y1
+	VFMADD231PS  Y3, Y5, Y1
+	VBROADCASTSS x1ab511e7<>+0(SB), Y3
+	VBROADCASTSS x1c091d10<>+0(SB), Y5
+	VFMADD231PS  Y3, Y1, Y5
+	VBROADCASTSS x1d2aac79<>+0(SB), Y3
+	VFMADD231PS  Y5, Y1, Y3
+	VBROADCASTSS x1e2aaa49<>+0(SB), Y5
+	VFMADD231PS  Y3, Y1, Y5
+	VBROADCASTSS x1efffffe<>+0(SB), Y3
+	VFMADD231PS  Y5, Y1, Y3
+	VBROADCASTSS x1f800000<>+0(SB), Y5
+	VFMADD231PS  Y3, Y1, Y5
+	VBROADCASTSS x1f800000<>+0(SB), Y3
+	VFMADD231PS  Y5, Y1, Y3
+	VPSLLD       $0x17, Y4, Y1
+	VANDNPS      Y1, Y2, Y1
+	VMULPS       Y1, Y3, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VADDPS       Y2, Y1, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VSUBPS       Y3, Y1, Y1
+	VDIVPS       Y2, Y1, Y1
+	VBROADCASTSS x00800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBROADCASTSS x4b800000<>+0(SB), Y4
+	VMULPS       Y4, Y2, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y4
+	VBROADCASTSS x3f3504f3<>+0(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y5, Y6
+	VPSUBD       Y6, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VSUBPS       Y6, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS x41c00000<>+0(SB), Y6
+	VANDPS       Y6, Y3, Y3
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS x40000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y5
+	VDIVPS       Y5, Y4, Y5
+	VMULPS       Y5, Y5, Y6
+	VBROADCASTSS x3e638e39<>+0(SB), Y7
+	VBROADCASTSS x3e924925<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS x3ecccccd<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS x3f2aaaab<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VMULPS       Y8, Y6, Y6
+	VBROADCASTSS x3f317000<>+0(SB), Y7
+	VBROADCASTSS x3805fdf4<>+0(SB), Y8
+	VSUBPS       Y4, Y6, Y6
+	VFMADD231PS  Y5, Y6, Y4
+	VFMADD231PS  Y3, Y8, Y4
+	VFMADD231PS  Y3, Y7, Y4
+	VBROADCASTSS x7f800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBLENDVPS    Y3, Y4, Y2, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y2, Y4
+	VBROADCASTSS xff800000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y2, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VCMPPS       $0x04, Y1, Y1, Y3
+	VANDNPS      Y1, Y3, Y1
+	VADDPS       Y1, Y2, Y1
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VMAXPS       Y0, Y2, Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x80000000<>+0(SB), Y1
+	VORPS        Y1, Y0, Y1
+	VBROADCASTSS xc2d00000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VANDNPS      Y1, Y2, Y1
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y3
+	VBROADCASTSS x4b4000bf<>+0(SB), Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VBROADCASTSS x4b4000bf<>+0(SB), Y3
+	VSUBPS       Y3, Y4, Y3
+	VBROADCASTSS xb805fdf4<>+0(SB), Y5
+	VBROADCASTSS xbf317000<>+0(SB), Y6
+	VFMADD231PS  Y3, Y6, Y1
+	VFMADD231PS  Y3, Y5, Y1
+	VBROADCASTSS x1ab511e7<>+0(SB), Y3
+	VBROADCASTSS x1c091d10<>+0(SB), Y5
+	VFMADD231PS  Y3, Y1, Y5
+	VBROADCASTSS x1d2aac79<>+0(SB), Y3
+	VFMADD231PS  Y5, Y1, Y3
+	VBROADCASTSS x1e2aaa49<>+0(SB), Y5
+	VFMADD231PS  Y3, Y1, Y5
+	VBROADCASTSS x1efffffe<>+0(SB), Y3
+	VFMADD231PS  Y5, Y1, Y3
+	VBROADCASTSS x1f800000<>+0(SB), Y5
+	VFMADD231PS  Y3, Y1, Y5
+	VBROADCASTSS x1f800000<>+0(SB), Y3
+	VFMADD231PS  Y5, Y1, Y3
+	VPSLLD       $0x17, Y4, Y1
+	VANDNPS      Y1, Y2, Y1
+	VMULPS       Y1, Y3, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VADDPS       Y2, Y1, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VSUBPS       Y3, Y1, Y1
+	VDIVPS       Y2, Y1, Y1
+	VBROADCASTSS x00800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBROADCASTSS x4b800000<>+0(SB), Y4
+	VMULPS       Y4, Y2, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y4
+	VBROADCASTSS x3f3504f3<>+0(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y5, Y6
+	VPSUBD       Y6, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VSUBPS       Y6, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS x41c00000<>+0(SB), Y6
+	VANDPS       Y6, Y3, Y3
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS x40000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y5
+	VDIVPS       Y5, Y4, Y5
+	VMULPS       Y5, Y5, Y6
+	VBROADCASTSS x3e638e39<>+0(SB), Y7
+	VBROADCASTSS x3e924925<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS x3ecccccd<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS x3f2aaaab<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VMULPS       Y8, Y6, Y6
+	VBROADCASTSS x3f317000<>+0(SB), Y7
+	VBROADCASTSS x3805fdf4<>+0(SB), Y8
+	VSUBPS       Y4, Y6, Y6
+	VFMADD231PS  Y5, Y6, Y4
+	VFMADD231PS  Y3, Y8, Y4
+	VFMADD231PS  Y3, Y7, Y4
+	VBROADCASTSS x7f800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBLENDVPS    Y3, Y4, Y2, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y2, Y4
+	VBROADCASTSS xff800000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y2, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VCMPPS       $0x04, Y1, Y1, Y3
+	VANDNPS      Y1, Y3, Y1
+	VADDPS       Y1, Y2, Y1
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VMAXPS       Y0, Y2, Y0
+	VADDPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x80000000<>+0(SB), Y1
 	VORPS        Y1, Y0, Y1
@@ -2258,9 +2845,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -2983,7 +3570,7 @@ TEXT ·mapRectifyAVX2(SB), NOSPLIT, $0-104
 	VADDPS       Y4, Y1, Y4
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -2996,14 +3583,39 @@ loop1:
 	VBLENDVPS  Y6, Y4, Y5, Y4
 	PREFETCHT0 2048(CX)(BX*4)
 	VMOVUPS    Y4, (CX)(BX*4)
-	LEAQ       8(BX), BX
+	VMOVUPS    32(AX)(BX*4), Y4
+	VMINPS     Y4, Y1, Y5
+	VCMPPS     $0x12, Y2, Y4, Y6
+	VMULPS     Y0, Y4, Y4
+	VANDPS     Y3, Y4, Y4
+	VBLENDVPS  Y6, Y4, Y5, Y4
+	VMOVUPS    Y4, 32(CX)(BX*4)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(AX)(BX*4)
+	VMOVUPS    (AX)(BX*4), Y4
+	VMINPS     Y4, Y1, Y5
+	VCMPPS     $0x12, Y2, Y4, Y6
+	VMULPS     Y0, Y4, Y4
+	VANDPS     Y3, Y4, Y4
+	VBLENDVPS  Y6, Y4, Y5, Y4
+	PREFETCHT0 2048(CX)(BX*4)
+	VMOVUPS    Y4, (CX)(BX*4)
+	LEAQ       8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y4
 	VMINPS       Y4, Y1, Y5
 	VCMPPS       $0x12, Y2, Y4, Y6
@@ -3013,9 +3625,9 @@ loop3:
 	VMOVSS       X4, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3032,7 +3644,7 @@ TEXT ·mapAddAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3043,23 +3655,43 @@ loop1:
 	VADDPS     Y1, Y0, Y0
 	PREFETCHT0 2048(DX)(SI*4)
 	VMOVUPS    Y0, (DX)(SI*4)
-	LEAQ       8(SI), SI
+	VMOVUPS    32(AX)(SI*4), Y0
+	VMOVUPS    32(CX)(SI*4), Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*4)
+	LEAQ       16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(AX)(SI*4)
+	VMOVUPS    (AX)(SI*4), Y0
+	PREFETCHT0 2048(CX)(SI*4)
+	VMOVUPS    (CX)(SI*4), Y1
+	VADDPS     Y1, Y0, Y0
+	PREFETCHT0 2048(DX)(SI*4)
+	VMOVUPS    Y0, (DX)(SI*4)
+	LEAQ       8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VADDPS       Y1, Y0, Y0
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3073,7 +3705,7 @@ TEXT ·mapSubAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3084,23 +3716,43 @@ loop1:
 	VSUBPS     Y1, Y0, Y0
 	PREFETCHT0 2048(DX)(SI*4)
 	VMOVUPS    Y0, (DX)(SI*4)
-	LEAQ       8(SI), SI
+	VMOVUPS    32(AX)(SI*4), Y0
+	VMOVUPS    32(CX)(SI*4), Y1
+	VSUBPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*4)
+	LEAQ       16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(AX)(SI*4)
+	VMOVUPS    (AX)(SI*4), Y0
+	PREFETCHT0 2048(CX)(SI*4)
+	VMOVUPS    (CX)(SI*4), Y1
+	VSUBPS     Y1, Y0, Y0
+	PREFETCHT0 2048(DX)(SI*4)
+	VMOVUPS    Y0, (DX)(SI*4)
+	LEAQ       8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VSUBPS       Y1, Y0, Y0
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3114,7 +3766,7 @@ TEXT ·mapMulAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3125,23 +3777,43 @@ loop1:
 	VMULPS     Y1, Y0, Y0
 	PREFETCHT0 2048(DX)(SI*4)
 	VMOVUPS    Y0, (DX)(SI*4)
-	LEAQ       8(SI), SI
+	VMOVUPS    32(AX)(SI*4), Y0
+	VMOVUPS    32(CX)(SI*4), Y1
+	VMULPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*4)
+	LEAQ       16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(AX)(SI*4)
+	VMOVUPS    (AX)(SI*4), Y0
+	PREFETCHT0 2048(CX)(SI*4)
+	VMOVUPS    (CX)(SI*4), Y1
+	VMULPS     Y1, Y0, Y0
+	PREFETCHT0 2048(DX)(SI*4)
+	VMOVUPS    Y0, (DX)(SI*4)
+	LEAQ       8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VMULPS       Y1, Y0, Y0
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3155,7 +3827,7 @@ TEXT ·mapDivAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3166,23 +3838,43 @@ loop1:
 	VDIVPS     Y1, Y0, Y0
 	PREFETCHT0 2048(DX)(SI*4)
 	VMOVUPS    Y0, (DX)(SI*4)
-	LEAQ       8(SI), SI
+	VMOVUPS    32(AX)(SI*4), Y0
+	VMOVUPS    32(CX)(SI*4), Y1
+	VDIVPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*4)
+	LEAQ       16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(AX)(SI*4)
+	VMOVUPS    (AX)(SI*4), Y0
+	PREFETCHT0 2048(CX)(SI*4)
+	VMOVUPS    (CX)(SI*4), Y1
+	VDIVPS     Y1, Y0, Y0
+	PREFETCHT0 2048(DX)(SI*4)
+	VMOVUPS    Y0, (DX)(SI*4)
+	LEAQ       8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VDIVPS       Y1, Y0, Y0
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3196,7 +3888,7 @@ TEXT ·mapMinAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3209,14 +3901,38 @@ loop1:
 	VBLENDVPS  Y2, Y1, Y0, Y0
 	PREFETCHT0 2048(DX)(SI*4)
 	VMOVUPS    Y0, (DX)(SI*4)
-	LEAQ       8(SI), SI
+	VMOVUPS    32(AX)(SI*4), Y0
+	VMOVUPS    32(CX)(SI*4), Y1
+	VCMPPS     $0x04, Y1, Y1, Y2
+	VMINPS     Y0, Y1, Y0
+	VBLENDVPS  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*4)
+	LEAQ       16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(AX)(SI*4)
+	VMOVUPS    (AX)(SI*4), Y0
+	PREFETCHT0 2048(CX)(SI*4)
+	VMOVUPS    (CX)(SI*4), Y1
+	VCMPPS     $0x04, Y1, Y1, Y2
+	VMINPS     Y0, Y1, Y0
+	VBLENDVPS  Y2, Y1, Y0, Y0
+	PREFETCHT0 2048(DX)(SI*4)
+	VMOVUPS    Y0, (DX)(SI*4)
+	LEAQ       8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VCMPPS       $0x04, Y1, Y1, Y2
@@ -3225,9 +3941,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3241,7 +3957,7 @@ TEXT ·mapMaxAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3254,14 +3970,38 @@ loop1:
 	VBLENDVPS  Y2, Y1, Y0, Y0
 	PREFETCHT0 2048(DX)(SI*4)
 	VMOVUPS    Y0, (DX)(SI*4)
-	LEAQ       8(SI), SI
+	VMOVUPS    32(AX)(SI*4), Y0
+	VMOVUPS    32(CX)(SI*4), Y1
+	VCMPPS     $0x04, Y1, Y1, Y2
+	VMAXPS     Y0, Y1, Y0
+	VBLENDVPS  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*4)
+	LEAQ       16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(AX)(SI*4)
+	VMOVUPS    (AX)(SI*4), Y0
+	PREFETCHT0 2048(CX)(SI*4)
+	VMOVUPS    (CX)(SI*4), Y1
+	VCMPPS     $0x04, Y1, Y1, Y2
+	VMAXPS     Y0, Y1, Y0
+	VBLENDVPS  Y2, Y1, Y0, Y0
+	PREFETCHT0 2048(DX)(SI*4)
+	VMOVUPS    Y0, (DX)(SI*4)
+	LEAQ       8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VCMPPS       $0x04, Y1, Y1, Y2
@@ -3270,9 +4010,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3286,7 +4026,7 @@ TEXT ·mapAxpbyAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y1
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3298,14 +4038,36 @@ loop1:
 	VFMADD231PS Y0, Y2, Y3
 	PREFETCHT0  2048(DX)(SI*4)
 	VMOVUPS     Y3, (DX)(SI*4)
-	LEAQ        8(SI), SI
+	VMOVUPS     32(AX)(SI*4), Y2
+	VMOVUPS     32(CX)(SI*4), Y3
+	VMULPS      Y3, Y1, Y3
+	VFMADD231PS Y0, Y2, Y3
+	VMOVUPS     Y3, 32(DX)(SI*4)
+	LEAQ        16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0  2048(AX)(SI*4)
+	VMOVUPS     (AX)(SI*4), Y2
+	PREFETCHT0  2048(CX)(SI*4)
+	VMOVUPS     (CX)(SI*4), Y3
+	VMULPS      Y3, Y1, Y3
+	VFMADD231PS Y0, Y2, Y3
+	PREFETCHT0  2048(DX)(SI*4)
+	VMOVUPS     Y3, (DX)(SI*4)
+	LEAQ        8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y2
 	VBROADCASTSS (CX)(SI*4), Y3
 	VMULPS       Y3, Y1, Y3
@@ -3313,9 +4075,9 @@ loop3:
 	VMOVSS       X3, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3329,7 +4091,7 @@ TEXT ·mapEqualAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3342,14 +4104,38 @@ loop1:
 	VANDPS       Y1, Y0, Y0
 	PREFETCHT0   2048(DX)(SI*4)
 	VMOVUPS      Y0, (DX)(SI*4)
-	LEAQ         8(SI), SI
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VCMPPS       $0x00, Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VCMPPS       $0x00, Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VCMPPS       $0x00, Y1, Y0, Y0
@@ -3358,9 +4144,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3374,7 +4160,7 @@ TEXT ·mapNotEqualAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3387,14 +4173,38 @@ loop1:
 	VANDPS       Y1, Y0, Y0
 	PREFETCHT0   2048(DX)(SI*4)
 	VMOVUPS      Y0, (DX)(SI*4)
-	LEAQ         8(SI), SI
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VCMPPS       $0x04, Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VCMPPS       $0x04, Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VCMPPS       $0x04, Y1, Y0, Y0
@@ -3403,9 +4213,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3419,7 +4229,7 @@ TEXT ·mapLessAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3432,14 +4242,38 @@ loop1:
 	VANDPS       Y1, Y0, Y0
 	PREFETCHT0   2048(DX)(SI*4)
 	VMOVUPS      Y0, (DX)(SI*4)
-	LEAQ         8(SI), SI
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VCMPPS       $0x11, Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VCMPPS       $0x11, Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VCMPPS       $0x11, Y1, Y0, Y0
@@ -3448,9 +4282,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3464,7 +4298,7 @@ TEXT ·mapLessEqualAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3477,14 +4311,38 @@ loop1:
 	VANDPS       Y1, Y0, Y0
 	PREFETCHT0   2048(DX)(SI*4)
 	VMOVUPS      Y0, (DX)(SI*4)
-	LEAQ         8(SI), SI
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VCMPPS       $0x12, Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VCMPPS       $0x12, Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VCMPPS       $0x12, Y1, Y0, Y0
@@ -3493,9 +4351,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3516,7 +4374,7 @@ TEXT ·mapRectifyGradAVX2(SB), NOSPLIT, $0-104
 	VADDPS       Y4, Y1, Y1
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3532,14 +4390,44 @@ loop1:
 	VBLENDVPS  Y5, Y4, Y6, Y4
 	PREFETCHT0 2048(DX)(SI*4)
 	VMOVUPS    Y4, (DX)(SI*4)
-	LEAQ       8(SI), SI
+	VMOVUPS    32(AX)(SI*4), Y4
+	VMOVUPS    32(CX)(SI*4), Y5
+	VCMPPS     $0x12, Y5, Y1, Y6
+	VANDNPS    Y4, Y6, Y6
+	VCMPPS     $0x12, Y2, Y5, Y5
+	VMULPS     Y0, Y4, Y4
+	VANDPS     Y3, Y4, Y4
+	VBLENDVPS  Y5, Y4, Y6, Y4
+	VMOVUPS    Y4, 32(DX)(SI*4)
+	LEAQ       16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(AX)(SI*4)
+	VMOVUPS    (AX)(SI*4), Y4
+	PREFETCHT0 2048(CX)(SI*4)
+	VMOVUPS    (CX)(SI*4), Y5
+	VCMPPS     $0x12, Y5, Y1, Y6
+	VANDNPS    Y4, Y6, Y6
+	VCMPPS     $0x12, Y2, Y5, Y5
+	VMULPS     Y0, Y4, Y4
+	VANDPS     Y3, Y4, Y4
+	VBLENDVPS  Y5, Y4, Y6, Y4
+	PREFETCHT0 2048(DX)(SI*4)
+	VMOVUPS    Y4, (DX)(SI*4)
+	LEAQ       8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y4
 	VBROADCASTSS (CX)(SI*4), Y5
 	VCMPPS       $0x12, Y5, Y1, Y6
@@ -3551,9 +4439,9 @@ loop3:
 	VMOVSS       X4, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3567,7 +4455,7 @@ TEXT ·mapClampGradAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y1
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3581,14 +4469,40 @@ loop1:
 	VANDPS     Y2, Y3, Y2
 	PREFETCHT0 2048(DX)(SI*4)
 	VMOVUPS    Y2, (DX)(SI*4)
-	LEAQ       8(SI), SI
+	VMOVUPS    32(CX)(SI*4), Y2
+	VCMPPS     $0x12, Y2, Y0, Y3
+	VCMPPS     $0x12, Y1, Y2, Y2
+	VMOVUPS    32(AX)(SI*4), Y4
+	VANDPS     Y4, Y2, Y2
+	VANDPS     Y2, Y3, Y2
+	VMOVUPS    Y2, 32(DX)(SI*4)
+	LEAQ       16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0 2048(CX)(SI*4)
+	VMOVUPS    (CX)(SI*4), Y2
+	VCMPPS     $0x12, Y2, Y0, Y3
+	VCMPPS     $0x12, Y1, Y2, Y2
+	PREFETCHT0 2048(AX)(SI*4)
+	VMOVUPS    (AX)(SI*4), Y4
+	VANDPS     Y4, Y2, Y2
+	VANDPS     Y2, Y3, Y2
+	PREFETCHT0 2048(DX)(SI*4)
+	VMOVUPS    Y2, (DX)(SI*4)
+	LEAQ       8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (CX)(SI*4), Y2
 	VCMPPS       $0x12, Y2, Y0, Y3
 	VCMPPS       $0x12, Y1, Y2, Y2
@@ -3598,9 +4512,9 @@ loop3:
 	VMOVSS       X2, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3614,7 +4528,7 @@ TEXT ·mapTanhGradAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3628,14 +4542,40 @@ loop1:
 	VMULPS       Y1, Y0, Y0
 	PREFETCHT0   2048(DX)(SI*4)
 	VMOVUPS      Y0, (DX)(SI*4)
-	LEAQ         8(SI), SI
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VMULPS       Y1, Y1, Y1
+	VSUBPS       Y1, Y2, Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VMULPS       Y1, Y1, Y1
+	VSUBPS       Y1, Y2, Y1
+	VMULPS       Y1, Y0, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VBROADCASTSS x3f800000<>+0(SB), Y2
@@ -3645,9 +4585,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3661,7 +4601,7 @@ TEXT ·mapSigmoidGradAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3675,14 +4615,40 @@ loop1:
 	VMULPS       Y1, Y0, Y0
 	PREFETCHT0   2048(DX)(SI*4)
 	VMOVUPS      Y0, (DX)(SI*4)
-	LEAQ         8(SI), SI
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VMULPS       Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VSUBPS       Y1, Y2, Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VMULPS       Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VSUBPS       Y1, Y2, Y1
+	VMULPS       Y1, Y0, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VMULPS       Y1, Y0, Y0
@@ -3692,9 +4658,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -3932,7 +4898,7 @@ TEXT ·mapHardSwishGradAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -3954,14 +4920,56 @@ loop1:
 	VANDNPS      Y0, Y1, Y0
 	PREFETCHT0   2048(DX)(SI*4)
 	VMOVUPS      Y0, (DX)(SI*4)
-	LEAQ         8(SI), SI
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VBROADCASTSS x40400000<>+0(SB), Y2
+	VCMPPS       $0x12, Y1, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VBROADCASTSS x40400000<>+0(SB), Y4
+	VDIVPS       Y4, Y1, Y4
+	VBROADCASTSS x3f000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VBROADCASTSS xc0400000<>+0(SB), Y3
+	VCMPPS       $0x12, Y3, Y1, Y1
+	VMULPS       Y2, Y0, Y0
+	VANDNPS      Y0, Y1, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VBROADCASTSS x40400000<>+0(SB), Y2
+	VCMPPS       $0x12, Y1, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VBROADCASTSS x40400000<>+0(SB), Y4
+	VDIVPS       Y4, Y1, Y4
+	VBROADCASTSS x3f000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBLENDVPS    Y2, Y3, Y4, Y2
+	VBROADCASTSS xc0400000<>+0(SB), Y3
+	VCMPPS       $0x12, Y3, Y1, Y1
+	VMULPS       Y2, Y0, Y0
+	VANDNPS      Y0, Y1, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VBROADCASTSS x40400000<>+0(SB), Y2
@@ -3979,9 +4987,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -4311,7 +5319,7 @@ TEXT ·mapGELUTanhGradAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -4384,14 +5392,158 @@ loop1:
 	VMULPS       Y1, Y0, Y0
 	PREFETCHT0   2048(DX)(SI*4)
 	VMOVUPS      Y0, (DX)(SI*4)
-	LEAQ         8(SI), SI
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS x7f800000<>+0(SB), Y3
+	VCMPPS       $0x00, Y3, Y2, Y2
+	VBROADCASTSS xc9742400<>+0(SB), Y3
+	VMAXPS       Y1, Y3, Y3
+	VBROADCASTSS x49742400<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VMULPS       Y1, Y1, Y2
+	VBROADCASTSS x3d922279<>+0(SB), Y3
+	VBROADCASTSS x3fcc422a<>+0(SB), Y4
+	VFMADD231PS  Y3, Y2, Y4
+	VMULPS       Y4, Y1, Y2
+	VMULPS       Y1, Y1, Y3
+	VBROADCASTSS x3e5b33b6<>+0(SB), Y4
+	VBROADCASTSS x3fcc422a<>+0(SB), Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VMULPS       Y5, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y3
+	VORPS        Y3, Y2, Y3
+	VBROADCASTSS xc2d00000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y4
+	VANDNPS      Y3, Y4, Y3
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y5
+	VBROADCASTSS x4b4000bf<>+0(SB), Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VBROADCASTSS x4b4000bf<>+0(SB), Y5
+	VSUBPS       Y5, Y6, Y5
+	VBROADCASTSS xb805fdf4<>+0(SB), Y7
+	VBROADCASTSS xbf317000<>+0(SB), Y8
+	VFMADD231PS  Y5, Y8, Y3
+	VFMADD231PS  Y5, Y7, Y3
+	VBROADCASTSS x1ab511e7<>+0(SB), Y5
+	VBROADCASTSS x1c091d10<>+0(SB), Y7
+	VFMADD231PS  Y5, Y3, Y7
+	VBROADCASTSS x1d2aac79<>+0(SB), Y5
+	VFMADD231PS  Y7, Y3, Y5
+	VBROADCASTSS x1e2aaa49<>+0(SB), Y7
+	VFMADD231PS  Y5, Y3, Y7
+	VBROADCASTSS x1efffffe<>+0(SB), Y5
+	VFMADD231PS  Y7, Y3, Y5
+	VBROADCASTSS x1f800000<>+0(SB), Y7
+	VFMADD231PS  Y5, Y3, Y7
+	VBROADCASTSS x1f800000<>+0(SB), Y5
+	VFMADD231PS  Y7, Y3, Y5
+	VPSLLD       $0x17, Y6, Y3
+	VANDNPS      Y3, Y4, Y3
+	VMULPS       Y3, Y5, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VBLENDVPS    Y2, Y3, Y5, Y5
+	VDIVPS       Y4, Y5, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VBLENDVPS    Y2, Y6, Y3, Y2
+	VDIVPS       Y4, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VMULPS       Y3, Y5, Y1
+	VMULPS       Y1, Y0, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS x7f800000<>+0(SB), Y3
+	VCMPPS       $0x00, Y3, Y2, Y2
+	VBROADCASTSS xc9742400<>+0(SB), Y3
+	VMAXPS       Y1, Y3, Y3
+	VBROADCASTSS x49742400<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VMULPS       Y1, Y1, Y2
+	VBROADCASTSS x3d922279<>+0(SB), Y3
+	VBROADCASTSS x3fcc422a<>+0(SB), Y4
+	VFMADD231PS  Y3, Y2, Y4
+	VMULPS       Y4, Y1, Y2
+	VMULPS       Y1, Y1, Y3
+	VBROADCASTSS x3e5b33b6<>+0(SB), Y4
+	VBROADCASTSS x3fcc422a<>+0(SB), Y5
+	VFMADD231PS  Y4, Y3, Y5
+	VMULPS       Y5, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y3
+	VORPS        Y3, Y2, Y3
+	VBROADCASTSS xc2d00000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y4
+	VANDNPS      Y3, Y4, Y3
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y5
+	VBROADCASTSS x4b4000bf<>+0(SB), Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VBROADCASTSS x4b4000bf<>+0(SB), Y5
+	VSUBPS       Y5, Y6, Y5
+	VBROADCASTSS xb805fdf4<>+0(SB), Y7
+	VBROADCASTSS xbf317000<>+0(SB), Y8
+	VFMADD231PS  Y5, Y8, Y3
+	VFMADD231PS  Y5, Y7, Y3
+	VBROADCASTSS x1ab511e7<>+0(SB), Y5
+	VBROADCASTSS x1c091d10<>+0(SB), Y7
+	VFMADD231PS  Y5, Y3, Y7
+	VBROADCASTSS x1d2aac79<>+0(SB), Y5
+	VFMADD231PS  Y7, Y3, Y5
+	VBROADCASTSS x1e2aaa49<>+0(SB), Y7
+	VFMADD231PS  Y5, Y3, Y7
+	VBROADCASTSS x1efffffe<>+0(SB), Y5
+	VFMADD231PS  Y7, Y3, Y5
+	VBROADCASTSS x1f800000<>+0(SB), Y7
+	VFMADD231PS  Y5, Y3, Y7
+	VBROADCASTSS x1f800000<>+0(SB), Y5
+	VFMADD231PS  Y7, Y3, Y5
+	VPSLLD       $0x17, Y6, Y3
+	VANDNPS      Y3, Y4, Y3
+	VMULPS       Y3, Y5, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VBLENDVPS    Y2, Y3, Y5, Y5
+	VDIVPS       Y4, Y5, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VBLENDVPS    Y2, Y6, Y3, Y2
+	VDIVPS       Y4, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VMULPS       Y3, Y5, Y1
+	VMULPS       Y1, Y0, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VBROADCASTSS x7fffffff<>+0(SB), Y2
@@ -4460,9 +5612,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -4486,7 +5638,7 @@ TEXT ·mapMulAddAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), SI
 	MOVQ         $+0, DI
-	LEAQ         -7(SI), R8
+	LEAQ         -15(SI), R8
 	JMP          test2
 
 loop1:
@@ -4499,14 +5651,37 @@ loop1:
 	VFMADD231PS Y0, Y1, Y2
 	PREFETCHT0  2048(BX)(DI*4)
 	VMOVUPS     Y2, (BX)(DI*4)
-	LEAQ        8(DI), DI
+	VMOVUPS     32(AX)(DI*4), Y0
+	VMOVUPS     32(CX)(DI*4), Y1
+	VMOVUPS     32(DX)(DI*4), Y2
+	VFMADD231PS Y0, Y1, Y2
+	VMOVUPS     Y2, 32(BX)(DI*4)
+	LEAQ        16(DI), DI
 
 test2:
 	CMPQ DI, R8
 	JLT  loop1
+	LEAQ -7(SI), R8
 	JMP  test4
 
 loop3:
+	PREFETCHT0  2048(AX)(DI*4)
+	VMOVUPS     (AX)(DI*4), Y0
+	PREFETCHT0  2048(CX)(DI*4)
+	VMOVUPS     (CX)(DI*4), Y1
+	PREFETCHT0  2048(DX)(DI*4)
+	VMOVUPS     (DX)(DI*4), Y2
+	VFMADD231PS Y0, Y1, Y2
+	PREFETCHT0  2048(BX)(DI*4)
+	VMOVUPS     Y2, (BX)(DI*4)
+	LEAQ        8(DI), DI
+
+test4:
+	CMPQ DI, R8
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(DI*4), Y0
 	VBROADCASTSS (CX)(DI*4), Y1
 	VBROADCASTSS (DX)(DI*4), Y2
@@ -4514,9 +5689,9 @@ loop3:
 	VMOVSS       X2, (BX)(DI*4)
 	LEAQ         1(DI), DI
 
-test4:
+test6:
 	CMPQ DI, SI
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -4531,7 +5706,7 @@ TEXT ·mapWhereAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), SI
 	MOVQ         $+0, DI
-	LEAQ         -7(SI), R8
+	LEAQ         -15(SI), R8
 	JMP          test2
 
 loop1:
@@ -4546,14 +5721,41 @@ loop1:
 	VBLENDVPS    Y0, Y1, Y2, Y0
 	PREFETCHT0   2048(BX)(DI*4)
 	VMOVUPS      Y0, (BX)(DI*4)
-	LEAQ         8(DI), DI
+	VMOVUPS      32(DX)(DI*4), Y0
+	VBROADCASTSS x00000000<>+0(SB), Y1
+	VCMPPS       $0x00, Y1, Y0, Y0
+	VMOVUPS      32(CX)(DI*4), Y1
+	VMOVUPS      32(AX)(DI*4), Y2
+	VBLENDVPS    Y0, Y1, Y2, Y0
+	VMOVUPS      Y0, 32(BX)(DI*4)
+	LEAQ         16(DI), DI
 
 test2:
 	CMPQ DI, R8
 	JLT  loop1
+	LEAQ -7(SI), R8
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(DX)(DI*4)
+	VMOVUPS      (DX)(DI*4), Y0
+	VBROADCASTSS x00000000<>+0(SB), Y1
+	VCMPPS       $0x00, Y1, Y0, Y0
+	PREFETCHT0   2048(CX)(DI*4)
+	VMOVUPS      (CX)(DI*4), Y1
+	PREFETCHT0   2048(AX)(DI*4)
+	VMOVUPS      (AX)(DI*4), Y2
+	VBLENDVPS    Y0, Y1, Y2, Y0
+	PREFETCHT0   2048(BX)(DI*4)
+	VMOVUPS      Y0, (BX)(DI*4)
+	LEAQ         8(DI), DI
+
+test4:
+	CMPQ DI, R8
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (DX)(DI*4), Y0
 	VBROADCASTSS x00000000<>+0(SB), Y1
 	VCMPPS       $0x00, Y1, Y0, Y0
@@ -4563,9 +5765,9 @@ loop3:
 	VMOVSS       X0, (BX)(DI*4)
 	LEAQ         1(DI), DI
 
-test4:
+test6:
 	CMPQ DI, SI
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -4578,7 +5780,7 @@ TEXT ·mapSinAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -4637,14 +5839,131 @@ loop1:
 	VXORPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x47c35000<>+0(SB), Y2
+	VCMPPS       $0x12, Y2, Y1, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VBROADCASTSS x3f22f983<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y3, Y2
+	VBROADCASTSS xbfc90fdb<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS x333bbd2e<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS x26f72ced<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMULPS       Y1, Y1, Y2
+	VMULPS       Y1, Y2, Y4
+	VBROADCASTSS x3638ef1d<>+0(SB), Y5
+	VBROADCASTSS xb9500d01<>+0(SB), Y6
+	VFMADD231PS  Y5, Y2, Y6
+	VBROADCASTSS x3c088889<>+0(SB), Y5
+	VFMADD231PS  Y6, Y2, Y5
+	VBROADCASTSS xbe2aaaab<>+0(SB), Y6
+	VFMADD231PS  Y5, Y2, Y6
+	VFMADD231PS  Y4, Y6, Y1
+	VBROADCASTSS xb493f27e<>+0(SB), Y4
+	VBROADCASTSS x37d00d01<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS xbab60b61<>+0(SB), Y4
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS xbf000000<>+0(SB), Y4
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VPADDD       Y2, Y3, Y2
+	VPSLLD       $0x1f, Y2, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VPCMPEQD     Y4, Y3, Y3
+	VBLENDVPS    Y3, Y1, Y5, Y1
+	VPSLLD       $0x1e, Y2, Y2
+	VBROADCASTSS x80000000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VXORPS       Y2, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x47c35000<>+0(SB), Y2
+	VCMPPS       $0x12, Y2, Y1, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VBROADCASTSS x3f22f983<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y3, Y2
+	VBROADCASTSS xbfc90fdb<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS x333bbd2e<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS x26f72ced<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMULPS       Y1, Y1, Y2
+	VMULPS       Y1, Y2, Y4
+	VBROADCASTSS x3638ef1d<>+0(SB), Y5
+	VBROADCASTSS xb9500d01<>+0(SB), Y6
+	VFMADD231PS  Y5, Y2, Y6
+	VBROADCASTSS x3c088889<>+0(SB), Y5
+	VFMADD231PS  Y6, Y2, Y5
+	VBROADCASTSS xbe2aaaab<>+0(SB), Y6
+	VFMADD231PS  Y5, Y2, Y6
+	VFMADD231PS  Y4, Y6, Y1
+	VBROADCASTSS xb493f27e<>+0(SB), Y4
+	VBROADCASTSS x37d00d01<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS xbab60b61<>+0(SB), Y4
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS xbf000000<>+0(SB), Y4
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VPADDD       Y2, Y3, Y2
+	VPSLLD       $0x1f, Y2, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VPCMPEQD     Y4, Y3, Y3
+	VBLENDVPS    Y3, Y1, Y5, Y1
+	VPSLLD       $0x1e, Y2, Y2
+	VBROADCASTSS x80000000<>+0(SB), Y3
+	VANDPS       Y3, Y2, Y2
+	VXORPS       Y2, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y1
@@ -4700,9 +6019,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -4748,7 +6067,7 @@ TEXT ·mapCosAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -4804,14 +6123,125 @@ loop1:
 	VXORPS       Y1, Y0, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VBROADCASTSS x47c35000<>+0(SB), Y1
+	VCMPPS       $0x12, Y1, Y0, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y2
+	VBLENDVPS    Y1, Y0, Y2, Y0
+	VBROADCASTSS x3f22f983<>+0(SB), Y1
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VFMADD231PS  Y0, Y1, Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y1
+	VSUBPS       Y1, Y2, Y1
+	VBROADCASTSS xbfc90fdb<>+0(SB), Y3
+	VFMADD231PS  Y1, Y3, Y0
+	VBROADCASTSS x333bbd2e<>+0(SB), Y3
+	VFMADD231PS  Y1, Y3, Y0
+	VBROADCASTSS x26f72ced<>+0(SB), Y3
+	VFMADD231PS  Y1, Y3, Y0
+	VMULPS       Y0, Y0, Y1
+	VMULPS       Y0, Y1, Y3
+	VBROADCASTSS x3638ef1d<>+0(SB), Y4
+	VBROADCASTSS xb9500d01<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x3c088889<>+0(SB), Y4
+	VFMADD231PS  Y5, Y1, Y4
+	VBROADCASTSS xbe2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VFMADD231PS  Y3, Y5, Y0
+	VBROADCASTSS xb493f27e<>+0(SB), Y3
+	VBROADCASTSS x37d00d01<>+0(SB), Y4
+	VFMADD231PS  Y3, Y1, Y4
+	VBROADCASTSS xbab60b61<>+0(SB), Y3
+	VFMADD231PS  Y4, Y1, Y3
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y4
+	VFMADD231PS  Y3, Y1, Y4
+	VBROADCASTSS xbf000000<>+0(SB), Y3
+	VFMADD231PS  Y4, Y1, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VFMADD231PS  Y3, Y1, Y4
+	VBROADCASTSS x00000001<>+0(SB), Y1
+	VPADDD       Y1, Y2, Y1
+	VPSLLD       $0x1f, Y1, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VPCMPEQD     Y3, Y2, Y2
+	VBLENDVPS    Y2, Y0, Y4, Y0
+	VPSLLD       $0x1e, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VXORPS       Y1, Y0, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VBROADCASTSS x47c35000<>+0(SB), Y1
+	VCMPPS       $0x12, Y1, Y0, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y2
+	VBLENDVPS    Y1, Y0, Y2, Y0
+	VBROADCASTSS x3f22f983<>+0(SB), Y1
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VFMADD231PS  Y0, Y1, Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y1
+	VSUBPS       Y1, Y2, Y1
+	VBROADCASTSS xbfc90fdb<>+0(SB), Y3
+	VFMADD231PS  Y1, Y3, Y0
+	VBROADCASTSS x333bbd2e<>+0(SB), Y3
+	VFMADD231PS  Y1, Y3, Y0
+	VBROADCASTSS x26f72ced<>+0(SB), Y3
+	VFMADD231PS  Y1, Y3, Y0
+	VMULPS       Y0, Y0, Y1
+	VMULPS       Y0, Y1, Y3
+	VBROADCASTSS x3638ef1d<>+0(SB), Y4
+	VBROADCASTSS xb9500d01<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x3c088889<>+0(SB), Y4
+	VFMADD231PS  Y5, Y1, Y4
+	VBROADCASTSS xbe2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VFMADD231PS  Y3, Y5, Y0
+	VBROADCASTSS xb493f27e<>+0(SB), Y3
+	VBROADCASTSS x37d00d01<>+0(SB), Y4
+	VFMADD231PS  Y3, Y1, Y4
+	VBROADCASTSS xbab60b61<>+0(SB), Y3
+	VFMADD231PS  Y4, Y1, Y3
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y4
+	VFMADD231PS  Y3, Y1, Y4
+	VBROADCASTSS xbf000000<>+0(SB), Y3
+	VFMADD231PS  Y4, Y1, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VFMADD231PS  Y3, Y1, Y4
+	VBROADCASTSS x00000001<>+0(SB), Y1
+	VPADDD       Y1, Y2, Y1
+	VPSLLD       $0x1f, Y1, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VPCMPEQD     Y3, Y2, Y2
+	VBLENDVPS    Y2, Y0, Y4, Y0
+	VPSLLD       $0x1e, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VXORPS       Y1, Y0, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y0
@@ -4864,9 +6294,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -4882,7 +6312,7 @@ TEXT ·mapTanAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -4939,14 +6369,127 @@ loop1:
 	VXORPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x47c35000<>+0(SB), Y2
+	VCMPPS       $0x12, Y2, Y1, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VBROADCASTSS x3f22f983<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y3, Y2
+	VBROADCASTSS xbfc90fdb<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS x333bbd2e<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS x26f72ced<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMULPS       Y1, Y1, Y2
+	VMULPS       Y1, Y2, Y4
+	VBROADCASTSS x3638ef1d<>+0(SB), Y5
+	VBROADCASTSS xb9500d01<>+0(SB), Y6
+	VFMADD231PS  Y5, Y2, Y6
+	VBROADCASTSS x3c088889<>+0(SB), Y5
+	VFMADD231PS  Y6, Y2, Y5
+	VBROADCASTSS xbe2aaaab<>+0(SB), Y6
+	VFMADD231PS  Y5, Y2, Y6
+	VFMADD231PS  Y4, Y6, Y1
+	VBROADCASTSS xb493f27e<>+0(SB), Y4
+	VBROADCASTSS x37d00d01<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS xbab60b61<>+0(SB), Y4
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS xbf000000<>+0(SB), Y4
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VPSLLD       $0x1f, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VPCMPEQD     Y3, Y2, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VSUBPS       Y5, Y3, Y3
+	VBLENDVPS    Y2, Y1, Y3, Y3
+	VBLENDVPS    Y2, Y5, Y1, Y1
+	VDIVPS       Y1, Y3, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x47c35000<>+0(SB), Y2
+	VCMPPS       $0x12, Y2, Y1, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VBROADCASTSS x3f22f983<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y3, Y2
+	VBROADCASTSS xbfc90fdb<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS x333bbd2e<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS x26f72ced<>+0(SB), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMULPS       Y1, Y1, Y2
+	VMULPS       Y1, Y2, Y4
+	VBROADCASTSS x3638ef1d<>+0(SB), Y5
+	VBROADCASTSS xb9500d01<>+0(SB), Y6
+	VFMADD231PS  Y5, Y2, Y6
+	VBROADCASTSS x3c088889<>+0(SB), Y5
+	VFMADD231PS  Y6, Y2, Y5
+	VBROADCASTSS xbe2aaaab<>+0(SB), Y6
+	VFMADD231PS  Y5, Y2, Y6
+	VFMADD231PS  Y4, Y6, Y1
+	VBROADCASTSS xb493f27e<>+0(SB), Y4
+	VBROADCASTSS x37d00d01<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS xbab60b61<>+0(SB), Y4
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS xbf000000<>+0(SB), Y4
+	VFMADD231PS  Y5, Y2, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VPSLLD       $0x1f, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VPCMPEQD     Y3, Y2, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VSUBPS       Y5, Y3, Y3
+	VBLENDVPS    Y2, Y1, Y3, Y3
+	VBLENDVPS    Y2, Y5, Y1, Y1
+	VDIVPS       Y1, Y3, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y1
@@ -5000,9 +6543,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -5015,7 +6558,7 @@ TEXT ·mapAtanAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -5076,14 +6619,135 @@ loop1:
 	VXORPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y3
+	VBLENDVPS    Y2, Y0, Y1, Y4
+	VDIVPS       Y4, Y3, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VBROADCASTSS x3ed413cd<>+0(SB), Y4
+	VCMPPS       $0x11, Y3, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y3, Y6
+	VDIVPS       Y6, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VMULPS       Y3, Y3, Y5
+	VBROADCASTSS xbd579436<>+0(SB), Y6
+	VBROADCASTSS x3d70f0f1<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbd888889<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3d9d89d9<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbdba2e8c<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3de38e39<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbe124925<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3e4ccccd<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbeaaaaab<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VMULPS       Y3, Y5, Y5
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS x3f490fdb<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS x3fc90fdb<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS x40490fdb<>+0(SB), Y3
+	VSUBPS       Y2, Y3, Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y3
+	VBLENDVPS    Y2, Y0, Y1, Y4
+	VDIVPS       Y4, Y3, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VBROADCASTSS x3ed413cd<>+0(SB), Y4
+	VCMPPS       $0x11, Y3, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y3, Y6
+	VDIVPS       Y6, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VMULPS       Y3, Y3, Y5
+	VBROADCASTSS xbd579436<>+0(SB), Y6
+	VBROADCASTSS x3d70f0f1<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbd888889<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3d9d89d9<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbdba2e8c<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3de38e39<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbe124925<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3e4ccccd<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbeaaaaab<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VMULPS       Y3, Y5, Y5
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS x3f490fdb<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS x3fc90fdb<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS x40490fdb<>+0(SB), Y3
+	VSUBPS       Y2, Y3, Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x3f800000<>+0(SB), Y1
 	VBROADCASTSS x7fffffff<>+0(SB), Y2
@@ -5141,9 +6805,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -5195,7 +6859,7 @@ TEXT ·mapAsinAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -5261,14 +6925,145 @@ loop1:
 	VXORPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VSUBPS       Y0, Y1, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VADDPS       Y0, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VSQRTPS      Y1, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y3
+	VBLENDVPS    Y2, Y0, Y1, Y4
+	VDIVPS       Y4, Y3, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VBROADCASTSS x3ed413cd<>+0(SB), Y4
+	VCMPPS       $0x11, Y3, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y3, Y6
+	VDIVPS       Y6, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VMULPS       Y3, Y3, Y5
+	VBROADCASTSS xbd579436<>+0(SB), Y6
+	VBROADCASTSS x3d70f0f1<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbd888889<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3d9d89d9<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbdba2e8c<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3de38e39<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbe124925<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3e4ccccd<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbeaaaaab<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VMULPS       Y3, Y5, Y5
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS x3f490fdb<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS x3fc90fdb<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS x40490fdb<>+0(SB), Y3
+	VSUBPS       Y2, Y3, Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VSUBPS       Y0, Y1, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VADDPS       Y0, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VSQRTPS      Y1, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y3
+	VBLENDVPS    Y2, Y0, Y1, Y4
+	VDIVPS       Y4, Y3, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VBROADCASTSS x3ed413cd<>+0(SB), Y4
+	VCMPPS       $0x11, Y3, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y3, Y6
+	VDIVPS       Y6, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VMULPS       Y3, Y3, Y5
+	VBROADCASTSS xbd579436<>+0(SB), Y6
+	VBROADCASTSS x3d70f0f1<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbd888889<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3d9d89d9<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbdba2e8c<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3de38e39<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbe124925<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3e4ccccd<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbeaaaaab<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VMULPS       Y3, Y5, Y5
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS x3f490fdb<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS x3fc90fdb<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS x40490fdb<>+0(SB), Y3
+	VSUBPS       Y2, Y3, Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x3f800000<>+0(SB), Y1
 	VSUBPS       Y0, Y1, Y1
@@ -5331,9 +7126,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -5346,7 +7141,7 @@ TEXT ·mapAcosAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -5412,14 +7207,145 @@ loop1:
 	VXORPS       Y1, Y0, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VSUBPS       Y0, Y1, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VADDPS       Y0, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VSQRTPS      Y1, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y0, Y1, Y3
+	VBLENDVPS    Y2, Y1, Y0, Y4
+	VDIVPS       Y4, Y3, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VBROADCASTSS x3ed413cd<>+0(SB), Y4
+	VCMPPS       $0x11, Y3, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y3, Y6
+	VDIVPS       Y6, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VMULPS       Y3, Y3, Y5
+	VBROADCASTSS xbd579436<>+0(SB), Y6
+	VBROADCASTSS x3d70f0f1<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbd888889<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3d9d89d9<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbdba2e8c<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3de38e39<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbe124925<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3e4ccccd<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbeaaaaab<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VMULPS       Y3, Y5, Y5
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS x3f490fdb<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS x3fc90fdb<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y0, Y0
+	VBROADCASTSS x40490fdb<>+0(SB), Y3
+	VSUBPS       Y2, Y3, Y3
+	VBLENDVPS    Y0, Y3, Y2, Y0
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VXORPS       Y1, Y0, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VSUBPS       Y0, Y1, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VADDPS       Y0, Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VSQRTPS      Y1, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y0, Y1, Y3
+	VBLENDVPS    Y2, Y1, Y0, Y4
+	VDIVPS       Y4, Y3, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VBROADCASTSS x3ed413cd<>+0(SB), Y4
+	VCMPPS       $0x11, Y3, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y3, Y6
+	VDIVPS       Y6, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VMULPS       Y3, Y3, Y5
+	VBROADCASTSS xbd579436<>+0(SB), Y6
+	VBROADCASTSS x3d70f0f1<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbd888889<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3d9d89d9<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbdba2e8c<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3de38e39<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbe124925<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3e4ccccd<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbeaaaaab<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VMULPS       Y3, Y5, Y5
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS x3f490fdb<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS x3fc90fdb<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y0, Y0
+	VBROADCASTSS x40490fdb<>+0(SB), Y3
+	VSUBPS       Y2, Y3, Y3
+	VBLENDVPS    Y0, Y3, Y2, Y0
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VXORPS       Y1, Y0, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x3f800000<>+0(SB), Y1
 	VSUBPS       Y0, Y1, Y1
@@ -5482,9 +7408,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -5498,7 +7424,7 @@ TEXT ·mapAtan2AVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -5560,14 +7486,136 @@ loop1:
 	VXORPS       Y0, Y1, Y0
 	PREFETCHT0   2048(DX)(SI*4)
 	VMOVUPS      Y0, (DX)(SI*4)
-	LEAQ         8(SI), SI
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y3
+	VBLENDVPS    Y2, Y0, Y1, Y4
+	VDIVPS       Y4, Y3, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VBROADCASTSS x3ed413cd<>+0(SB), Y4
+	VCMPPS       $0x11, Y3, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y3, Y6
+	VDIVPS       Y6, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VMULPS       Y3, Y3, Y5
+	VBROADCASTSS xbd579436<>+0(SB), Y6
+	VBROADCASTSS x3d70f0f1<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbd888889<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3d9d89d9<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbdba2e8c<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3de38e39<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbe124925<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3e4ccccd<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbeaaaaab<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VMULPS       Y3, Y5, Y5
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS x3f490fdb<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS x3fc90fdb<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS x40490fdb<>+0(SB), Y3
+	VSUBPS       Y2, Y3, Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VCMPPS       $0x11, Y3, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y3
+	VBLENDVPS    Y2, Y0, Y1, Y4
+	VDIVPS       Y4, Y3, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y3
+	VBROADCASTSS x3ed413cd<>+0(SB), Y4
+	VCMPPS       $0x11, Y3, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y6, Y3, Y6
+	VDIVPS       Y6, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VMULPS       Y3, Y3, Y5
+	VBROADCASTSS xbd579436<>+0(SB), Y6
+	VBROADCASTSS x3d70f0f1<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbd888889<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3d9d89d9<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbdba2e8c<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3de38e39<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbe124925<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3e4ccccd<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS xbeaaaaab<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VMULPS       Y3, Y5, Y5
+	VFMADD231PS  Y5, Y6, Y3
+	VBROADCASTSS x3f490fdb<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VBROADCASTSS x3fc90fdb<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS x40490fdb<>+0(SB), Y3
+	VSUBPS       Y2, Y3, Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VBROADCASTSS x7fffffff<>+0(SB), Y2
@@ -5625,9 +7673,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -5640,7 +7688,7 @@ TEXT ·mapExpm1AVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -5689,14 +7737,111 @@ loop1:
 	VXORPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x42b00000<>+0(SB), Y1
+	VCMPPS       $0x12, Y1, Y0, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y2
+	VBLENDVPS    Y1, Y0, Y2, Y1
+	VBROADCASTSS xc1f00000<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y3, Y2
+	VBROADCASTSS xb805fdf4<>+0(SB), Y4
+	VBROADCASTSS xbf317000<>+0(SB), Y5
+	VFMADD231PS  Y2, Y5, Y1
+	VFMADD231PS  Y2, Y4, Y1
+	VMULPS       Y1, Y1, Y2
+	VBROADCASTSS x39500d01<>+0(SB), Y4
+	VBROADCASTSS x3ab60b61<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x3c088889<>+0(SB), Y4
+	VFMADD231PS  Y5, Y1, Y4
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x3e2aaaab<>+0(SB), Y4
+	VFMADD231PS  Y5, Y1, Y4
+	VBROADCASTSS x3f000000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VFMADD231PS  Y2, Y5, Y1
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VPSUBD       Y2, Y3, Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VPADDD       Y3, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y3, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x42b00000<>+0(SB), Y1
+	VCMPPS       $0x12, Y1, Y0, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y2
+	VBLENDVPS    Y1, Y0, Y2, Y1
+	VBROADCASTSS xc1f00000<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y3, Y2
+	VBROADCASTSS xb805fdf4<>+0(SB), Y4
+	VBROADCASTSS xbf317000<>+0(SB), Y5
+	VFMADD231PS  Y2, Y5, Y1
+	VFMADD231PS  Y2, Y4, Y1
+	VMULPS       Y1, Y1, Y2
+	VBROADCASTSS x39500d01<>+0(SB), Y4
+	VBROADCASTSS x3ab60b61<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x3c088889<>+0(SB), Y4
+	VFMADD231PS  Y5, Y1, Y4
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x3e2aaaab<>+0(SB), Y4
+	VFMADD231PS  Y5, Y1, Y4
+	VBROADCASTSS x3f000000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VFMADD231PS  Y2, Y5, Y1
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VPSUBD       Y2, Y3, Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VPADDD       Y3, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y3, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x42b00000<>+0(SB), Y1
 	VCMPPS       $0x12, Y1, Y0, Y1
@@ -5742,9 +7887,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -5763,7 +7908,7 @@ TEXT ·mapSinhAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -5818,14 +7963,123 @@ loop1:
 	VXORPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x42b00000<>+0(SB), Y2
+	VCMPPS       $0x12, Y2, Y1, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VBROADCASTSS xc1f00000<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y3, Y2
+	VBROADCASTSS xb805fdf4<>+0(SB), Y4
+	VBROADCASTSS xbf317000<>+0(SB), Y5
+	VFMADD231PS  Y2, Y5, Y1
+	VFMADD231PS  Y2, Y4, Y1
+	VMULPS       Y1, Y1, Y2
+	VBROADCASTSS x39500d01<>+0(SB), Y4
+	VBROADCASTSS x3ab60b61<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x3c088889<>+0(SB), Y4
+	VFMADD231PS  Y5, Y1, Y4
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x3e2aaaab<>+0(SB), Y4
+	VFMADD231PS  Y5, Y1, Y4
+	VBROADCASTSS x3f000000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VFMADD231PS  Y2, Y5, Y1
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VPSUBD       Y2, Y3, Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VPADDD       Y3, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VADDPS       Y1, Y3, Y1
+	VDIVPS       Y1, Y3, Y1
+	VADDPS       Y1, Y3, Y1
+	VBROADCASTSS x3f000000<>+0(SB), Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x42b00000<>+0(SB), Y2
+	VCMPPS       $0x12, Y2, Y1, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VBROADCASTSS xc1f00000<>+0(SB), Y2
+	VMAXPS       Y1, Y2, Y1
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y3, Y2
+	VBROADCASTSS xb805fdf4<>+0(SB), Y4
+	VBROADCASTSS xbf317000<>+0(SB), Y5
+	VFMADD231PS  Y2, Y5, Y1
+	VFMADD231PS  Y2, Y4, Y1
+	VMULPS       Y1, Y1, Y2
+	VBROADCASTSS x39500d01<>+0(SB), Y4
+	VBROADCASTSS x3ab60b61<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x3c088889<>+0(SB), Y4
+	VFMADD231PS  Y5, Y1, Y4
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x3e2aaaab<>+0(SB), Y4
+	VFMADD231PS  Y5, Y1, Y4
+	VBROADCASTSS x3f000000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VFMADD231PS  Y2, Y5, Y1
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VPSUBD       Y2, Y3, Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VPADDD       Y3, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VADDPS       Y1, Y3, Y1
+	VDIVPS       Y1, Y3, Y1
+	VADDPS       Y1, Y3, Y1
+	VBROADCASTSS x3f000000<>+0(SB), Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y1
@@ -5877,9 +8131,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -5892,7 +8146,7 @@ TEXT ·mapCoshAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -5951,14 +8205,131 @@ loop1:
 	VFMADD231PS  Y0, Y1, Y2
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y2, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VBROADCASTSS x42b00000<>+0(SB), Y1
+	VCMPPS       $0x12, Y1, Y0, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y2
+	VBLENDVPS    Y1, Y0, Y2, Y0
+	VBROADCASTSS xc2d00000<>+0(SB), Y1
+	VCMPPS       $0x11, Y1, Y0, Y1
+	VBROADCASTSS x42b20000<>+0(SB), Y2
+	VMINPS       Y0, Y2, Y0
+	VANDNPS      Y0, Y1, Y0
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VFMADD231PS  Y0, Y2, Y3
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y3, Y2
+	VBROADCASTSS xb805fdf4<>+0(SB), Y4
+	VBROADCASTSS xbf317000<>+0(SB), Y5
+	VFMADD231PS  Y2, Y5, Y0
+	VFMADD231PS  Y2, Y4, Y0
+	VMULPS       Y0, Y0, Y2
+	VBROADCASTSS x39500d01<>+0(SB), Y4
+	VBROADCASTSS x3ab60b61<>+0(SB), Y5
+	VFMADD231PS  Y4, Y0, Y5
+	VBROADCASTSS x3c088889<>+0(SB), Y4
+	VFMADD231PS  Y5, Y0, Y4
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y0, Y5
+	VBROADCASTSS x3e2aaaab<>+0(SB), Y4
+	VFMADD231PS  Y5, Y0, Y4
+	VBROADCASTSS x3f000000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y0, Y5
+	VFMADD231PS  Y2, Y5, Y0
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VPSUBD       Y2, Y3, Y2
+	VPSRAD       $0x01, Y2, Y3
+	VPSLLD       $0x17, Y3, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VPADDD       Y5, Y4, Y4
+	VMOVAPS      Y4, Y5
+	VFMADD231PS  Y0, Y4, Y5
+	VPSUBD       Y3, Y2, Y0
+	VPSLLD       $0x17, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VPADDD       Y2, Y0, Y0
+	VMULPS       Y0, Y5, Y0
+	VANDNPS      Y0, Y1, Y0
+	VBROADCASTSS x3f000000<>+0(SB), Y1
+	VBROADCASTSS x3f000000<>+0(SB), Y2
+	VDIVPS       Y0, Y2, Y2
+	VFMADD231PS  Y0, Y1, Y2
+	VMOVUPS      Y2, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VBROADCASTSS x42b00000<>+0(SB), Y1
+	VCMPPS       $0x12, Y1, Y0, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y2
+	VBLENDVPS    Y1, Y0, Y2, Y0
+	VBROADCASTSS xc2d00000<>+0(SB), Y1
+	VCMPPS       $0x11, Y1, Y0, Y1
+	VBROADCASTSS x42b20000<>+0(SB), Y2
+	VMINPS       Y0, Y2, Y0
+	VANDNPS      Y0, Y1, Y0
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VFMADD231PS  Y0, Y2, Y3
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y3, Y2
+	VBROADCASTSS xb805fdf4<>+0(SB), Y4
+	VBROADCASTSS xbf317000<>+0(SB), Y5
+	VFMADD231PS  Y2, Y5, Y0
+	VFMADD231PS  Y2, Y4, Y0
+	VMULPS       Y0, Y0, Y2
+	VBROADCASTSS x39500d01<>+0(SB), Y4
+	VBROADCASTSS x3ab60b61<>+0(SB), Y5
+	VFMADD231PS  Y4, Y0, Y5
+	VBROADCASTSS x3c088889<>+0(SB), Y4
+	VFMADD231PS  Y5, Y0, Y4
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y5
+	VFMADD231PS  Y4, Y0, Y5
+	VBROADCASTSS x3e2aaaab<>+0(SB), Y4
+	VFMADD231PS  Y5, Y0, Y4
+	VBROADCASTSS x3f000000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y0, Y5
+	VFMADD231PS  Y2, Y5, Y0
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VPSUBD       Y2, Y3, Y2
+	VPSRAD       $0x01, Y2, Y3
+	VPSLLD       $0x17, Y3, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VPADDD       Y5, Y4, Y4
+	VMOVAPS      Y4, Y5
+	VFMADD231PS  Y0, Y4, Y5
+	VPSUBD       Y3, Y2, Y0
+	VPSLLD       $0x17, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VPADDD       Y2, Y0, Y0
+	VMULPS       Y0, Y5, Y0
+	VANDNPS      Y0, Y1, Y0
+	VBROADCASTSS x3f000000<>+0(SB), Y1
+	VBROADCASTSS x3f000000<>+0(SB), Y2
+	VDIVPS       Y0, Y2, Y2
+	VFMADD231PS  Y0, Y1, Y2
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y2, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y0
@@ -6014,9 +8385,9 @@ loop3:
 	VMOVSS       X2, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -6029,7 +8400,7 @@ TEXT ·mapAsinhAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -6108,14 +8479,171 @@ loop1:
 	VXORPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x5d5e0b6b<>+0(SB), Y2
+	VCMPPS       $0x12, Y2, Y1, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VFMADD231PS  Y1, Y1, Y2
+	VSQRTPS      Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VDIVPS       Y2, Y1, Y2
+	VMOVAPS      Y1, Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VADDPS       Y1, Y3, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VSUBPS       Y2, Y1, Y2
+	VSUBPS       Y2, Y3, Y2
+	VDIVPS       Y1, Y2, Y2
+	VBROADCASTSS x00800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VBROADCASTSS x4b800000<>+0(SB), Y4
+	VMULPS       Y4, Y1, Y4
+	VBLENDVPS    Y3, Y4, Y1, Y4
+	VBROADCASTSS x3f3504f3<>+0(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y5, Y6
+	VPSUBD       Y6, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VSUBPS       Y6, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS x41c00000<>+0(SB), Y6
+	VANDPS       Y6, Y3, Y3
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS x40000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y5
+	VDIVPS       Y5, Y4, Y5
+	VMULPS       Y5, Y5, Y6
+	VBROADCASTSS x3e638e39<>+0(SB), Y7
+	VBROADCASTSS x3e924925<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS x3ecccccd<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS x3f2aaaab<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VMULPS       Y8, Y6, Y6
+	VBROADCASTSS x3f317000<>+0(SB), Y7
+	VBROADCASTSS x3805fdf4<>+0(SB), Y8
+	VSUBPS       Y4, Y6, Y6
+	VFMADD231PS  Y5, Y6, Y4
+	VFMADD231PS  Y3, Y8, Y4
+	VFMADD231PS  Y3, Y7, Y4
+	VBROADCASTSS x7f800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VBLENDVPS    Y3, Y4, Y1, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y1, Y4
+	VBROADCASTSS xff800000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y1, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y4
+	VBLENDVPS    Y1, Y4, Y3, Y1
+	VCMPPS       $0x04, Y2, Y2, Y3
+	VANDNPS      Y2, Y3, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x5d5e0b6b<>+0(SB), Y2
+	VCMPPS       $0x12, Y2, Y1, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VFMADD231PS  Y1, Y1, Y2
+	VSQRTPS      Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VDIVPS       Y2, Y1, Y2
+	VMOVAPS      Y1, Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VADDPS       Y1, Y3, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VSUBPS       Y2, Y1, Y2
+	VSUBPS       Y2, Y3, Y2
+	VDIVPS       Y1, Y2, Y2
+	VBROADCASTSS x00800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VBROADCASTSS x4b800000<>+0(SB), Y4
+	VMULPS       Y4, Y1, Y4
+	VBLENDVPS    Y3, Y4, Y1, Y4
+	VBROADCASTSS x3f3504f3<>+0(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y5, Y6
+	VPSUBD       Y6, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VSUBPS       Y6, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS x41c00000<>+0(SB), Y6
+	VANDPS       Y6, Y3, Y3
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS x40000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y5
+	VDIVPS       Y5, Y4, Y5
+	VMULPS       Y5, Y5, Y6
+	VBROADCASTSS x3e638e39<>+0(SB), Y7
+	VBROADCASTSS x3e924925<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS x3ecccccd<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS x3f2aaaab<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VMULPS       Y8, Y6, Y6
+	VBROADCASTSS x3f317000<>+0(SB), Y7
+	VBROADCASTSS x3805fdf4<>+0(SB), Y8
+	VSUBPS       Y4, Y6, Y6
+	VFMADD231PS  Y5, Y6, Y4
+	VFMADD231PS  Y3, Y8, Y4
+	VFMADD231PS  Y3, Y7, Y4
+	VBROADCASTSS x7f800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y3
+	VBLENDVPS    Y3, Y4, Y1, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y1, Y4
+	VBROADCASTSS xff800000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y1, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y4
+	VBLENDVPS    Y1, Y4, Y3, Y1
+	VCMPPS       $0x04, Y2, Y2, Y3
+	VANDNPS      Y2, Y3, Y2
+	VADDPS       Y2, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y1
@@ -6191,9 +8719,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -6209,7 +8737,7 @@ TEXT ·mapAcoshAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -6283,14 +8811,161 @@ loop1:
 	VADDPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x5d5e0b6b<>+0(SB), Y1
+	VCMPPS       $0x12, Y1, Y0, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y2
+	VBLENDVPS    Y1, Y0, Y2, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VSUBPS       Y1, Y0, Y0
+	VSQRTPS      Y0, Y1
+	VBROADCASTSS x40000000<>+0(SB), Y2
+	VADDPS       Y2, Y0, Y2
+	VSQRTPS      Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VADDPS       Y1, Y0, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VSUBPS       Y2, Y1, Y2
+	VSUBPS       Y2, Y0, Y0
+	VDIVPS       Y1, Y0, Y0
+	VBROADCASTSS x00800000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VBROADCASTSS x4b800000<>+0(SB), Y3
+	VMULPS       Y3, Y1, Y3
+	VBLENDVPS    Y2, Y3, Y1, Y3
+	VBROADCASTSS x3f3504f3<>+0(SB), Y4
+	VPSUBD       Y4, Y3, Y4
+	VPSRAD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y4, Y5
+	VPSUBD       Y5, Y3, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VBROADCASTSS x41c00000<>+0(SB), Y5
+	VANDPS       Y5, Y2, Y2
+	VSUBPS       Y2, Y4, Y2
+	VBROADCASTSS x40000000<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y4
+	VDIVPS       Y4, Y3, Y4
+	VMULPS       Y4, Y4, Y5
+	VBROADCASTSS x3e638e39<>+0(SB), Y6
+	VBROADCASTSS x3e924925<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS x3ecccccd<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3f2aaaab<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VMULPS       Y7, Y5, Y5
+	VBROADCASTSS x3f317000<>+0(SB), Y6
+	VBROADCASTSS x3805fdf4<>+0(SB), Y7
+	VSUBPS       Y3, Y5, Y5
+	VFMADD231PS  Y4, Y5, Y3
+	VFMADD231PS  Y2, Y7, Y3
+	VFMADD231PS  Y2, Y6, Y3
+	VBROADCASTSS x7f800000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VBLENDVPS    Y2, Y3, Y1, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x00, Y3, Y1, Y3
+	VBROADCASTSS xff800000<>+0(SB), Y4
+	VBLENDVPS    Y3, Y4, Y2, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VCMPPS       $0x04, Y0, Y0, Y2
+	VANDNPS      Y0, Y2, Y0
+	VADDPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x5d5e0b6b<>+0(SB), Y1
+	VCMPPS       $0x12, Y1, Y0, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y2
+	VBLENDVPS    Y1, Y0, Y2, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VSUBPS       Y1, Y0, Y0
+	VSQRTPS      Y0, Y1
+	VBROADCASTSS x40000000<>+0(SB), Y2
+	VADDPS       Y2, Y0, Y2
+	VSQRTPS      Y2, Y2
+	VMULPS       Y2, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VBROADCASTSS x3f800000<>+0(SB), Y1
+	VADDPS       Y1, Y0, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VSUBPS       Y2, Y1, Y2
+	VSUBPS       Y2, Y0, Y0
+	VDIVPS       Y1, Y0, Y0
+	VBROADCASTSS x00800000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VBROADCASTSS x4b800000<>+0(SB), Y3
+	VMULPS       Y3, Y1, Y3
+	VBLENDVPS    Y2, Y3, Y1, Y3
+	VBROADCASTSS x3f3504f3<>+0(SB), Y4
+	VPSUBD       Y4, Y3, Y4
+	VPSRAD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y4, Y5
+	VPSUBD       Y5, Y3, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y3
+	VCVTDQ2PS    Y4, Y4
+	VBROADCASTSS x41c00000<>+0(SB), Y5
+	VANDPS       Y5, Y2, Y2
+	VSUBPS       Y2, Y4, Y2
+	VBROADCASTSS x40000000<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y4
+	VDIVPS       Y4, Y3, Y4
+	VMULPS       Y4, Y4, Y5
+	VBROADCASTSS x3e638e39<>+0(SB), Y6
+	VBROADCASTSS x3e924925<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VBROADCASTSS x3ecccccd<>+0(SB), Y6
+	VFMADD231PS  Y7, Y5, Y6
+	VBROADCASTSS x3f2aaaab<>+0(SB), Y7
+	VFMADD231PS  Y6, Y5, Y7
+	VMULPS       Y7, Y5, Y5
+	VBROADCASTSS x3f317000<>+0(SB), Y6
+	VBROADCASTSS x3805fdf4<>+0(SB), Y7
+	VSUBPS       Y3, Y5, Y5
+	VFMADD231PS  Y4, Y5, Y3
+	VFMADD231PS  Y2, Y7, Y3
+	VFMADD231PS  Y2, Y6, Y3
+	VBROADCASTSS x7f800000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y1, Y2
+	VBLENDVPS    Y2, Y3, Y1, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x00, Y3, Y1, Y3
+	VBROADCASTSS xff800000<>+0(SB), Y4
+	VBLENDVPS    Y3, Y4, Y2, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y1, Y3, Y2, Y1
+	VCMPPS       $0x04, Y0, Y0, Y2
+	VANDNPS      Y0, Y2, Y0
+	VADDPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x5d5e0b6b<>+0(SB), Y1
 	VCMPPS       $0x12, Y1, Y0, Y1
@@ -6361,9 +9036,9 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -6376,7 +9051,7 @@ TEXT ·mapAtanhAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -6453,14 +9128,167 @@ loop1:
 	VXORPS       Y0, Y1, Y0
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y0, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VCMPPS       $0x12, Y2, Y1, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VADDPS       Y1, Y1, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VSUBPS       Y1, Y3, Y1
+	VDIVPS       Y1, Y2, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VADDPS       Y2, Y1, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VSUBPS       Y3, Y1, Y1
+	VDIVPS       Y2, Y1, Y1
+	VBROADCASTSS x00800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBROADCASTSS x4b800000<>+0(SB), Y4
+	VMULPS       Y4, Y2, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y4
+	VBROADCASTSS x3f3504f3<>+0(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y5, Y6
+	VPSUBD       Y6, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VSUBPS       Y6, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS x41c00000<>+0(SB), Y6
+	VANDPS       Y6, Y3, Y3
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS x40000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y5
+	VDIVPS       Y5, Y4, Y5
+	VMULPS       Y5, Y5, Y6
+	VBROADCASTSS x3e638e39<>+0(SB), Y7
+	VBROADCASTSS x3e924925<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS x3ecccccd<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS x3f2aaaab<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VMULPS       Y8, Y6, Y6
+	VBROADCASTSS x3f317000<>+0(SB), Y7
+	VBROADCASTSS x3805fdf4<>+0(SB), Y8
+	VSUBPS       Y4, Y6, Y6
+	VFMADD231PS  Y5, Y6, Y4
+	VFMADD231PS  Y3, Y8, Y4
+	VFMADD231PS  Y3, Y7, Y4
+	VBROADCASTSS x7f800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBLENDVPS    Y3, Y4, Y2, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y2, Y4
+	VBROADCASTSS xff800000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y2, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VCMPPS       $0x04, Y1, Y1, Y3
+	VANDNPS      Y1, Y3, Y1
+	VADDPS       Y1, Y2, Y1
+	VBROADCASTSS x3f000000<>+0(SB), Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	VMOVUPS      Y0, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y0
+	VBROADCASTSS x7fffffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VCMPPS       $0x12, Y2, Y1, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBLENDVPS    Y2, Y1, Y3, Y1
+	VADDPS       Y1, Y1, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VSUBPS       Y1, Y3, Y1
+	VDIVPS       Y1, Y2, Y1
+	VBROADCASTSS x3f800000<>+0(SB), Y2
+	VADDPS       Y2, Y1, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VSUBPS       Y3, Y2, Y3
+	VSUBPS       Y3, Y1, Y1
+	VDIVPS       Y2, Y1, Y1
+	VBROADCASTSS x00800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBROADCASTSS x4b800000<>+0(SB), Y4
+	VMULPS       Y4, Y2, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y4
+	VBROADCASTSS x3f3504f3<>+0(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y5, Y6
+	VPSUBD       Y6, Y4, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VSUBPS       Y6, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS x41c00000<>+0(SB), Y6
+	VANDPS       Y6, Y3, Y3
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS x40000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y5
+	VDIVPS       Y5, Y4, Y5
+	VMULPS       Y5, Y5, Y6
+	VBROADCASTSS x3e638e39<>+0(SB), Y7
+	VBROADCASTSS x3e924925<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VBROADCASTSS x3ecccccd<>+0(SB), Y7
+	VFMADD231PS  Y8, Y6, Y7
+	VBROADCASTSS x3f2aaaab<>+0(SB), Y8
+	VFMADD231PS  Y7, Y6, Y8
+	VMULPS       Y8, Y6, Y6
+	VBROADCASTSS x3f317000<>+0(SB), Y7
+	VBROADCASTSS x3805fdf4<>+0(SB), Y8
+	VSUBPS       Y4, Y6, Y6
+	VFMADD231PS  Y5, Y6, Y4
+	VFMADD231PS  Y3, Y8, Y4
+	VFMADD231PS  Y3, Y7, Y4
+	VBROADCASTSS x7f800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBLENDVPS    Y3, Y4, Y2, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y2, Y4
+	VBROADCASTSS xff800000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y5, Y3, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y2, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y4
+	VBLENDVPS    Y2, Y4, Y3, Y2
+	VCMPPS       $0x04, Y1, Y1, Y3
+	VANDNPS      Y1, Y3, Y1
+	VADDPS       Y1, Y2, Y1
+	VBROADCASTSS x3f000000<>+0(SB), Y2
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS x80000000<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y0
+	VXORPS       Y0, Y1, Y0
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y0, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y0
 	VBROADCASTSS x7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y1
@@ -6534,9 +9362,441 @@ loop3:
 	VMOVSS       X0, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
+	JLT  loop5
+	VZEROUPPER
+	RET
+
+// func mapFmodAVX2(out []float32, a []float32, b []float32, c []float32, p float32, q float32)
+// Requires: AVX, FMA3, MMX+
+TEXT ·mapFmodAVX2(SB), NOSPLIT, $0-104
+	MOVQ         a_base+24(FP), AX
+	MOVQ         b_base+48(FP), CX
+	MOVQ         out_base+0(FP), DX
+	VBROADCASTSS p+96(FP), Y0
+	VBROADCASTSS q+100(FP), Y0
+	MOVQ         out_len+8(FP), BX
+	MOVQ         $+0, SI
+	LEAQ         -15(BX), DI
+	JMP          test2
+
+loop1:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VBROADCASTSS x7f7fffff<>+0(SB), Y3
+	VCMPPS       $0x12, Y3, Y1, Y3
+	VBROADCASTSS x7fc00000<>+0(SB), Y4
+	VBLENDVPS    Y3, Y1, Y4, Y1
+	VDIVPS       Y1, Y2, Y3
+	VBROADCASTSS x4a800000<>+0(SB), Y4
+	VCMPPS       $0x12, Y4, Y3, Y4
+	VBROADCASTSS x7fc00000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y3, Y5, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y4
+	VBROADCASTSS x4b000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x4b000000<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y4
+	VBROADCASTSS x80000000<>+0(SB), Y5
+	VANDPS       Y5, Y3, Y3
+	VXORPS       Y3, Y4, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VMOVAPS      Y2, Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y5, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VSUBPS       Y4, Y3, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y3
+	VFMADD231PS  Y3, Y1, Y2
+	VBROADCASTSS x80000000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VXORPS       Y0, Y2, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VBROADCASTSS x7f7fffff<>+0(SB), Y3
+	VCMPPS       $0x12, Y3, Y1, Y3
+	VBROADCASTSS x7fc00000<>+0(SB), Y4
+	VBLENDVPS    Y3, Y1, Y4, Y1
+	VDIVPS       Y1, Y2, Y3
+	VBROADCASTSS x4a800000<>+0(SB), Y4
+	VCMPPS       $0x12, Y4, Y3, Y4
+	VBROADCASTSS x7fc00000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y3, Y5, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y4
+	VBROADCASTSS x4b000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x4b000000<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y4
+	VBROADCASTSS x80000000<>+0(SB), Y5
+	VANDPS       Y5, Y3, Y3
+	VXORPS       Y3, Y4, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VMOVAPS      Y2, Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y5, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VSUBPS       Y4, Y3, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y3
+	VFMADD231PS  Y3, Y1, Y2
+	VBROADCASTSS x80000000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VXORPS       Y0, Y2, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
+
+test2:
+	CMPQ SI, DI
+	JLT  loop1
+	LEAQ -7(BX), DI
+	JMP  test4
+
+loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VBROADCASTSS x7f7fffff<>+0(SB), Y3
+	VCMPPS       $0x12, Y3, Y1, Y3
+	VBROADCASTSS x7fc00000<>+0(SB), Y4
+	VBLENDVPS    Y3, Y1, Y4, Y1
+	VDIVPS       Y1, Y2, Y3
+	VBROADCASTSS x4a800000<>+0(SB), Y4
+	VCMPPS       $0x12, Y4, Y3, Y4
+	VBROADCASTSS x7fc00000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y3, Y5, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y4
+	VBROADCASTSS x4b000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x4b000000<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y4
+	VBROADCASTSS x80000000<>+0(SB), Y5
+	VANDPS       Y5, Y3, Y3
+	VXORPS       Y3, Y4, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VMOVAPS      Y2, Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y5, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VSUBPS       Y4, Y3, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y3
+	VFMADD231PS  Y3, Y1, Y2
+	VBROADCASTSS x80000000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VXORPS       Y0, Y2, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
 	JLT  loop3
+	JMP  test6
+
+loop5:
+	VBROADCASTSS (AX)(SI*4), Y0
+	VBROADCASTSS (CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y1
+	VBROADCASTSS x7f7fffff<>+0(SB), Y3
+	VCMPPS       $0x12, Y3, Y1, Y3
+	VBROADCASTSS x7fc00000<>+0(SB), Y4
+	VBLENDVPS    Y3, Y1, Y4, Y1
+	VDIVPS       Y1, Y2, Y3
+	VBROADCASTSS x4a800000<>+0(SB), Y4
+	VCMPPS       $0x12, Y4, Y3, Y4
+	VBROADCASTSS x7fc00000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y3, Y5, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y3, Y4
+	VBROADCASTSS x4b000000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x4b000000<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y4
+	VBROADCASTSS x80000000<>+0(SB), Y5
+	VANDPS       Y5, Y3, Y3
+	VXORPS       Y3, Y4, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y4
+	VMOVAPS      Y2, Y5
+	VFMADD231PS  Y4, Y1, Y5
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y5, Y4
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VSUBPS       Y4, Y3, Y3
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VSUBPS       Y3, Y4, Y3
+	VFMADD231PS  Y3, Y1, Y2
+	VBROADCASTSS x80000000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VXORPS       Y0, Y2, Y0
+	VMOVSS       X0, (DX)(SI*4)
+	LEAQ         1(SI), SI
+
+test6:
+	CMPQ SI, BX
+	JLT  loop5
+	VZEROUPPER
+	RET
+
+DATA x7f7fffff<>+0(SB)/4, $0x7f7fffff
+GLOBL x7f7fffff<>(SB), RODATA|NOPTR, $4
+
+DATA x4a800000<>+0(SB)/4, $0x4a800000
+GLOBL x4a800000<>(SB), RODATA|NOPTR, $4
+
+// func mapQuotientAVX2(out []float32, a []float32, b []float32, c []float32, p float32, q float32)
+// Requires: AVX, FMA3, MMX+
+TEXT ·mapQuotientAVX2(SB), NOSPLIT, $0-104
+	MOVQ         a_base+24(FP), AX
+	MOVQ         b_base+48(FP), CX
+	MOVQ         out_base+0(FP), DX
+	VBROADCASTSS p+96(FP), Y0
+	VBROADCASTSS q+100(FP), Y0
+	MOVQ         out_len+8(FP), BX
+	MOVQ         $+0, SI
+	LEAQ         -15(BX), DI
+	JMP          test2
+
+loop1:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS x7f7fffff<>+0(SB), Y4
+	VCMPPS       $0x12, Y4, Y3, Y4
+	VBROADCASTSS x7fc00000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y3, Y5, Y3
+	VDIVPS       Y3, Y2, Y4
+	VBROADCASTSS x4a800000<>+0(SB), Y5
+	VCMPPS       $0x12, Y5, Y4, Y5
+	VBROADCASTSS x7fc00000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y4, Y6, Y4
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y5
+	VBROADCASTSS x4b000000<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VBROADCASTSS x4b000000<>+0(SB), Y6
+	VSUBPS       Y6, Y5, Y5
+	VBROADCASTSS x80000000<>+0(SB), Y6
+	VANDPS       Y6, Y4, Y4
+	VXORPS       Y4, Y5, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VMOVAPS      Y2, Y6
+	VFMADD231PS  Y5, Y3, Y6
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y6, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VANDPS       Y6, Y5, Y5
+	VSUBPS       Y5, Y4, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VCMPPS       $0x00, Y2, Y4, Y2
+	VXORPS       Y1, Y0, Y0
+	VBLENDVPS    Y2, Y1, Y0, Y0
+	VBROADCASTSS x80000000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VXORPS       Y0, Y4, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS x7f7fffff<>+0(SB), Y4
+	VCMPPS       $0x12, Y4, Y3, Y4
+	VBROADCASTSS x7fc00000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y3, Y5, Y3
+	VDIVPS       Y3, Y2, Y4
+	VBROADCASTSS x4a800000<>+0(SB), Y5
+	VCMPPS       $0x12, Y5, Y4, Y5
+	VBROADCASTSS x7fc00000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y4, Y6, Y4
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y5
+	VBROADCASTSS x4b000000<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VBROADCASTSS x4b000000<>+0(SB), Y6
+	VSUBPS       Y6, Y5, Y5
+	VBROADCASTSS x80000000<>+0(SB), Y6
+	VANDPS       Y6, Y4, Y4
+	VXORPS       Y4, Y5, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VMOVAPS      Y2, Y6
+	VFMADD231PS  Y5, Y3, Y6
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y6, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VANDPS       Y6, Y5, Y5
+	VSUBPS       Y5, Y4, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VCMPPS       $0x00, Y2, Y4, Y2
+	VXORPS       Y1, Y0, Y0
+	VBLENDVPS    Y2, Y1, Y0, Y0
+	VBROADCASTSS x80000000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VXORPS       Y0, Y4, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
+
+test2:
+	CMPQ SI, DI
+	JLT  loop1
+	LEAQ -7(BX), DI
+	JMP  test4
+
+loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS x7f7fffff<>+0(SB), Y4
+	VCMPPS       $0x12, Y4, Y3, Y4
+	VBROADCASTSS x7fc00000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y3, Y5, Y3
+	VDIVPS       Y3, Y2, Y4
+	VBROADCASTSS x4a800000<>+0(SB), Y5
+	VCMPPS       $0x12, Y5, Y4, Y5
+	VBROADCASTSS x7fc00000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y4, Y6, Y4
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y5
+	VBROADCASTSS x4b000000<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VBROADCASTSS x4b000000<>+0(SB), Y6
+	VSUBPS       Y6, Y5, Y5
+	VBROADCASTSS x80000000<>+0(SB), Y6
+	VANDPS       Y6, Y4, Y4
+	VXORPS       Y4, Y5, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VMOVAPS      Y2, Y6
+	VFMADD231PS  Y5, Y3, Y6
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y6, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VANDPS       Y6, Y5, Y5
+	VSUBPS       Y5, Y4, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VCMPPS       $0x00, Y2, Y4, Y2
+	VXORPS       Y1, Y0, Y0
+	VBLENDVPS    Y2, Y1, Y0, Y0
+	VBROADCASTSS x80000000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VXORPS       Y0, Y4, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
+	VBROADCASTSS (AX)(SI*4), Y0
+	VBROADCASTSS (CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS x7f7fffff<>+0(SB), Y4
+	VCMPPS       $0x12, Y4, Y3, Y4
+	VBROADCASTSS x7fc00000<>+0(SB), Y5
+	VBLENDVPS    Y4, Y3, Y5, Y3
+	VDIVPS       Y3, Y2, Y4
+	VBROADCASTSS x4a800000<>+0(SB), Y5
+	VCMPPS       $0x12, Y5, Y4, Y5
+	VBROADCASTSS x7fc00000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y4, Y6, Y4
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y5
+	VBROADCASTSS x4b000000<>+0(SB), Y6
+	VADDPS       Y6, Y5, Y5
+	VBROADCASTSS x4b000000<>+0(SB), Y6
+	VSUBPS       Y6, Y5, Y5
+	VBROADCASTSS x80000000<>+0(SB), Y6
+	VANDPS       Y6, Y4, Y4
+	VXORPS       Y4, Y5, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VMOVAPS      Y2, Y6
+	VFMADD231PS  Y5, Y3, Y6
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y6, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VANDPS       Y6, Y5, Y5
+	VSUBPS       Y5, Y4, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y2
+	VCMPPS       $0x00, Y2, Y4, Y2
+	VXORPS       Y1, Y0, Y0
+	VBLENDVPS    Y2, Y1, Y0, Y0
+	VBROADCASTSS x80000000<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VXORPS       Y0, Y4, Y0
+	VMOVSS       X0, (DX)(SI*4)
+	LEAQ         1(SI), SI
+
+test6:
+	CMPQ SI, BX
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -6550,7 +9810,7 @@ TEXT ·mapPowAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y0
 	MOVQ         out_len+8(FP), BX
 	MOVQ         $+0, SI
-	LEAQ         -7(BX), DI
+	LEAQ         -15(BX), DI
 	JMP          test2
 
 loop1:
@@ -6700,14 +9960,312 @@ loop1:
 	VBLENDVPS    Y0, Y2, Y1, Y0
 	PREFETCHT0   2048(DX)(SI*4)
 	VMOVUPS      Y0, (DX)(SI*4)
-	LEAQ         8(SI), SI
+	VMOVUPS      32(AX)(SI*4), Y0
+	VMOVUPS      32(CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x3f3504f3<>+0(SB), Y3
+	VPSUBD       Y3, Y2, Y3
+	VPSRAD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y3, Y4
+	VPSUBD       Y4, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y2, Y2
+	VBROADCASTSS x40000000<>+0(SB), Y4
+	VBROADCASTSS x40000000<>+0(SB), Y5
+	VADDPS       Y5, Y2, Y5
+	VDIVPS       Y5, Y4, Y4
+	VMULPS       Y4, Y2, Y5
+	VBROADCASTSS xbf000000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VSUBPS       Y5, Y2, Y7
+	VFMADD231PS  Y6, Y2, Y7
+	VMULPS       Y4, Y7, Y2
+	VMULPS       Y5, Y5, Y4
+	VMULPS       Y5, Y4, Y6
+	VBROADCASTSS x38ba2e8c<>+0(SB), Y7
+	VBROADCASTSS x39e38e39<>+0(SB), Y8
+	VFMADD231PS  Y7, Y4, Y8
+	VBROADCASTSS x3b124925<>+0(SB), Y7
+	VFMADD231PS  Y8, Y4, Y7
+	VBROADCASTSS x3c4ccccd<>+0(SB), Y8
+	VFMADD231PS  Y7, Y4, Y8
+	VBROADCASTSS x3daaaaab<>+0(SB), Y7
+	VFMADD231PS  Y8, Y4, Y7
+	VBROADCASTSS x3e800000<>+0(SB), Y8
+	VMULPS       Y8, Y4, Y4
+	VMOVAPS      Y2, Y8
+	VFMADD231PS  Y4, Y2, Y8
+	VMOVAPS      Y8, Y2
+	VFMADD231PS  Y6, Y7, Y2
+	VCVTDQ2PS    Y3, Y3
+	VBROADCASTSS x3f317000<>+0(SB), Y4
+	VMULPS       Y4, Y3, Y4
+	VADDPS       Y5, Y4, Y6
+	VSUBPS       Y6, Y4, Y4
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x3805fdf4<>+0(SB), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VADDPS       Y2, Y4, Y2
+	VADDPS       Y2, Y6, Y3
+	VSUBPS       Y3, Y6, Y4
+	VADDPS       Y2, Y4, Y2
+	VMULPS       Y3, Y1, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VFMADD231PS  Y1, Y3, Y5
+	VMOVAPS      Y5, Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y5, Y2
+	VBROADCASTSS xbf317000<>+0(SB), Y6
+	VMOVAPS      Y4, Y7
+	VFMADD231PS  Y2, Y6, Y7
+	VBROADCASTSS xb805fdf4<>+0(SB), Y6
+	VFMADD231PS  Y2, Y6, Y3
+	VADDPS       Y3, Y7, Y2
+	VSUBPS       Y2, Y7, Y6
+	VADDPS       Y3, Y6, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y2, Y6, Y7
+	VSUBPS       Y7, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VMULPS       Y2, Y2, Y8
+	VBROADCASTSS x37d00d01<>+0(SB), Y9
+	VBROADCASTSS x39500d01<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3ab60b61<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VBROADCASTSS x3c088889<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VBROADCASTSS x3e2aaaab<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3f000000<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VMULPS       Y9, Y8, Y2
+	VFMADD231PS  Y3, Y7, Y6
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y2, Y7, Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VPSUBD       Y3, Y5, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VPADDD       Y5, Y3, Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VBROADCASTSS x42ae0000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y4, Y4
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y0, Y4
+	VBROADCASTSS x7f800000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y4, Y4
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y0, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y1, Y5, Y5
+	VBROADCASTSS x00000000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y6, Y3, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y4
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y0, Y5
+	VBROADCASTSS x00800000<>+0(SB), Y6
+	VCMPPS       $0x11, Y6, Y5, Y5
+	VBLENDVPS    Y5, Y4, Y2, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y1, Y4
+	VBROADCASTSS x4a800000<>+0(SB), Y5
+	VCMPPS       $0x12, Y5, Y4, Y5
+	VBROADCASTSS x7fc00000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y4, Y6, Y4
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y5
+	VBROADCASTSS x7fffffff<>+0(SB), Y6
+	VANDPS       Y6, Y1, Y1
+	VCMPPS       $0x00, Y1, Y5, Y1
+	VPSLLD       $0x1f, Y4, Y4
+	VBROADCASTSS x80000000<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VXORPS       Y4, Y2, Y4
+	VBLENDVPS    Y1, Y4, Y3, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VPCMPEQD     Y0, Y3, Y0
+	VBLENDVPS    Y0, Y2, Y1, Y0
+	VMOVUPS      Y0, 32(DX)(SI*4)
+	LEAQ         16(SI), SI
 
 test2:
 	CMPQ SI, DI
 	JLT  loop1
+	LEAQ -7(BX), DI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y0
+	PREFETCHT0   2048(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS x3f3504f3<>+0(SB), Y3
+	VPSUBD       Y3, Y2, Y3
+	VPSRAD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y3, Y4
+	VPSUBD       Y4, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y2, Y2
+	VBROADCASTSS x40000000<>+0(SB), Y4
+	VBROADCASTSS x40000000<>+0(SB), Y5
+	VADDPS       Y5, Y2, Y5
+	VDIVPS       Y5, Y4, Y4
+	VMULPS       Y4, Y2, Y5
+	VBROADCASTSS xbf000000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VSUBPS       Y5, Y2, Y7
+	VFMADD231PS  Y6, Y2, Y7
+	VMULPS       Y4, Y7, Y2
+	VMULPS       Y5, Y5, Y4
+	VMULPS       Y5, Y4, Y6
+	VBROADCASTSS x38ba2e8c<>+0(SB), Y7
+	VBROADCASTSS x39e38e39<>+0(SB), Y8
+	VFMADD231PS  Y7, Y4, Y8
+	VBROADCASTSS x3b124925<>+0(SB), Y7
+	VFMADD231PS  Y8, Y4, Y7
+	VBROADCASTSS x3c4ccccd<>+0(SB), Y8
+	VFMADD231PS  Y7, Y4, Y8
+	VBROADCASTSS x3daaaaab<>+0(SB), Y7
+	VFMADD231PS  Y8, Y4, Y7
+	VBROADCASTSS x3e800000<>+0(SB), Y8
+	VMULPS       Y8, Y4, Y4
+	VMOVAPS      Y2, Y8
+	VFMADD231PS  Y4, Y2, Y8
+	VMOVAPS      Y8, Y2
+	VFMADD231PS  Y6, Y7, Y2
+	VCVTDQ2PS    Y3, Y3
+	VBROADCASTSS x3f317000<>+0(SB), Y4
+	VMULPS       Y4, Y3, Y4
+	VADDPS       Y5, Y4, Y6
+	VSUBPS       Y6, Y4, Y4
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x3805fdf4<>+0(SB), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VADDPS       Y2, Y4, Y2
+	VADDPS       Y2, Y6, Y3
+	VSUBPS       Y3, Y6, Y4
+	VADDPS       Y2, Y4, Y2
+	VMULPS       Y3, Y1, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VFMADD231PS  Y1, Y3, Y5
+	VMOVAPS      Y5, Y3
+	VFMADD231PS  Y1, Y2, Y3
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y5, Y2
+	VBROADCASTSS xbf317000<>+0(SB), Y6
+	VMOVAPS      Y4, Y7
+	VFMADD231PS  Y2, Y6, Y7
+	VBROADCASTSS xb805fdf4<>+0(SB), Y6
+	VFMADD231PS  Y2, Y6, Y3
+	VADDPS       Y3, Y7, Y2
+	VSUBPS       Y2, Y7, Y6
+	VADDPS       Y3, Y6, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y2, Y6, Y7
+	VSUBPS       Y7, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VMULPS       Y2, Y2, Y8
+	VBROADCASTSS x37d00d01<>+0(SB), Y9
+	VBROADCASTSS x39500d01<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3ab60b61<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VBROADCASTSS x3c088889<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VBROADCASTSS x3e2aaaab<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3f000000<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VMULPS       Y9, Y8, Y2
+	VFMADD231PS  Y3, Y7, Y6
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y2, Y7, Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VPSUBD       Y3, Y5, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VPADDD       Y5, Y3, Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VBROADCASTSS x42ae0000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y4, Y4
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y0, Y4
+	VBROADCASTSS x7f800000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y4, Y4
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y0, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y1, Y5, Y5
+	VBROADCASTSS x00000000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y6, Y3, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y4
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y0, Y5
+	VBROADCASTSS x00800000<>+0(SB), Y6
+	VCMPPS       $0x11, Y6, Y5, Y5
+	VBLENDVPS    Y5, Y4, Y2, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y1, Y4
+	VBROADCASTSS x4a800000<>+0(SB), Y5
+	VCMPPS       $0x12, Y5, Y4, Y5
+	VBROADCASTSS x7fc00000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y4, Y6, Y4
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y5
+	VBROADCASTSS x7fffffff<>+0(SB), Y6
+	VANDPS       Y6, Y1, Y1
+	VCMPPS       $0x00, Y1, Y5, Y1
+	VPSLLD       $0x1f, Y4, Y4
+	VBROADCASTSS x80000000<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VXORPS       Y4, Y2, Y4
+	VBLENDVPS    Y1, Y4, Y3, Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y0, Y3
+	VPCMPEQD     Y0, Y3, Y0
+	VBLENDVPS    Y0, Y2, Y1, Y0
+	PREFETCHT0   2048(DX)(SI*4)
+	VMOVUPS      Y0, (DX)(SI*4)
+	LEAQ         8(SI), SI
+
+test4:
+	CMPQ SI, DI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(SI*4), Y0
 	VBROADCASTSS (CX)(SI*4), Y1
 	VBROADCASTSS x7fffffff<>+0(SB), Y2
@@ -6853,9 +10411,9 @@ loop3:
 	VMOVSS       X0, (DX)(SI*4)
 	LEAQ         1(SI), SI
 
-test4:
+test6:
 	CMPQ SI, BX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -6877,9 +10435,6 @@ GLOBL x3daaaaab<>(SB), RODATA|NOPTR, $4
 DATA x42ae0000<>+0(SB)/4, $0x42ae0000
 GLOBL x42ae0000<>(SB), RODATA|NOPTR, $4
 
-DATA x4a800000<>+0(SB)/4, $0x4a800000
-GLOBL x4a800000<>(SB), RODATA|NOPTR, $4
-
 // func mapPowScalarAVX2(out []float32, a []float32, b []float32, c []float32, p float32, q float32)
 // Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·mapPowScalarAVX2(SB), NOSPLIT, $0-104
@@ -6889,7 +10444,7 @@ TEXT ·mapPowScalarAVX2(SB), NOSPLIT, $0-104
 	VBROADCASTSS q+100(FP), Y1
 	MOVQ         out_len+8(FP), DX
 	MOVQ         $+0, BX
-	LEAQ         -7(DX), SI
+	LEAQ         -15(DX), SI
 	JMP          test2
 
 loop1:
@@ -7037,14 +10592,309 @@ loop1:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	PREFETCHT0   2048(CX)(BX*4)
 	VMOVUPS      Y1, (CX)(BX*4)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(AX)(BX*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS x3f3504f3<>+0(SB), Y3
+	VPSUBD       Y3, Y2, Y3
+	VPSRAD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y3, Y4
+	VPSUBD       Y4, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y2, Y2
+	VBROADCASTSS x40000000<>+0(SB), Y4
+	VBROADCASTSS x40000000<>+0(SB), Y5
+	VADDPS       Y5, Y2, Y5
+	VDIVPS       Y5, Y4, Y4
+	VMULPS       Y4, Y2, Y5
+	VBROADCASTSS xbf000000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VSUBPS       Y5, Y2, Y7
+	VFMADD231PS  Y6, Y2, Y7
+	VMULPS       Y4, Y7, Y2
+	VMULPS       Y5, Y5, Y4
+	VMULPS       Y5, Y4, Y6
+	VBROADCASTSS x38ba2e8c<>+0(SB), Y7
+	VBROADCASTSS x39e38e39<>+0(SB), Y8
+	VFMADD231PS  Y7, Y4, Y8
+	VBROADCASTSS x3b124925<>+0(SB), Y7
+	VFMADD231PS  Y8, Y4, Y7
+	VBROADCASTSS x3c4ccccd<>+0(SB), Y8
+	VFMADD231PS  Y7, Y4, Y8
+	VBROADCASTSS x3daaaaab<>+0(SB), Y7
+	VFMADD231PS  Y8, Y4, Y7
+	VBROADCASTSS x3e800000<>+0(SB), Y8
+	VMULPS       Y8, Y4, Y4
+	VMOVAPS      Y2, Y8
+	VFMADD231PS  Y4, Y2, Y8
+	VMOVAPS      Y8, Y2
+	VFMADD231PS  Y6, Y7, Y2
+	VCVTDQ2PS    Y3, Y3
+	VBROADCASTSS x3f317000<>+0(SB), Y4
+	VMULPS       Y4, Y3, Y4
+	VADDPS       Y5, Y4, Y6
+	VSUBPS       Y6, Y4, Y4
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x3805fdf4<>+0(SB), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VADDPS       Y2, Y4, Y2
+	VADDPS       Y2, Y6, Y3
+	VSUBPS       Y3, Y6, Y4
+	VADDPS       Y2, Y4, Y2
+	VMULPS       Y3, Y0, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VFMADD231PS  Y0, Y3, Y5
+	VMOVAPS      Y5, Y3
+	VFMADD231PS  Y0, Y2, Y3
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y5, Y2
+	VBROADCASTSS xbf317000<>+0(SB), Y6
+	VMOVAPS      Y4, Y7
+	VFMADD231PS  Y2, Y6, Y7
+	VBROADCASTSS xb805fdf4<>+0(SB), Y6
+	VFMADD231PS  Y2, Y6, Y3
+	VADDPS       Y3, Y7, Y2
+	VSUBPS       Y2, Y7, Y6
+	VADDPS       Y3, Y6, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y2, Y6, Y7
+	VSUBPS       Y7, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VMULPS       Y2, Y2, Y8
+	VBROADCASTSS x37d00d01<>+0(SB), Y9
+	VBROADCASTSS x39500d01<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3ab60b61<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VBROADCASTSS x3c088889<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VBROADCASTSS x3e2aaaab<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3f000000<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VMULPS       Y9, Y8, Y2
+	VFMADD231PS  Y3, Y7, Y6
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y2, Y7, Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VPSUBD       Y3, Y5, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VPADDD       Y5, Y3, Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VBROADCASTSS x42ae0000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y4, Y4
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y1, Y4
+	VBROADCASTSS x7f800000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y4, Y4
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y1, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y0, Y5, Y5
+	VBROADCASTSS x00000000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y6, Y3, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y4
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y1, Y5
+	VBROADCASTSS x00800000<>+0(SB), Y6
+	VCMPPS       $0x11, Y6, Y5, Y5
+	VBLENDVPS    Y5, Y4, Y2, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y0, Y4
+	VBROADCASTSS x4a800000<>+0(SB), Y5
+	VCMPPS       $0x12, Y5, Y4, Y5
+	VBROADCASTSS x7fc00000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y4, Y6, Y4
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y5
+	VBROADCASTSS x7fffffff<>+0(SB), Y6
+	VANDPS       Y6, Y0, Y6
+	VCMPPS       $0x00, Y6, Y5, Y5
+	VPSLLD       $0x1f, Y4, Y4
+	VBROADCASTSS x80000000<>+0(SB), Y6
+	VANDPS       Y6, Y4, Y4
+	VXORPS       Y4, Y2, Y4
+	VBLENDVPS    Y5, Y4, Y3, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y1, Y4
+	VPCMPEQD     Y1, Y4, Y1
+	VBLENDVPS    Y1, Y2, Y3, Y1
+	VMOVUPS      Y1, 32(CX)(BX*4)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (AX)(BX*4), Y1
+	VBROADCASTSS x7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y2
+	VBROADCASTSS x3f3504f3<>+0(SB), Y3
+	VPSUBD       Y3, Y2, Y3
+	VPSRAD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y3, Y4
+	VPSUBD       Y4, Y2, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y2, Y2
+	VBROADCASTSS x40000000<>+0(SB), Y4
+	VBROADCASTSS x40000000<>+0(SB), Y5
+	VADDPS       Y5, Y2, Y5
+	VDIVPS       Y5, Y4, Y4
+	VMULPS       Y4, Y2, Y5
+	VBROADCASTSS xbf000000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VSUBPS       Y5, Y2, Y7
+	VFMADD231PS  Y6, Y2, Y7
+	VMULPS       Y4, Y7, Y2
+	VMULPS       Y5, Y5, Y4
+	VMULPS       Y5, Y4, Y6
+	VBROADCASTSS x38ba2e8c<>+0(SB), Y7
+	VBROADCASTSS x39e38e39<>+0(SB), Y8
+	VFMADD231PS  Y7, Y4, Y8
+	VBROADCASTSS x3b124925<>+0(SB), Y7
+	VFMADD231PS  Y8, Y4, Y7
+	VBROADCASTSS x3c4ccccd<>+0(SB), Y8
+	VFMADD231PS  Y7, Y4, Y8
+	VBROADCASTSS x3daaaaab<>+0(SB), Y7
+	VFMADD231PS  Y8, Y4, Y7
+	VBROADCASTSS x3e800000<>+0(SB), Y8
+	VMULPS       Y8, Y4, Y4
+	VMOVAPS      Y2, Y8
+	VFMADD231PS  Y4, Y2, Y8
+	VMOVAPS      Y8, Y2
+	VFMADD231PS  Y6, Y7, Y2
+	VCVTDQ2PS    Y3, Y3
+	VBROADCASTSS x3f317000<>+0(SB), Y4
+	VMULPS       Y4, Y3, Y4
+	VADDPS       Y5, Y4, Y6
+	VSUBPS       Y6, Y4, Y4
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x3805fdf4<>+0(SB), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VADDPS       Y2, Y4, Y2
+	VADDPS       Y2, Y6, Y3
+	VSUBPS       Y3, Y6, Y4
+	VADDPS       Y2, Y4, Y2
+	VMULPS       Y3, Y0, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VSUBPS       Y4, Y5, Y5
+	VFMADD231PS  Y0, Y3, Y5
+	VMOVAPS      Y5, Y3
+	VFMADD231PS  Y0, Y2, Y3
+	VBROADCASTSS x3fb8aa3b<>+0(SB), Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VFMADD231PS  Y4, Y2, Y5
+	VBROADCASTSS x4b400000<>+0(SB), Y2
+	VSUBPS       Y2, Y5, Y2
+	VBROADCASTSS xbf317000<>+0(SB), Y6
+	VMOVAPS      Y4, Y7
+	VFMADD231PS  Y2, Y6, Y7
+	VBROADCASTSS xb805fdf4<>+0(SB), Y6
+	VFMADD231PS  Y2, Y6, Y3
+	VADDPS       Y3, Y7, Y2
+	VSUBPS       Y2, Y7, Y6
+	VADDPS       Y3, Y6, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VADDPS       Y2, Y6, Y7
+	VSUBPS       Y7, Y6, Y6
+	VADDPS       Y2, Y6, Y6
+	VMULPS       Y2, Y2, Y8
+	VBROADCASTSS x37d00d01<>+0(SB), Y9
+	VBROADCASTSS x39500d01<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3ab60b61<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VBROADCASTSS x3c088889<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3d2aaaab<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VBROADCASTSS x3e2aaaab<>+0(SB), Y10
+	VFMADD231PS  Y9, Y2, Y10
+	VBROADCASTSS x3f000000<>+0(SB), Y9
+	VFMADD231PS  Y10, Y2, Y9
+	VMULPS       Y9, Y8, Y2
+	VFMADD231PS  Y3, Y7, Y6
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y2, Y7, Y2
+	VBROADCASTSS x4b400000<>+0(SB), Y3
+	VPSUBD       Y3, Y5, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y5
+	VPADDD       Y5, Y3, Y3
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS x7fc00000<>+0(SB), Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y4, Y4
+	VBROADCASTSS x42ae0000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y4, Y4
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y1, Y4
+	VBROADCASTSS x7f800000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y4, Y4
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS x00000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y1, Y4
+	VBROADCASTSS x00000000<>+0(SB), Y5
+	VCMPPS       $0x11, Y0, Y5, Y5
+	VBROADCASTSS x00000000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y6, Y3, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y4
+	VBROADCASTSS x7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y1, Y5
+	VBROADCASTSS x00800000<>+0(SB), Y6
+	VCMPPS       $0x11, Y6, Y5, Y5
+	VBLENDVPS    Y5, Y4, Y2, Y2
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y0, Y4
+	VBROADCASTSS x4a800000<>+0(SB), Y5
+	VCMPPS       $0x12, Y5, Y4, Y5
+	VBROADCASTSS x7fc00000<>+0(SB), Y6
+	VBLENDVPS    Y5, Y4, Y6, Y4
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VADDPS       Y5, Y4, Y4
+	VBROADCASTSS x4b400000<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y5
+	VBROADCASTSS x7fffffff<>+0(SB), Y6
+	VANDPS       Y6, Y0, Y6
+	VCMPPS       $0x00, Y6, Y5, Y5
+	VPSLLD       $0x1f, Y4, Y4
+	VBROADCASTSS x80000000<>+0(SB), Y6
+	VANDPS       Y6, Y4, Y4
+	VXORPS       Y4, Y2, Y4
+	VBLENDVPS    Y5, Y4, Y3, Y3
+	VBROADCASTSS x7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y1, Y4
+	VPCMPEQD     Y1, Y4, Y1
+	VBLENDVPS    Y1, Y2, Y3, Y1
+	PREFETCHT0   2048(CX)(BX*4)
+	VMOVUPS      Y1, (CX)(BX*4)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (AX)(BX*4), Y1
 	VBROADCASTSS x7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y1, Y2
@@ -7189,9 +11039,9 @@ loop3:
 	VMOVSS       X1, (CX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -8074,7 +11924,7 @@ TEXT ·momentsByColumnAVX2(SB), NOSPLIT, $0-104
 
 loop1:
 	MOVQ $+0, R8
-	LEAQ -7(AX), R9
+	LEAQ -15(AX), R9
 	JMP  test4
 
 loop3:
@@ -8088,14 +11938,42 @@ loop3:
 	VMOVUPS     (DX)(R8*4), Y1
 	VFMADD231PS Y0, Y0, Y1
 	VMOVUPS     Y1, (DX)(R8*4)
-	LEAQ        8(R8), R8
+	VMOVUPS     32(BX)(R8*4), Y0
+	VMOVUPS     32(SI)(R8*4), Y1
+	VSUBPS      Y1, Y0, Y0
+	VMOVUPS     32(CX)(R8*4), Y1
+	VADDPS      Y1, Y0, Y1
+	VMOVUPS     Y1, 32(CX)(R8*4)
+	VMOVUPS     32(DX)(R8*4), Y1
+	VFMADD231PS Y0, Y0, Y1
+	VMOVUPS     Y1, 32(DX)(R8*4)
+	LEAQ        16(R8), R8
 
 test4:
 	CMPQ R8, R9
 	JLT  loop3
+	LEAQ -7(AX), R9
 	JMP  test6
 
 loop5:
+	PREFETCHT0  2048(BX)(R8*4)
+	VMOVUPS     (BX)(R8*4), Y0
+	VMOVUPS     (SI)(R8*4), Y1
+	VSUBPS      Y1, Y0, Y0
+	VMOVUPS     (CX)(R8*4), Y1
+	VADDPS      Y1, Y0, Y1
+	VMOVUPS     Y1, (CX)(R8*4)
+	VMOVUPS     (DX)(R8*4), Y1
+	VFMADD231PS Y0, Y0, Y1
+	VMOVUPS     Y1, (DX)(R8*4)
+	LEAQ        8(R8), R8
+
+test6:
+	CMPQ R8, R9
+	JLT  loop5
+	JMP  test8
+
+loop7:
 	VBROADCASTSS (BX)(R8*4), Y0
 	VBROADCASTSS (SI)(R8*4), Y1
 	VSUBPS       Y1, Y0, Y0
@@ -8107,9 +11985,9 @@ loop5:
 	VMOVSS       X1, (DX)(R8*4)
 	LEAQ         1(R8), R8
 
-test6:
+test8:
 	CMPQ R8, AX
-	JLT  loop5
+	JLT  loop7
 	LEAQ (BX)(AX*4), BX
 
 test2:
@@ -8163,7 +12041,7 @@ TEXT ·normalizeByColumnAVX2(SB), NOSPLIT, $0-160
 
 loop5:
 	MOVQ $+0, R10
-	LEAQ -7(AX), R11
+	LEAQ -15(AX), R11
 	JMP  test8
 
 loop7:
@@ -8184,14 +12062,54 @@ loop7:
 	VBLENDVPS   Y6, Y4, Y5, Y4
 	PREFETCHT0  2048(CX)(R10*4)
 	VMOVUPS     Y4, (CX)(R10*4)
-	LEAQ        8(R10), R10
+	VMOVUPS     32(DX)(R10*4), Y4
+	VMOVUPS     32(BX)(R10*4), Y5
+	VSUBPS      Y5, Y4, Y4
+	VMOVUPS     32(SI)(R10*4), Y5
+	VMOVUPS     32(DI)(R10*4), Y6
+	VFMADD231PS Y4, Y5, Y6
+	VMOVUPS     32(R8)(R10*4), Y4
+	VADDPS      Y4, Y6, Y4
+	VMINPS      Y4, Y1, Y5
+	VCMPPS      $0x12, Y2, Y4, Y6
+	VMULPS      Y0, Y4, Y4
+	VANDPS      Y3, Y4, Y4
+	VBLENDVPS   Y6, Y4, Y5, Y4
+	VMOVUPS     Y4, 32(CX)(R10*4)
+	LEAQ        16(R10), R10
 
 test8:
 	CMPQ R10, R11
 	JLT  loop7
+	LEAQ -7(AX), R11
 	JMP  test10
 
 loop9:
+	PREFETCHT0  2048(DX)(R10*4)
+	VMOVUPS     (DX)(R10*4), Y4
+	VMOVUPS     (BX)(R10*4), Y5
+	VSUBPS      Y5, Y4, Y4
+	VMOVUPS     (SI)(R10*4), Y5
+	VMOVUPS     (DI)(R10*4), Y6
+	VFMADD231PS Y4, Y5, Y6
+	PREFETCHT0  2048(R8)(R10*4)
+	VMOVUPS     (R8)(R10*4), Y4
+	VADDPS      Y4, Y6, Y4
+	VMINPS      Y4, Y1, Y5
+	VCMPPS      $0x12, Y2, Y4, Y6
+	VMULPS      Y0, Y4, Y4
+	VANDPS      Y3, Y4, Y4
+	VBLENDVPS   Y6, Y4, Y5, Y4
+	PREFETCHT0  2048(CX)(R10*4)
+	VMOVUPS     Y4, (CX)(R10*4)
+	LEAQ        8(R10), R10
+
+test10:
+	CMPQ R10, R11
+	JLT  loop9
+	JMP  test12
+
+loop11:
 	VBROADCASTSS (DX)(R10*4), Y4
 	VBROADCASTSS (BX)(R10*4), Y5
 	VSUBPS       Y5, Y4, Y4
@@ -8208,9 +12126,9 @@ loop9:
 	VMOVSS       X4, (CX)(R10*4)
 	LEAQ         1(R10), R10
 
-test10:
+test12:
 	CMPQ R10, AX
-	JLT  loop9
+	JLT  loop11
 	LEAQ (DX)(AX*4), DX
 	LEAQ (CX)(AX*4), CX
 	LEAQ (R8)(AX*4), R8
@@ -8224,14 +12142,46 @@ else3:
 	VBROADCASTSS x00000000<>+0(SB), Y0
 	MOVQ         x_len+32(FP), R9
 	LEAQ         (DX)(R9*4), R9
-	JMP          test12
-
-loop11:
-	MOVQ $+0, R10
-	LEAQ -7(AX), R11
-	JMP  test14
+	JMP          test14
 
 loop13:
+	MOVQ $+0, R10
+	LEAQ -15(AX), R11
+	JMP  test16
+
+loop15:
+	PREFETCHT0  2048(DX)(R10*4)
+	VMOVUPS     (DX)(R10*4), Y1
+	VMOVUPS     (BX)(R10*4), Y2
+	VSUBPS      Y2, Y1, Y1
+	VMOVUPS     (SI)(R10*4), Y2
+	VMOVUPS     (DI)(R10*4), Y3
+	VFMADD231PS Y1, Y2, Y3
+	PREFETCHT0  2048(R8)(R10*4)
+	VMOVUPS     (R8)(R10*4), Y1
+	VADDPS      Y1, Y3, Y1
+	VMAXPS      Y1, Y0, Y1
+	PREFETCHT0  2048(CX)(R10*4)
+	VMOVUPS     Y1, (CX)(R10*4)
+	VMOVUPS     32(DX)(R10*4), Y1
+	VMOVUPS     32(BX)(R10*4), Y2
+	VSUBPS      Y2, Y1, Y1
+	VMOVUPS     32(SI)(R10*4), Y2
+	VMOVUPS     32(DI)(R10*4), Y3
+	VFMADD231PS Y1, Y2, Y3
+	VMOVUPS     32(R8)(R10*4), Y1
+	VADDPS      Y1, Y3, Y1
+	VMAXPS      Y1, Y0, Y1
+	VMOVUPS     Y1, 32(CX)(R10*4)
+	LEAQ        16(R10), R10
+
+test16:
+	CMPQ R10, R11
+	JLT  loop15
+	LEAQ -7(AX), R11
+	JMP  test18
+
+loop17:
 	PREFETCHT0  2048(DX)(R10*4)
 	VMOVUPS     (DX)(R10*4), Y1
 	VMOVUPS     (BX)(R10*4), Y2
@@ -8247,12 +12197,12 @@ loop13:
 	VMOVUPS     Y1, (CX)(R10*4)
 	LEAQ        8(R10), R10
 
-test14:
+test18:
 	CMPQ R10, R11
-	JLT  loop13
-	JMP  test16
+	JLT  loop17
+	JMP  test20
 
-loop15:
+loop19:
 	VBROADCASTSS (DX)(R10*4), Y1
 	VBROADCASTSS (BX)(R10*4), Y2
 	VSUBPS       Y2, Y1, Y1
@@ -8265,16 +12215,16 @@ loop15:
 	VMOVSS       X1, (CX)(R10*4)
 	LEAQ         1(R10), R10
 
-test16:
+test20:
 	CMPQ R10, AX
-	JLT  loop15
+	JLT  loop19
 	LEAQ (DX)(AX*4), DX
 	LEAQ (CX)(AX*4), CX
 	LEAQ (R8)(AX*4), R8
 
-test12:
+test14:
 	CMPQ DX, R9
-	JLT  loop11
+	JLT  loop13
 
 done4:
 	JMP done2
@@ -8295,7 +12245,7 @@ else1:
 	SHRQ         $0x20, R8
 	MOVQ         $+1, R9
 	CMPQ         R8, R9
-	JLT          else17
+	JLT          else21
 	VBROADCASTSS slope+152(FP), Y0
 	VBROADCASTSS bound+156(FP), Y1
 	VBROADCASTSS x00000000<>+0(SB), Y2
@@ -8307,14 +12257,49 @@ else1:
 	VADDPS       Y4, Y1, Y4
 	MOVQ         x_len+32(FP), R8
 	LEAQ         (DX)(R8*4), R8
-	JMP          test20
+	JMP          test24
 
-loop19:
+loop23:
 	MOVQ $+0, R9
-	LEAQ -7(AX), R10
-	JMP  test22
+	LEAQ -15(AX), R10
+	JMP  test26
 
-loop21:
+loop25:
+	PREFETCHT0  2048(DX)(R9*4)
+	VMOVUPS     (DX)(R9*4), Y4
+	VMOVUPS     (BX)(R9*4), Y5
+	VSUBPS      Y5, Y4, Y4
+	VMOVUPS     (SI)(R9*4), Y5
+	VMOVUPS     (DI)(R9*4), Y6
+	VFMADD231PS Y4, Y5, Y6
+	VMINPS      Y6, Y1, Y4
+	VCMPPS      $0x12, Y2, Y6, Y5
+	VMULPS      Y0, Y6, Y6
+	VANDPS      Y3, Y6, Y6
+	VBLENDVPS   Y5, Y6, Y4, Y4
+	PREFETCHT0  2048(CX)(R9*4)
+	VMOVUPS     Y4, (CX)(R9*4)
+	VMOVUPS     32(DX)(R9*4), Y4
+	VMOVUPS     32(BX)(R9*4), Y5
+	VSUBPS      Y5, Y4, Y4
+	VMOVUPS     32(SI)(R9*4), Y5
+	VMOVUPS     32(DI)(R9*4), Y6
+	VFMADD231PS Y4, Y5, Y6
+	VMINPS      Y6, Y1, Y4
+	VCMPPS      $0x12, Y2, Y6, Y5
+	VMULPS      Y0, Y6, Y6
+	VANDPS      Y3, Y6, Y6
+	VBLENDVPS   Y5, Y6, Y4, Y4
+	VMOVUPS     Y4, 32(CX)(R9*4)
+	LEAQ        16(R9), R9
+
+test26:
+	CMPQ R9, R10
+	JLT  loop25
+	LEAQ -7(AX), R10
+	JMP  test28
+
+loop27:
 	PREFETCHT0  2048(DX)(R9*4)
 	VMOVUPS     (DX)(R9*4), Y4
 	VMOVUPS     (BX)(R9*4), Y5
@@ -8331,12 +12316,12 @@ loop21:
 	VMOVUPS     Y4, (CX)(R9*4)
 	LEAQ        8(R9), R9
 
-test22:
+test28:
 	CMPQ R9, R10
-	JLT  loop21
-	JMP  test24
+	JLT  loop27
+	JMP  test30
 
-loop23:
+loop29:
 	VBROADCASTSS (DX)(R9*4), Y4
 	VBROADCASTSS (BX)(R9*4), Y5
 	VSUBPS       Y5, Y4, Y4
@@ -8351,29 +12336,56 @@ loop23:
 	VMOVSS       X4, (CX)(R9*4)
 	LEAQ         1(R9), R9
 
-test24:
+test30:
 	CMPQ R9, AX
-	JLT  loop23
+	JLT  loop29
 	LEAQ (DX)(AX*4), DX
 	LEAQ (CX)(AX*4), CX
 
-test20:
+test24:
 	CMPQ DX, R8
-	JLT  loop19
-	JMP  done18
+	JLT  loop23
+	JMP  done22
 
-else17:
+else21:
 	VBROADCASTSS x00000000<>+0(SB), Y0
 	MOVQ         x_len+32(FP), R8
 	LEAQ         (DX)(R8*4), R8
-	JMP          test26
+	JMP          test32
 
-loop25:
+loop31:
 	MOVQ $+0, R9
-	LEAQ -7(AX), R10
-	JMP  test28
+	LEAQ -15(AX), R10
+	JMP  test34
 
-loop27:
+loop33:
+	PREFETCHT0  2048(DX)(R9*4)
+	VMOVUPS     (DX)(R9*4), Y1
+	VMOVUPS     (BX)(R9*4), Y2
+	VSUBPS      Y2, Y1, Y1
+	VMOVUPS     (SI)(R9*4), Y2
+	VMOVUPS     (DI)(R9*4), Y3
+	VFMADD231PS Y1, Y2, Y3
+	VMAXPS      Y3, Y0, Y1
+	PREFETCHT0  2048(CX)(R9*4)
+	VMOVUPS     Y1, (CX)(R9*4)
+	VMOVUPS     32(DX)(R9*4), Y1
+	VMOVUPS     32(BX)(R9*4), Y2
+	VSUBPS      Y2, Y1, Y1
+	VMOVUPS     32(SI)(R9*4), Y2
+	VMOVUPS     32(DI)(R9*4), Y3
+	VFMADD231PS Y1, Y2, Y3
+	VMAXPS      Y3, Y0, Y1
+	VMOVUPS     Y1, 32(CX)(R9*4)
+	LEAQ        16(R9), R9
+
+test34:
+	CMPQ R9, R10
+	JLT  loop33
+	LEAQ -7(AX), R10
+	JMP  test36
+
+loop35:
 	PREFETCHT0  2048(DX)(R9*4)
 	VMOVUPS     (DX)(R9*4), Y1
 	VMOVUPS     (BX)(R9*4), Y2
@@ -8386,12 +12398,12 @@ loop27:
 	VMOVUPS     Y1, (CX)(R9*4)
 	LEAQ        8(R9), R9
 
-test28:
+test36:
 	CMPQ R9, R10
-	JLT  loop27
-	JMP  test30
+	JLT  loop35
+	JMP  test38
 
-loop29:
+loop37:
 	VBROADCASTSS (DX)(R9*4), Y1
 	VBROADCASTSS (BX)(R9*4), Y2
 	VSUBPS       Y2, Y1, Y1
@@ -8402,17 +12414,17 @@ loop29:
 	VMOVSS       X1, (CX)(R9*4)
 	LEAQ         1(R9), R9
 
-test30:
+test38:
 	CMPQ R9, AX
-	JLT  loop29
+	JLT  loop37
 	LEAQ (DX)(AX*4), DX
 	LEAQ (CX)(AX*4), CX
 
-test26:
+test32:
 	CMPQ DX, R8
-	JLT  loop25
+	JLT  loop31
 
-done18:
+done22:
 done2:
 	VZEROUPPER
 	RET
@@ -8463,7 +12475,7 @@ TEXT ·gradSumsByColumnAVX2(SB), NOSPLIT, $0-184
 
 loop5:
 	MOVQ $+0, R11
-	LEAQ -7(AX), R12
+	LEAQ -15(AX), R12
 	JMP  test8
 
 loop7:
@@ -8488,14 +12500,63 @@ loop7:
 	VMOVUPS     (DX)(R11*4), Y6
 	VFMADD231PS Y4, Y5, Y6
 	VMOVUPS     Y6, (DX)(R11*4)
-	LEAQ        8(R11), R11
+	VMOVUPS     32(SI)(R11*4), Y4
+	VMOVUPS     32(BX)(R11*4), Y5
+	VMOVUPS     32(DI)(R11*4), Y6
+	VSUBPS      Y6, Y5, Y5
+	VMOVUPS     32(R8)(R11*4), Y6
+	VMOVUPS     32(R9)(R11*4), Y7
+	VFMADD231PS Y5, Y6, Y7
+	VCMPPS      $0x12, Y7, Y1, Y6
+	VANDNPS     Y4, Y6, Y6
+	VCMPPS      $0x12, Y2, Y7, Y7
+	VMULPS      Y0, Y4, Y4
+	VANDPS      Y3, Y4, Y4
+	VBLENDVPS   Y7, Y4, Y6, Y4
+	VMOVUPS     32(CX)(R11*4), Y6
+	VADDPS      Y6, Y4, Y6
+	VMOVUPS     Y6, 32(CX)(R11*4)
+	VMOVUPS     32(DX)(R11*4), Y6
+	VFMADD231PS Y4, Y5, Y6
+	VMOVUPS     Y6, 32(DX)(R11*4)
+	LEAQ        16(R11), R11
 
 test8:
 	CMPQ R11, R12
 	JLT  loop7
+	LEAQ -7(AX), R12
 	JMP  test10
 
 loop9:
+	PREFETCHT0  2048(SI)(R11*4)
+	VMOVUPS     (SI)(R11*4), Y4
+	PREFETCHT0  2048(BX)(R11*4)
+	VMOVUPS     (BX)(R11*4), Y5
+	VMOVUPS     (DI)(R11*4), Y6
+	VSUBPS      Y6, Y5, Y5
+	VMOVUPS     (R8)(R11*4), Y6
+	VMOVUPS     (R9)(R11*4), Y7
+	VFMADD231PS Y5, Y6, Y7
+	VCMPPS      $0x12, Y7, Y1, Y6
+	VANDNPS     Y4, Y6, Y6
+	VCMPPS      $0x12, Y2, Y7, Y7
+	VMULPS      Y0, Y4, Y4
+	VANDPS      Y3, Y4, Y4
+	VBLENDVPS   Y7, Y4, Y6, Y4
+	VMOVUPS     (CX)(R11*4), Y6
+	VADDPS      Y6, Y4, Y6
+	VMOVUPS     Y6, (CX)(R11*4)
+	VMOVUPS     (DX)(R11*4), Y6
+	VFMADD231PS Y4, Y5, Y6
+	VMOVUPS     Y6, (DX)(R11*4)
+	LEAQ        8(R11), R11
+
+test10:
+	CMPQ R11, R12
+	JLT  loop9
+	JMP  test12
+
+loop11:
 	VBROADCASTSS (SI)(R11*4), Y4
 	VBROADCASTSS (BX)(R11*4), Y5
 	VBROADCASTSS (DI)(R11*4), Y6
@@ -8517,9 +12578,9 @@ loop9:
 	VMOVSS       X6, (DX)(R11*4)
 	LEAQ         1(R11), R11
 
-test10:
+test12:
 	CMPQ R11, AX
-	JLT  loop9
+	JLT  loop11
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 
@@ -8532,14 +12593,55 @@ else3:
 	VBROADCASTSS x00000000<>+0(SB), Y0
 	MOVQ         x_len+56(FP), R10
 	LEAQ         (BX)(R10*4), R10
-	JMP          test12
-
-loop11:
-	MOVQ $+0, R11
-	LEAQ -7(AX), R12
-	JMP  test14
+	JMP          test14
 
 loop13:
+	MOVQ $+0, R11
+	LEAQ -15(AX), R12
+	JMP  test16
+
+loop15:
+	PREFETCHT0  2048(SI)(R11*4)
+	VMOVUPS     (SI)(R11*4), Y1
+	PREFETCHT0  2048(BX)(R11*4)
+	VMOVUPS     (BX)(R11*4), Y2
+	VMOVUPS     (DI)(R11*4), Y3
+	VSUBPS      Y3, Y2, Y2
+	VMOVUPS     (R8)(R11*4), Y3
+	VMOVUPS     (R9)(R11*4), Y4
+	VFMADD231PS Y2, Y3, Y4
+	VCMPPS      $0x12, Y0, Y4, Y3
+	VANDNPS     Y1, Y3, Y1
+	VMOVUPS     (CX)(R11*4), Y3
+	VADDPS      Y3, Y1, Y3
+	VMOVUPS     Y3, (CX)(R11*4)
+	VMOVUPS     (DX)(R11*4), Y3
+	VFMADD231PS Y1, Y2, Y3
+	VMOVUPS     Y3, (DX)(R11*4)
+	VMOVUPS     32(SI)(R11*4), Y1
+	VMOVUPS     32(BX)(R11*4), Y2
+	VMOVUPS     32(DI)(R11*4), Y3
+	VSUBPS      Y3, Y2, Y2
+	VMOVUPS     32(R8)(R11*4), Y3
+	VMOVUPS     32(R9)(R11*4), Y4
+	VFMADD231PS Y2, Y3, Y4
+	VCMPPS      $0x12, Y0, Y4, Y3
+	VANDNPS     Y1, Y3, Y1
+	VMOVUPS     32(CX)(R11*4), Y3
+	VADDPS      Y3, Y1, Y3
+	VMOVUPS     Y3, 32(CX)(R11*4)
+	VMOVUPS     32(DX)(R11*4), Y3
+	VFMADD231PS Y1, Y2, Y3
+	VMOVUPS     Y3, 32(DX)(R11*4)
+	LEAQ        16(R11), R11
+
+test16:
+	CMPQ R11, R12
+	JLT  loop15
+	LEAQ -7(AX), R12
+	JMP  test18
+
+loop17:
 	PREFETCHT0  2048(SI)(R11*4)
 	VMOVUPS     (SI)(R11*4), Y1
 	PREFETCHT0  2048(BX)(R11*4)
@@ -8559,12 +12661,12 @@ loop13:
 	VMOVUPS     Y3, (DX)(R11*4)
 	LEAQ        8(R11), R11
 
-test14:
+test18:
 	CMPQ R11, R12
-	JLT  loop13
-	JMP  test16
+	JLT  loop17
+	JMP  test20
 
-loop15:
+loop19:
 	VBROADCASTSS (SI)(R11*4), Y1
 	VBROADCASTSS (BX)(R11*4), Y2
 	VBROADCASTSS (DI)(R11*4), Y3
@@ -8582,15 +12684,15 @@ loop15:
 	VMOVSS       X3, (DX)(R11*4)
 	LEAQ         1(R11), R11
 
-test16:
+test20:
 	CMPQ R11, AX
-	JLT  loop15
+	JLT  loop19
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 
-test12:
+test14:
 	CMPQ BX, R10
-	JLT  loop11
+	JLT  loop13
 
 done4:
 	JMP done2
@@ -8598,14 +12700,47 @@ done4:
 else1:
 	MOVQ x_len+56(FP), R9
 	LEAQ (BX)(R9*4), R9
-	JMP  test18
+	JMP  test22
 
-loop17:
+loop21:
 	MOVQ $+0, R10
-	LEAQ -7(AX), R11
-	JMP  test20
+	LEAQ -15(AX), R11
+	JMP  test24
 
-loop19:
+loop23:
+	PREFETCHT0  2048(SI)(R10*4)
+	VMOVUPS     (SI)(R10*4), Y0
+	PREFETCHT0  2048(BX)(R10*4)
+	VMOVUPS     (BX)(R10*4), Y1
+	VMOVUPS     (DI)(R10*4), Y2
+	VSUBPS      Y2, Y1, Y1
+	VMOVUPS     (R8)(R10*4), Y2
+	VMOVUPS     (CX)(R10*4), Y2
+	VADDPS      Y2, Y0, Y2
+	VMOVUPS     Y2, (CX)(R10*4)
+	VMOVUPS     (DX)(R10*4), Y2
+	VFMADD231PS Y0, Y1, Y2
+	VMOVUPS     Y2, (DX)(R10*4)
+	VMOVUPS     32(SI)(R10*4), Y0
+	VMOVUPS     32(BX)(R10*4), Y1
+	VMOVUPS     32(DI)(R10*4), Y2
+	VSUBPS      Y2, Y1, Y1
+	VMOVUPS     32(R8)(R10*4), Y2
+	VMOVUPS     32(CX)(R10*4), Y2
+	VADDPS      Y2, Y0, Y2
+	VMOVUPS     Y2, 32(CX)(R10*4)
+	VMOVUPS     32(DX)(R10*4), Y2
+	VFMADD231PS Y0, Y1, Y2
+	VMOVUPS     Y2, 32(DX)(R10*4)
+	LEAQ        16(R10), R10
+
+test24:
+	CMPQ R10, R11
+	JLT  loop23
+	LEAQ -7(AX), R11
+	JMP  test26
+
+loop25:
 	PREFETCHT0  2048(SI)(R10*4)
 	VMOVUPS     (SI)(R10*4), Y0
 	PREFETCHT0  2048(BX)(R10*4)
@@ -8621,12 +12756,12 @@ loop19:
 	VMOVUPS     Y2, (DX)(R10*4)
 	LEAQ        8(R10), R10
 
-test20:
+test26:
 	CMPQ R10, R11
-	JLT  loop19
-	JMP  test22
+	JLT  loop25
+	JMP  test28
 
-loop21:
+loop27:
 	VBROADCASTSS (SI)(R10*4), Y0
 	VBROADCASTSS (BX)(R10*4), Y1
 	VBROADCASTSS (DI)(R10*4), Y2
@@ -8640,15 +12775,15 @@ loop21:
 	VMOVSS       X2, (DX)(R10*4)
 	LEAQ         1(R10), R10
 
-test22:
+test28:
 	CMPQ R10, AX
-	JLT  loop21
+	JLT  loop27
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 
-test18:
+test22:
 	CMPQ BX, R9
-	JLT  loop17
+	JLT  loop21
 
 done2:
 	VZEROUPPER
@@ -8705,7 +12840,7 @@ TEXT ·gradInputByColumnAVX2(SB), NOSPLIT, $0-208
 
 loop7:
 	MOVQ $+0, R12
-	LEAQ -7(AX), R13
+	LEAQ -15(AX), R13
 	JMP  test10
 
 loop9:
@@ -8731,14 +12866,64 @@ loop9:
 	VMULPS      Y4, Y6, Y4
 	PREFETCHT0  2048(CX)(R12*4)
 	VMOVUPS     Y4, (CX)(R12*4)
-	LEAQ        8(R12), R12
+	VMOVUPS     32(SI)(R12*4), Y4
+	VMOVUPS     32(BX)(R12*4), Y5
+	VMOVUPS     32(DI)(R12*4), Y6
+	VSUBPS      Y6, Y5, Y5
+	VMOVUPS     32(R8)(R12*4), Y6
+	VMOVUPS     32(R9)(R12*4), Y7
+	VFMADD231PS Y5, Y6, Y7
+	VCMPPS      $0x12, Y7, Y1, Y8
+	VANDNPS     Y4, Y8, Y8
+	VCMPPS      $0x12, Y2, Y7, Y7
+	VMULPS      Y0, Y4, Y4
+	VANDPS      Y3, Y4, Y4
+	VBLENDVPS   Y7, Y4, Y8, Y4
+	VMOVUPS     32(DX)(R12*4), Y7
+	VMOVUPS     32(R10)(R12*4), Y8
+	VFMADD231PS Y7, Y5, Y8
+	VSUBPS      Y8, Y4, Y4
+	VMULPS      Y4, Y6, Y4
+	VMOVUPS     Y4, 32(CX)(R12*4)
+	LEAQ        16(R12), R12
 
 test10:
 	CMPQ R12, R13
 	JLT  loop9
+	LEAQ -7(AX), R13
 	JMP  test12
 
 loop11:
+	PREFETCHT0  2048(SI)(R12*4)
+	VMOVUPS     (SI)(R12*4), Y4
+	PREFETCHT0  2048(BX)(R12*4)
+	VMOVUPS     (BX)(R12*4), Y5
+	VMOVUPS     (DI)(R12*4), Y6
+	VSUBPS      Y6, Y5, Y5
+	VMOVUPS     (R8)(R12*4), Y6
+	VMOVUPS     (R9)(R12*4), Y7
+	VFMADD231PS Y5, Y6, Y7
+	VCMPPS      $0x12, Y7, Y1, Y8
+	VANDNPS     Y4, Y8, Y8
+	VCMPPS      $0x12, Y2, Y7, Y7
+	VMULPS      Y0, Y4, Y4
+	VANDPS      Y3, Y4, Y4
+	VBLENDVPS   Y7, Y4, Y8, Y4
+	VMOVUPS     (DX)(R12*4), Y7
+	VMOVUPS     (R10)(R12*4), Y8
+	VFMADD231PS Y7, Y5, Y8
+	VSUBPS      Y8, Y4, Y4
+	VMULPS      Y4, Y6, Y4
+	PREFETCHT0  2048(CX)(R12*4)
+	VMOVUPS     Y4, (CX)(R12*4)
+	LEAQ        8(R12), R12
+
+test12:
+	CMPQ R12, R13
+	JLT  loop11
+	JMP  test14
+
+loop13:
 	VBROADCASTSS (SI)(R12*4), Y4
 	VBROADCASTSS (BX)(R12*4), Y5
 	VBROADCASTSS (DI)(R12*4), Y6
@@ -8760,9 +12945,9 @@ loop11:
 	VMOVSS       X4, (CX)(R12*4)
 	LEAQ         1(R12), R12
 
-test12:
+test14:
 	CMPQ R12, AX
-	JLT  loop11
+	JLT  loop13
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
@@ -8775,14 +12960,56 @@ test8:
 else5:
 	MOVQ x_len+32(FP), DX
 	LEAQ (BX)(DX*4), DX
-	JMP  test14
-
-loop13:
-	MOVQ $+0, R10
-	LEAQ -7(AX), R11
 	JMP  test16
 
 loop15:
+	MOVQ $+0, R10
+	LEAQ -15(AX), R11
+	JMP  test18
+
+loop17:
+	PREFETCHT0  2048(SI)(R10*4)
+	VMOVUPS     (SI)(R10*4), Y4
+	PREFETCHT0  2048(BX)(R10*4)
+	VMOVUPS     (BX)(R10*4), Y5
+	VMOVUPS     (DI)(R10*4), Y6
+	VSUBPS      Y6, Y5, Y5
+	VMOVUPS     (R8)(R10*4), Y6
+	VMOVUPS     (R9)(R10*4), Y7
+	VFMADD231PS Y5, Y6, Y7
+	VCMPPS      $0x12, Y7, Y1, Y5
+	VANDNPS     Y4, Y5, Y5
+	VCMPPS      $0x12, Y2, Y7, Y7
+	VMULPS      Y0, Y4, Y4
+	VANDPS      Y3, Y4, Y4
+	VBLENDVPS   Y7, Y4, Y5, Y4
+	VMULPS      Y4, Y6, Y4
+	PREFETCHT0  2048(CX)(R10*4)
+	VMOVUPS     Y4, (CX)(R10*4)
+	VMOVUPS     32(SI)(R10*4), Y4
+	VMOVUPS     32(BX)(R10*4), Y5
+	VMOVUPS     32(DI)(R10*4), Y6
+	VSUBPS      Y6, Y5, Y5
+	VMOVUPS     32(R8)(R10*4), Y6
+	VMOVUPS     32(R9)(R10*4), Y7
+	VFMADD231PS Y5, Y6, Y7
+	VCMPPS      $0x12, Y7, Y1, Y5
+	VANDNPS     Y4, Y5, Y5
+	VCMPPS      $0x12, Y2, Y7, Y7
+	VMULPS      Y0, Y4, Y4
+	VANDPS      Y3, Y4, Y4
+	VBLENDVPS   Y7, Y4, Y5, Y4
+	VMULPS      Y4, Y6, Y4
+	VMOVUPS     Y4, 32(CX)(R10*4)
+	LEAQ        16(R10), R10
+
+test18:
+	CMPQ R10, R11
+	JLT  loop17
+	LEAQ -7(AX), R11
+	JMP  test20
+
+loop19:
 	PREFETCHT0  2048(SI)(R10*4)
 	VMOVUPS     (SI)(R10*4), Y4
 	PREFETCHT0  2048(BX)(R10*4)
@@ -8803,12 +13030,12 @@ loop15:
 	VMOVUPS     Y4, (CX)(R10*4)
 	LEAQ        8(R10), R10
 
-test16:
+test20:
 	CMPQ R10, R11
-	JLT  loop15
-	JMP  test18
+	JLT  loop19
+	JMP  test22
 
-loop17:
+loop21:
 	VBROADCASTSS (SI)(R10*4), Y4
 	VBROADCASTSS (BX)(R10*4), Y5
 	VBROADCASTSS (DI)(R10*4), Y6
@@ -8826,16 +13053,16 @@ loop17:
 	VMOVSS       X4, (CX)(R10*4)
 	LEAQ         1(R10), R10
 
-test18:
+test22:
 	CMPQ R10, AX
-	JLT  loop17
+	JLT  loop21
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
 
-test14:
+test16:
 	CMPQ BX, DX
-	JLT  loop13
+	JLT  loop15
 
 done6:
 	JMP done4
@@ -8845,18 +13072,60 @@ else3:
 	MOVQ         drift_len+152(FP), R10
 	MOVQ         $+1, R11
 	CMPQ         R10, R11
-	JLT          else19
+	JLT          else23
 	MOVQ         drift_base+144(FP), R10
 	MOVQ         x_len+32(FP), R11
 	LEAQ         (BX)(R11*4), R11
-	JMP          test22
+	JMP          test26
 
-loop21:
+loop25:
 	MOVQ $+0, R12
-	LEAQ -7(AX), R13
-	JMP  test24
+	LEAQ -15(AX), R13
+	JMP  test28
 
-loop23:
+loop27:
+	PREFETCHT0  2048(SI)(R12*4)
+	VMOVUPS     (SI)(R12*4), Y1
+	PREFETCHT0  2048(BX)(R12*4)
+	VMOVUPS     (BX)(R12*4), Y2
+	VMOVUPS     (DI)(R12*4), Y3
+	VSUBPS      Y3, Y2, Y2
+	VMOVUPS     (R8)(R12*4), Y3
+	VMOVUPS     (R9)(R12*4), Y4
+	VFMADD231PS Y2, Y3, Y4
+	VCMPPS      $0x12, Y0, Y4, Y4
+	VANDNPS     Y1, Y4, Y1
+	VMOVUPS     (DX)(R12*4), Y4
+	VMOVUPS     (R10)(R12*4), Y5
+	VFMADD231PS Y4, Y2, Y5
+	VSUBPS      Y5, Y1, Y1
+	VMULPS      Y1, Y3, Y1
+	PREFETCHT0  2048(CX)(R12*4)
+	VMOVUPS     Y1, (CX)(R12*4)
+	VMOVUPS     32(SI)(R12*4), Y1
+	VMOVUPS     32(BX)(R12*4), Y2
+	VMOVUPS     32(DI)(R12*4), Y3
+	VSUBPS      Y3, Y2, Y2
+	VMOVUPS     32(R8)(R12*4), Y3
+	VMOVUPS     32(R9)(R12*4), Y4
+	VFMADD231PS Y2, Y3, Y4
+	VCMPPS      $0x12, Y0, Y4, Y4
+	VANDNPS     Y1, Y4, Y1
+	VMOVUPS     32(DX)(R12*4), Y4
+	VMOVUPS     32(R10)(R12*4), Y5
+	VFMADD231PS Y4, Y2, Y5
+	VSUBPS      Y5, Y1, Y1
+	VMULPS      Y1, Y3, Y1
+	VMOVUPS     Y1, 32(CX)(R12*4)
+	LEAQ        16(R12), R12
+
+test28:
+	CMPQ R12, R13
+	JLT  loop27
+	LEAQ -7(AX), R13
+	JMP  test30
+
+loop29:
 	PREFETCHT0  2048(SI)(R12*4)
 	VMOVUPS     (SI)(R12*4), Y1
 	PREFETCHT0  2048(BX)(R12*4)
@@ -8877,12 +13146,12 @@ loop23:
 	VMOVUPS     Y1, (CX)(R12*4)
 	LEAQ        8(R12), R12
 
-test24:
+test30:
 	CMPQ R12, R13
-	JLT  loop23
-	JMP  test26
+	JLT  loop29
+	JMP  test32
 
-loop25:
+loop31:
 	VBROADCASTSS (SI)(R12*4), Y1
 	VBROADCASTSS (BX)(R12*4), Y2
 	VBROADCASTSS (DI)(R12*4), Y3
@@ -8900,29 +13169,63 @@ loop25:
 	VMOVSS       X1, (CX)(R12*4)
 	LEAQ         1(R12), R12
 
-test26:
+test32:
 	CMPQ R12, AX
-	JLT  loop25
+	JLT  loop31
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
 
-test22:
+test26:
 	CMPQ BX, R11
-	JLT  loop21
-	JMP  done20
+	JLT  loop25
+	JMP  done24
 
-else19:
+else23:
 	MOVQ x_len+32(FP), DX
 	LEAQ (BX)(DX*4), DX
-	JMP  test28
+	JMP  test34
 
-loop27:
+loop33:
 	MOVQ $+0, R10
-	LEAQ -7(AX), R11
-	JMP  test30
+	LEAQ -15(AX), R11
+	JMP  test36
 
-loop29:
+loop35:
+	PREFETCHT0  2048(SI)(R10*4)
+	VMOVUPS     (SI)(R10*4), Y1
+	PREFETCHT0  2048(BX)(R10*4)
+	VMOVUPS     (BX)(R10*4), Y2
+	VMOVUPS     (DI)(R10*4), Y3
+	VSUBPS      Y3, Y2, Y2
+	VMOVUPS     (R8)(R10*4), Y3
+	VMOVUPS     (R9)(R10*4), Y4
+	VFMADD231PS Y2, Y3, Y4
+	VCMPPS      $0x12, Y0, Y4, Y2
+	VANDNPS     Y1, Y2, Y1
+	VMULPS      Y1, Y3, Y1
+	PREFETCHT0  2048(CX)(R10*4)
+	VMOVUPS     Y1, (CX)(R10*4)
+	VMOVUPS     32(SI)(R10*4), Y1
+	VMOVUPS     32(BX)(R10*4), Y2
+	VMOVUPS     32(DI)(R10*4), Y3
+	VSUBPS      Y3, Y2, Y2
+	VMOVUPS     32(R8)(R10*4), Y3
+	VMOVUPS     32(R9)(R10*4), Y4
+	VFMADD231PS Y2, Y3, Y4
+	VCMPPS      $0x12, Y0, Y4, Y2
+	VANDNPS     Y1, Y2, Y1
+	VMULPS      Y1, Y3, Y1
+	VMOVUPS     Y1, 32(CX)(R10*4)
+	LEAQ        16(R10), R10
+
+test36:
+	CMPQ R10, R11
+	JLT  loop35
+	LEAQ -7(AX), R11
+	JMP  test38
+
+loop37:
 	PREFETCHT0  2048(SI)(R10*4)
 	VMOVUPS     (SI)(R10*4), Y1
 	PREFETCHT0  2048(BX)(R10*4)
@@ -8939,12 +13242,12 @@ loop29:
 	VMOVUPS     Y1, (CX)(R10*4)
 	LEAQ        8(R10), R10
 
-test30:
+test38:
 	CMPQ R10, R11
-	JLT  loop29
-	JMP  test32
+	JLT  loop37
+	JMP  test40
 
-loop31:
+loop39:
 	VBROADCASTSS (SI)(R10*4), Y1
 	VBROADCASTSS (BX)(R10*4), Y2
 	VBROADCASTSS (DI)(R10*4), Y3
@@ -8958,18 +13261,18 @@ loop31:
 	VMOVSS       X1, (CX)(R10*4)
 	LEAQ         1(R10), R10
 
-test32:
+test40:
 	CMPQ R10, AX
-	JLT  loop31
+	JLT  loop39
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
 
-test28:
+test34:
 	CMPQ BX, DX
-	JLT  loop27
+	JLT  loop33
 
-done20:
+done24:
 done4:
 	JMP done2
 
@@ -8977,18 +13280,52 @@ else1:
 	MOVQ drift_len+152(FP), R9
 	MOVQ $+1, R10
 	CMPQ R9, R10
-	JLT  else33
+	JLT  else41
 	MOVQ drift_base+144(FP), R9
 	MOVQ x_len+32(FP), R10
 	LEAQ (BX)(R10*4), R10
-	JMP  test36
+	JMP  test44
 
-loop35:
+loop43:
 	MOVQ $+0, R11
-	LEAQ -7(AX), R12
-	JMP  test38
+	LEAQ -15(AX), R12
+	JMP  test46
 
-loop37:
+loop45:
+	PREFETCHT0  2048(SI)(R11*4)
+	VMOVUPS     (SI)(R11*4), Y0
+	PREFETCHT0  2048(BX)(R11*4)
+	VMOVUPS     (BX)(R11*4), Y1
+	VMOVUPS     (DI)(R11*4), Y2
+	VSUBPS      Y2, Y1, Y1
+	VMOVUPS     (R8)(R11*4), Y2
+	VMOVUPS     (DX)(R11*4), Y3
+	VMOVUPS     (R9)(R11*4), Y4
+	VFMADD231PS Y3, Y1, Y4
+	VSUBPS      Y4, Y0, Y0
+	VMULPS      Y0, Y2, Y0
+	PREFETCHT0  2048(CX)(R11*4)
+	VMOVUPS     Y0, (CX)(R11*4)
+	VMOVUPS     32(SI)(R11*4), Y0
+	VMOVUPS     32(BX)(R11*4), Y1
+	VMOVUPS     32(DI)(R11*4), Y2
+	VSUBPS      Y2, Y1, Y1
+	VMOVUPS     32(R8)(R11*4), Y2
+	VMOVUPS     32(DX)(R11*4), Y3
+	VMOVUPS     32(R9)(R11*4), Y4
+	VFMADD231PS Y3, Y1, Y4
+	VSUBPS      Y4, Y0, Y0
+	VMULPS      Y0, Y2, Y0
+	VMOVUPS     Y0, 32(CX)(R11*4)
+	LEAQ        16(R11), R11
+
+test46:
+	CMPQ R11, R12
+	JLT  loop45
+	LEAQ -7(AX), R12
+	JMP  test48
+
+loop47:
 	PREFETCHT0  2048(SI)(R11*4)
 	VMOVUPS     (SI)(R11*4), Y0
 	PREFETCHT0  2048(BX)(R11*4)
@@ -9005,12 +13342,12 @@ loop37:
 	VMOVUPS     Y0, (CX)(R11*4)
 	LEAQ        8(R11), R11
 
-test38:
+test48:
 	CMPQ R11, R12
-	JLT  loop37
-	JMP  test40
+	JLT  loop47
+	JMP  test50
 
-loop39:
+loop49:
 	VBROADCASTSS (SI)(R11*4), Y0
 	VBROADCASTSS (BX)(R11*4), Y1
 	VBROADCASTSS (DI)(R11*4), Y2
@@ -9024,29 +13361,55 @@ loop39:
 	VMOVSS       X0, (CX)(R11*4)
 	LEAQ         1(R11), R11
 
-test40:
+test50:
 	CMPQ R11, AX
-	JLT  loop39
+	JLT  loop49
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
 
-test36:
+test44:
 	CMPQ BX, R10
-	JLT  loop35
-	JMP  done34
+	JLT  loop43
+	JMP  done42
 
-else33:
+else41:
 	MOVQ x_len+32(FP), DX
 	LEAQ (BX)(DX*4), DX
-	JMP  test42
+	JMP  test52
 
-loop41:
+loop51:
 	MOVQ $+0, R9
-	LEAQ -7(AX), R10
-	JMP  test44
+	LEAQ -15(AX), R10
+	JMP  test54
 
-loop43:
+loop53:
+	PREFETCHT0 2048(SI)(R9*4)
+	VMOVUPS    (SI)(R9*4), Y0
+	PREFETCHT0 2048(BX)(R9*4)
+	VMOVUPS    (BX)(R9*4), Y1
+	VMOVUPS    (DI)(R9*4), Y2
+	VSUBPS     Y2, Y1, Y1
+	VMOVUPS    (R8)(R9*4), Y1
+	VMULPS     Y0, Y1, Y0
+	PREFETCHT0 2048(CX)(R9*4)
+	VMOVUPS    Y0, (CX)(R9*4)
+	VMOVUPS    32(SI)(R9*4), Y0
+	VMOVUPS    32(BX)(R9*4), Y1
+	VMOVUPS    32(DI)(R9*4), Y2
+	VSUBPS     Y2, Y1, Y1
+	VMOVUPS    32(R8)(R9*4), Y1
+	VMULPS     Y0, Y1, Y0
+	VMOVUPS    Y0, 32(CX)(R9*4)
+	LEAQ       16(R9), R9
+
+test54:
+	CMPQ R9, R10
+	JLT  loop53
+	LEAQ -7(AX), R10
+	JMP  test56
+
+loop55:
 	PREFETCHT0 2048(SI)(R9*4)
 	VMOVUPS    (SI)(R9*4), Y0
 	PREFETCHT0 2048(BX)(R9*4)
@@ -9059,12 +13422,12 @@ loop43:
 	VMOVUPS    Y0, (CX)(R9*4)
 	LEAQ       8(R9), R9
 
-test44:
+test56:
 	CMPQ R9, R10
-	JLT  loop43
-	JMP  test46
+	JLT  loop55
+	JMP  test58
 
-loop45:
+loop57:
 	VBROADCASTSS (SI)(R9*4), Y0
 	VBROADCASTSS (BX)(R9*4), Y1
 	VBROADCASTSS (DI)(R9*4), Y2
@@ -9074,18 +13437,18 @@ loop45:
 	VMOVSS       X0, (CX)(R9*4)
 	LEAQ         1(R9), R9
 
-test46:
+test58:
 	CMPQ R9, AX
-	JLT  loop45
+	JLT  loop57
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
 
-test42:
+test52:
 	CMPQ BX, DX
-	JLT  loop41
+	JLT  loop51
 
-done34:
+done42:
 done2:
 	VZEROUPPER
 	RET
@@ -9267,7 +13630,7 @@ loop5:
 	VBROADCASTSS (SI), Y5
 	VBROADCASTSS (DI), Y6
 	MOVQ         $+0, R10
-	LEAQ         -7(AX), R11
+	LEAQ         -15(AX), R11
 	JMP          test8
 
 loop7:
@@ -9286,14 +13649,50 @@ loop7:
 	VBLENDVPS   Y9, Y7, Y8, Y7
 	PREFETCHT0  2048(CX)(R10*4)
 	VMOVUPS     Y7, (CX)(R10*4)
-	LEAQ        8(R10), R10
+	VMOVUPS     32(DX)(R10*4), Y7
+	VSUBPS      Y4, Y7, Y7
+	VMOVAPS     Y6, Y8
+	VFMADD231PS Y7, Y5, Y8
+	VMOVUPS     32(R8)(R10*4), Y7
+	VADDPS      Y7, Y8, Y7
+	VMINPS      Y7, Y1, Y8
+	VCMPPS      $0x12, Y2, Y7, Y9
+	VMULPS      Y0, Y7, Y7
+	VANDPS      Y3, Y7, Y7
+	VBLENDVPS   Y9, Y7, Y8, Y7
+	VMOVUPS     Y7, 32(CX)(R10*4)
+	LEAQ        16(R10), R10
 
 test8:
 	CMPQ R10, R11
 	JLT  loop7
+	LEAQ -7(AX), R11
 	JMP  test10
 
 loop9:
+	PREFETCHT0  2048(DX)(R10*4)
+	VMOVUPS     (DX)(R10*4), Y7
+	VSUBPS      Y4, Y7, Y7
+	VMOVAPS     Y6, Y8
+	VFMADD231PS Y7, Y5, Y8
+	PREFETCHT0  2048(R8)(R10*4)
+	VMOVUPS     (R8)(R10*4), Y7
+	VADDPS      Y7, Y8, Y7
+	VMINPS      Y7, Y1, Y8
+	VCMPPS      $0x12, Y2, Y7, Y9
+	VMULPS      Y0, Y7, Y7
+	VANDPS      Y3, Y7, Y7
+	VBLENDVPS   Y9, Y7, Y8, Y7
+	PREFETCHT0  2048(CX)(R10*4)
+	VMOVUPS     Y7, (CX)(R10*4)
+	LEAQ        8(R10), R10
+
+test10:
+	CMPQ R10, R11
+	JLT  loop9
+	JMP  test12
+
+loop11:
 	VBROADCASTSS (DX)(R10*4), Y7
 	VSUBPS       Y4, Y7, Y7
 	VMOVAPS      Y6, Y8
@@ -9308,9 +13707,9 @@ loop9:
 	VMOVSS       X7, (CX)(R10*4)
 	LEAQ         1(R10), R10
 
-test10:
+test12:
 	CMPQ R10, AX
-	JLT  loop9
+	JLT  loop11
 	LEAQ (DX)(AX*4), DX
 	LEAQ (CX)(AX*4), CX
 	LEAQ (R8)(AX*4), R8
@@ -9327,17 +13726,45 @@ else3:
 	VBROADCASTSS x00000000<>+0(SB), Y0
 	MOVQ         x_len+32(FP), R9
 	LEAQ         (DX)(R9*4), R9
-	JMP          test12
+	JMP          test14
 
-loop11:
+loop13:
 	VBROADCASTSS (BX), Y1
 	VBROADCASTSS (SI), Y2
 	VBROADCASTSS (DI), Y3
 	MOVQ         $+0, R10
-	LEAQ         -7(AX), R11
-	JMP          test14
+	LEAQ         -15(AX), R11
+	JMP          test16
 
-loop13:
+loop15:
+	PREFETCHT0  2048(DX)(R10*4)
+	VMOVUPS     (DX)(R10*4), Y4
+	VSUBPS      Y1, Y4, Y4
+	VMOVAPS     Y3, Y5
+	VFMADD231PS Y4, Y2, Y5
+	PREFETCHT0  2048(R8)(R10*4)
+	VMOVUPS     (R8)(R10*4), Y4
+	VADDPS      Y4, Y5, Y4
+	VMAXPS      Y4, Y0, Y4
+	PREFETCHT0  2048(CX)(R10*4)
+	VMOVUPS     Y4, (CX)(R10*4)
+	VMOVUPS     32(DX)(R10*4), Y4
+	VSUBPS      Y1, Y4, Y4
+	VMOVAPS     Y3, Y5
+	VFMADD231PS Y4, Y2, Y5
+	VMOVUPS     32(R8)(R10*4), Y4
+	VADDPS      Y4, Y5, Y4
+	VMAXPS      Y4, Y0, Y4
+	VMOVUPS     Y4, 32(CX)(R10*4)
+	LEAQ        16(R10), R10
+
+test16:
+	CMPQ R10, R11
+	JLT  loop15
+	LEAQ -7(AX), R11
+	JMP  test18
+
+loop17:
 	PREFETCHT0  2048(DX)(R10*4)
 	VMOVUPS     (DX)(R10*4), Y4
 	VSUBPS      Y1, Y4, Y4
@@ -9351,12 +13778,12 @@ loop13:
 	VMOVUPS     Y4, (CX)(R10*4)
 	LEAQ        8(R10), R10
 
-test14:
+test18:
 	CMPQ R10, R11
-	JLT  loop13
-	JMP  test16
+	JLT  loop17
+	JMP  test20
 
-loop15:
+loop19:
 	VBROADCASTSS (DX)(R10*4), Y4
 	VSUBPS       Y1, Y4, Y4
 	VMOVAPS      Y3, Y5
@@ -9367,9 +13794,9 @@ loop15:
 	VMOVSS       X4, (CX)(R10*4)
 	LEAQ         1(R10), R10
 
-test16:
+test20:
 	CMPQ R10, AX
-	JLT  loop15
+	JLT  loop19
 	LEAQ (DX)(AX*4), DX
 	LEAQ (CX)(AX*4), CX
 	LEAQ (R8)(AX*4), R8
@@ -9377,9 +13804,9 @@ test16:
 	LEAQ 4(SI), SI
 	LEAQ 4(DI), DI
 
-test12:
+test14:
 	CMPQ DX, R9
-	JLT  loop11
+	JLT  loop13
 
 done4:
 	JMP done2
@@ -9400,7 +13827,7 @@ else1:
 	SHRQ         $0x20, R8
 	MOVQ         $+1, R9
 	CMPQ         R8, R9
-	JLT          else17
+	JLT          else21
 	VBROADCASTSS slope+152(FP), Y0
 	VBROADCASTSS bound+156(FP), Y1
 	VBROADCASTSS x00000000<>+0(SB), Y2
@@ -9412,17 +13839,48 @@ else1:
 	VADDPS       Y4, Y1, Y4
 	MOVQ         x_len+32(FP), R8
 	LEAQ         (DX)(R8*4), R8
-	JMP          test20
+	JMP          test24
 
-loop19:
+loop23:
 	VBROADCASTSS (BX), Y4
 	VBROADCASTSS (SI), Y5
 	VBROADCASTSS (DI), Y6
 	MOVQ         $+0, R9
-	LEAQ         -7(AX), R10
-	JMP          test22
+	LEAQ         -15(AX), R10
+	JMP          test26
 
-loop21:
+loop25:
+	PREFETCHT0  2048(DX)(R9*4)
+	VMOVUPS     (DX)(R9*4), Y7
+	VSUBPS      Y4, Y7, Y7
+	VMOVAPS     Y6, Y8
+	VFMADD231PS Y7, Y5, Y8
+	VMINPS      Y8, Y1, Y7
+	VCMPPS      $0x12, Y2, Y8, Y9
+	VMULPS      Y0, Y8, Y8
+	VANDPS      Y3, Y8, Y8
+	VBLENDVPS   Y9, Y8, Y7, Y7
+	PREFETCHT0  2048(CX)(R9*4)
+	VMOVUPS     Y7, (CX)(R9*4)
+	VMOVUPS     32(DX)(R9*4), Y7
+	VSUBPS      Y4, Y7, Y7
+	VMOVAPS     Y6, Y8
+	VFMADD231PS Y7, Y5, Y8
+	VMINPS      Y8, Y1, Y7
+	VCMPPS      $0x12, Y2, Y8, Y9
+	VMULPS      Y0, Y8, Y8
+	VANDPS      Y3, Y8, Y8
+	VBLENDVPS   Y9, Y8, Y7, Y7
+	VMOVUPS     Y7, 32(CX)(R9*4)
+	LEAQ        16(R9), R9
+
+test26:
+	CMPQ R9, R10
+	JLT  loop25
+	LEAQ -7(AX), R10
+	JMP  test28
+
+loop27:
 	PREFETCHT0  2048(DX)(R9*4)
 	VMOVUPS     (DX)(R9*4), Y7
 	VSUBPS      Y4, Y7, Y7
@@ -9437,12 +13895,12 @@ loop21:
 	VMOVUPS     Y7, (CX)(R9*4)
 	LEAQ        8(R9), R9
 
-test22:
+test28:
 	CMPQ R9, R10
-	JLT  loop21
-	JMP  test24
+	JLT  loop27
+	JMP  test30
 
-loop23:
+loop29:
 	VBROADCASTSS (DX)(R9*4), Y7
 	VSUBPS       Y4, Y7, Y7
 	VMOVAPS      Y6, Y8
@@ -9455,35 +13913,58 @@ loop23:
 	VMOVSS       X7, (CX)(R9*4)
 	LEAQ         1(R9), R9
 
-test24:
+test30:
 	CMPQ R9, AX
-	JLT  loop23
+	JLT  loop29
 	LEAQ (DX)(AX*4), DX
 	LEAQ (CX)(AX*4), CX
 	LEAQ 4(BX), BX
 	LEAQ 4(SI), SI
 	LEAQ 4(DI), DI
 
-test20:
+test24:
 	CMPQ DX, R8
-	JLT  loop19
-	JMP  done18
+	JLT  loop23
+	JMP  done22
 
-else17:
+else21:
 	VBROADCASTSS x00000000<>+0(SB), Y0
 	MOVQ         x_len+32(FP), R8
 	LEAQ         (DX)(R8*4), R8
-	JMP          test26
+	JMP          test32
 
-loop25:
+loop31:
 	VBROADCASTSS (BX), Y1
 	VBROADCASTSS (SI), Y2
 	VBROADCASTSS (DI), Y3
 	MOVQ         $+0, R9
-	LEAQ         -7(AX), R10
-	JMP          test28
+	LEAQ         -15(AX), R10
+	JMP          test34
 
-loop27:
+loop33:
+	PREFETCHT0  2048(DX)(R9*4)
+	VMOVUPS     (DX)(R9*4), Y4
+	VSUBPS      Y1, Y4, Y4
+	VMOVAPS     Y3, Y5
+	VFMADD231PS Y4, Y2, Y5
+	VMAXPS      Y5, Y0, Y4
+	PREFETCHT0  2048(CX)(R9*4)
+	VMOVUPS     Y4, (CX)(R9*4)
+	VMOVUPS     32(DX)(R9*4), Y4
+	VSUBPS      Y1, Y4, Y4
+	VMOVAPS     Y3, Y5
+	VFMADD231PS Y4, Y2, Y5
+	VMAXPS      Y5, Y0, Y4
+	VMOVUPS     Y4, 32(CX)(R9*4)
+	LEAQ        16(R9), R9
+
+test34:
+	CMPQ R9, R10
+	JLT  loop33
+	LEAQ -7(AX), R10
+	JMP  test36
+
+loop35:
 	PREFETCHT0  2048(DX)(R9*4)
 	VMOVUPS     (DX)(R9*4), Y4
 	VSUBPS      Y1, Y4, Y4
@@ -9494,12 +13975,12 @@ loop27:
 	VMOVUPS     Y4, (CX)(R9*4)
 	LEAQ        8(R9), R9
 
-test28:
+test36:
 	CMPQ R9, R10
-	JLT  loop27
-	JMP  test30
+	JLT  loop35
+	JMP  test38
 
-loop29:
+loop37:
 	VBROADCASTSS (DX)(R9*4), Y4
 	VSUBPS       Y1, Y4, Y4
 	VMOVAPS      Y3, Y5
@@ -9508,20 +13989,20 @@ loop29:
 	VMOVSS       X4, (CX)(R9*4)
 	LEAQ         1(R9), R9
 
-test30:
+test38:
 	CMPQ R9, AX
-	JLT  loop29
+	JLT  loop37
 	LEAQ (DX)(AX*4), DX
 	LEAQ (CX)(AX*4), CX
 	LEAQ 4(BX), BX
 	LEAQ 4(SI), SI
 	LEAQ 4(DI), DI
 
-test26:
+test32:
 	CMPQ DX, R8
-	JLT  loop25
+	JLT  loop31
 
-done18:
+done22:
 done2:
 	VZEROUPPER
 	RET
@@ -10018,7 +14499,7 @@ loop7:
 	VBROADCASTSS (R10), Y7
 	VBROADCASTSS (DX), Y8
 	MOVQ         $+0, R12
-	LEAQ         -7(AX), R13
+	LEAQ         -15(AX), R13
 	JMP          test10
 
 loop9:
@@ -10041,14 +14522,58 @@ loop9:
 	VMULPS      Y9, Y5, Y9
 	PREFETCHT0  2048(CX)(R12*4)
 	VMOVUPS     Y9, (CX)(R12*4)
-	LEAQ        8(R12), R12
+	VMOVUPS     32(SI)(R12*4), Y9
+	VMOVUPS     32(BX)(R12*4), Y10
+	VSUBPS      Y4, Y10, Y10
+	VMOVAPS     Y6, Y11
+	VFMADD231PS Y10, Y5, Y11
+	VCMPPS      $0x12, Y11, Y1, Y12
+	VANDNPS     Y9, Y12, Y12
+	VCMPPS      $0x12, Y2, Y11, Y11
+	VMULPS      Y0, Y9, Y9
+	VANDPS      Y3, Y9, Y9
+	VBLENDVPS   Y11, Y9, Y12, Y9
+	VMOVAPS     Y7, Y11
+	VFMADD231PS Y8, Y10, Y11
+	VSUBPS      Y11, Y9, Y9
+	VMULPS      Y9, Y5, Y9
+	VMOVUPS     Y9, 32(CX)(R12*4)
+	LEAQ        16(R12), R12
 
 test10:
 	CMPQ R12, R13
 	JLT  loop9
+	LEAQ -7(AX), R13
 	JMP  test12
 
 loop11:
+	PREFETCHT0  2048(SI)(R12*4)
+	VMOVUPS     (SI)(R12*4), Y9
+	PREFETCHT0  2048(BX)(R12*4)
+	VMOVUPS     (BX)(R12*4), Y10
+	VSUBPS      Y4, Y10, Y10
+	VMOVAPS     Y6, Y11
+	VFMADD231PS Y10, Y5, Y11
+	VCMPPS      $0x12, Y11, Y1, Y12
+	VANDNPS     Y9, Y12, Y12
+	VCMPPS      $0x12, Y2, Y11, Y11
+	VMULPS      Y0, Y9, Y9
+	VANDPS      Y3, Y9, Y9
+	VBLENDVPS   Y11, Y9, Y12, Y9
+	VMOVAPS     Y7, Y11
+	VFMADD231PS Y8, Y10, Y11
+	VSUBPS      Y11, Y9, Y9
+	VMULPS      Y9, Y5, Y9
+	PREFETCHT0  2048(CX)(R12*4)
+	VMOVUPS     Y9, (CX)(R12*4)
+	LEAQ        8(R12), R12
+
+test12:
+	CMPQ R12, R13
+	JLT  loop11
+	JMP  test14
+
+loop13:
 	VBROADCASTSS (SI)(R12*4), Y9
 	VBROADCASTSS (BX)(R12*4), Y10
 	VSUBPS       Y4, Y10, Y10
@@ -10067,9 +14592,9 @@ loop11:
 	VMOVSS       X9, (CX)(R12*4)
 	LEAQ         1(R12), R12
 
-test12:
+test14:
 	CMPQ R12, AX
-	JLT  loop11
+	JLT  loop13
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
@@ -10087,17 +14612,55 @@ test8:
 else5:
 	MOVQ x_len+32(FP), DX
 	LEAQ (BX)(DX*4), DX
-	JMP  test14
+	JMP  test16
 
-loop13:
+loop15:
 	VBROADCASTSS (DI), Y4
 	VBROADCASTSS (R8), Y5
 	VBROADCASTSS (R9), Y6
 	MOVQ         $+0, R10
-	LEAQ         -7(AX), R11
-	JMP          test16
+	LEAQ         -15(AX), R11
+	JMP          test18
 
-loop15:
+loop17:
+	PREFETCHT0  2048(SI)(R10*4)
+	VMOVUPS     (SI)(R10*4), Y7
+	PREFETCHT0  2048(BX)(R10*4)
+	VMOVUPS     (BX)(R10*4), Y8
+	VSUBPS      Y4, Y8, Y8
+	VMOVAPS     Y6, Y9
+	VFMADD231PS Y8, Y5, Y9
+	VCMPPS      $0x12, Y9, Y1, Y8
+	VANDNPS     Y7, Y8, Y8
+	VCMPPS      $0x12, Y2, Y9, Y9
+	VMULPS      Y0, Y7, Y7
+	VANDPS      Y3, Y7, Y7
+	VBLENDVPS   Y9, Y7, Y8, Y7
+	VMULPS      Y7, Y5, Y7
+	PREFETCHT0  2048(CX)(R10*4)
+	VMOVUPS     Y7, (CX)(R10*4)
+	VMOVUPS     32(SI)(R10*4), Y7
+	VMOVUPS     32(BX)(R10*4), Y8
+	VSUBPS      Y4, Y8, Y8
+	VMOVAPS     Y6, Y9
+	VFMADD231PS Y8, Y5, Y9
+	VCMPPS      $0x12, Y9, Y1, Y8
+	VANDNPS     Y7, Y8, Y8
+	VCMPPS      $0x12, Y2, Y9, Y9
+	VMULPS      Y0, Y7, Y7
+	VANDPS      Y3, Y7, Y7
+	VBLENDVPS   Y9, Y7, Y8, Y7
+	VMULPS      Y7, Y5, Y7
+	VMOVUPS     Y7, 32(CX)(R10*4)
+	LEAQ        16(R10), R10
+
+test18:
+	CMPQ R10, R11
+	JLT  loop17
+	LEAQ -7(AX), R11
+	JMP  test20
+
+loop19:
 	PREFETCHT0  2048(SI)(R10*4)
 	VMOVUPS     (SI)(R10*4), Y7
 	PREFETCHT0  2048(BX)(R10*4)
@@ -10116,12 +14679,12 @@ loop15:
 	VMOVUPS     Y7, (CX)(R10*4)
 	LEAQ        8(R10), R10
 
-test16:
+test20:
 	CMPQ R10, R11
-	JLT  loop15
-	JMP  test18
+	JLT  loop19
+	JMP  test22
 
-loop17:
+loop21:
 	VBROADCASTSS (SI)(R10*4), Y7
 	VBROADCASTSS (BX)(R10*4), Y8
 	VSUBPS       Y4, Y8, Y8
@@ -10137,9 +14700,9 @@ loop17:
 	VMOVSS       X7, (CX)(R10*4)
 	LEAQ         1(R10), R10
 
-test18:
+test22:
 	CMPQ R10, AX
-	JLT  loop17
+	JLT  loop21
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
@@ -10147,9 +14710,9 @@ test18:
 	LEAQ 4(R8), R8
 	LEAQ 4(R9), R9
 
-test14:
+test16:
 	CMPQ BX, DX
-	JLT  loop13
+	JLT  loop15
 
 done6:
 	JMP done4
@@ -10159,23 +14722,59 @@ else3:
 	MOVQ         drift_len+152(FP), R10
 	MOVQ         $+1, R11
 	CMPQ         R10, R11
-	JLT          else19
+	JLT          else23
 	MOVQ         drift_base+144(FP), R10
 	MOVQ         x_len+32(FP), R11
 	LEAQ         (BX)(R11*4), R11
-	JMP          test22
+	JMP          test26
 
-loop21:
+loop25:
 	VBROADCASTSS (DI), Y1
 	VBROADCASTSS (R8), Y2
 	VBROADCASTSS (R9), Y3
 	VBROADCASTSS (R10), Y4
 	VBROADCASTSS (DX), Y5
 	MOVQ         $+0, R12
-	LEAQ         -7(AX), R13
-	JMP          test24
+	LEAQ         -15(AX), R13
+	JMP          test28
 
-loop23:
+loop27:
+	PREFETCHT0  2048(SI)(R12*4)
+	VMOVUPS     (SI)(R12*4), Y6
+	PREFETCHT0  2048(BX)(R12*4)
+	VMOVUPS     (BX)(R12*4), Y7
+	VSUBPS      Y1, Y7, Y7
+	VMOVAPS     Y3, Y8
+	VFMADD231PS Y7, Y2, Y8
+	VCMPPS      $0x12, Y0, Y8, Y8
+	VANDNPS     Y6, Y8, Y6
+	VMOVAPS     Y4, Y8
+	VFMADD231PS Y5, Y7, Y8
+	VSUBPS      Y8, Y6, Y6
+	VMULPS      Y6, Y2, Y6
+	PREFETCHT0  2048(CX)(R12*4)
+	VMOVUPS     Y6, (CX)(R12*4)
+	VMOVUPS     32(SI)(R12*4), Y6
+	VMOVUPS     32(BX)(R12*4), Y7
+	VSUBPS      Y1, Y7, Y7
+	VMOVAPS     Y3, Y8
+	VFMADD231PS Y7, Y2, Y8
+	VCMPPS      $0x12, Y0, Y8, Y8
+	VANDNPS     Y6, Y8, Y6
+	VMOVAPS     Y4, Y8
+	VFMADD231PS Y5, Y7, Y8
+	VSUBPS      Y8, Y6, Y6
+	VMULPS      Y6, Y2, Y6
+	VMOVUPS     Y6, 32(CX)(R12*4)
+	LEAQ        16(R12), R12
+
+test28:
+	CMPQ R12, R13
+	JLT  loop27
+	LEAQ -7(AX), R13
+	JMP  test30
+
+loop29:
 	PREFETCHT0  2048(SI)(R12*4)
 	VMOVUPS     (SI)(R12*4), Y6
 	PREFETCHT0  2048(BX)(R12*4)
@@ -10193,12 +14792,12 @@ loop23:
 	VMOVUPS     Y6, (CX)(R12*4)
 	LEAQ        8(R12), R12
 
-test24:
+test30:
 	CMPQ R12, R13
-	JLT  loop23
-	JMP  test26
+	JLT  loop29
+	JMP  test32
 
-loop25:
+loop31:
 	VBROADCASTSS (SI)(R12*4), Y6
 	VBROADCASTSS (BX)(R12*4), Y7
 	VSUBPS       Y1, Y7, Y7
@@ -10213,9 +14812,9 @@ loop25:
 	VMOVSS       X6, (CX)(R12*4)
 	LEAQ         1(R12), R12
 
-test26:
+test32:
 	CMPQ R12, AX
-	JLT  loop25
+	JLT  loop31
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
@@ -10225,25 +14824,55 @@ test26:
 	LEAQ 4(R10), R10
 	LEAQ 4(DX), DX
 
-test22:
+test26:
 	CMPQ BX, R11
-	JLT  loop21
-	JMP  done20
+	JLT  loop25
+	JMP  done24
 
-else19:
+else23:
 	MOVQ x_len+32(FP), DX
 	LEAQ (BX)(DX*4), DX
-	JMP  test28
+	JMP  test34
 
-loop27:
+loop33:
 	VBROADCASTSS (DI), Y1
 	VBROADCASTSS (R8), Y2
 	VBROADCASTSS (R9), Y3
 	MOVQ         $+0, R10
-	LEAQ         -7(AX), R11
-	JMP          test30
+	LEAQ         -15(AX), R11
+	JMP          test36
 
-loop29:
+loop35:
+	PREFETCHT0  2048(SI)(R10*4)
+	VMOVUPS     (SI)(R10*4), Y4
+	PREFETCHT0  2048(BX)(R10*4)
+	VMOVUPS     (BX)(R10*4), Y5
+	VSUBPS      Y1, Y5, Y5
+	VMOVAPS     Y3, Y6
+	VFMADD231PS Y5, Y2, Y6
+	VCMPPS      $0x12, Y0, Y6, Y5
+	VANDNPS     Y4, Y5, Y4
+	VMULPS      Y4, Y2, Y4
+	PREFETCHT0  2048(CX)(R10*4)
+	VMOVUPS     Y4, (CX)(R10*4)
+	VMOVUPS     32(SI)(R10*4), Y4
+	VMOVUPS     32(BX)(R10*4), Y5
+	VSUBPS      Y1, Y5, Y5
+	VMOVAPS     Y3, Y6
+	VFMADD231PS Y5, Y2, Y6
+	VCMPPS      $0x12, Y0, Y6, Y5
+	VANDNPS     Y4, Y5, Y4
+	VMULPS      Y4, Y2, Y4
+	VMOVUPS     Y4, 32(CX)(R10*4)
+	LEAQ        16(R10), R10
+
+test36:
+	CMPQ R10, R11
+	JLT  loop35
+	LEAQ -7(AX), R11
+	JMP  test38
+
+loop37:
 	PREFETCHT0  2048(SI)(R10*4)
 	VMOVUPS     (SI)(R10*4), Y4
 	PREFETCHT0  2048(BX)(R10*4)
@@ -10258,12 +14887,12 @@ loop29:
 	VMOVUPS     Y4, (CX)(R10*4)
 	LEAQ        8(R10), R10
 
-test30:
+test38:
 	CMPQ R10, R11
-	JLT  loop29
-	JMP  test32
+	JLT  loop37
+	JMP  test40
 
-loop31:
+loop39:
 	VBROADCASTSS (SI)(R10*4), Y4
 	VBROADCASTSS (BX)(R10*4), Y5
 	VSUBPS       Y1, Y5, Y5
@@ -10275,9 +14904,9 @@ loop31:
 	VMOVSS       X4, (CX)(R10*4)
 	LEAQ         1(R10), R10
 
-test32:
+test40:
 	CMPQ R10, AX
-	JLT  loop31
+	JLT  loop39
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
@@ -10285,11 +14914,11 @@ test32:
 	LEAQ 4(R8), R8
 	LEAQ 4(R9), R9
 
-test28:
+test34:
 	CMPQ BX, DX
-	JLT  loop27
+	JLT  loop33
 
-done20:
+done24:
 done4:
 	JMP done2
 
@@ -10297,22 +14926,50 @@ else1:
 	MOVQ drift_len+152(FP), R9
 	MOVQ $+1, R10
 	CMPQ R9, R10
-	JLT  else33
+	JLT  else41
 	MOVQ drift_base+144(FP), R9
 	MOVQ x_len+32(FP), R10
 	LEAQ (BX)(R10*4), R10
-	JMP  test36
+	JMP  test44
 
-loop35:
+loop43:
 	VBROADCASTSS (DI), Y0
 	VBROADCASTSS (R8), Y1
 	VBROADCASTSS (R9), Y2
 	VBROADCASTSS (DX), Y3
 	MOVQ         $+0, R11
-	LEAQ         -7(AX), R12
-	JMP          test38
+	LEAQ         -15(AX), R12
+	JMP          test46
 
-loop37:
+loop45:
+	PREFETCHT0  2048(SI)(R11*4)
+	VMOVUPS     (SI)(R11*4), Y4
+	PREFETCHT0  2048(BX)(R11*4)
+	VMOVUPS     (BX)(R11*4), Y5
+	VSUBPS      Y0, Y5, Y5
+	VMOVAPS     Y2, Y6
+	VFMADD231PS Y3, Y5, Y6
+	VSUBPS      Y6, Y4, Y4
+	VMULPS      Y4, Y1, Y4
+	PREFETCHT0  2048(CX)(R11*4)
+	VMOVUPS     Y4, (CX)(R11*4)
+	VMOVUPS     32(SI)(R11*4), Y4
+	VMOVUPS     32(BX)(R11*4), Y5
+	VSUBPS      Y0, Y5, Y5
+	VMOVAPS     Y2, Y6
+	VFMADD231PS Y3, Y5, Y6
+	VSUBPS      Y6, Y4, Y4
+	VMULPS      Y4, Y1, Y4
+	VMOVUPS     Y4, 32(CX)(R11*4)
+	LEAQ        16(R11), R11
+
+test46:
+	CMPQ R11, R12
+	JLT  loop45
+	LEAQ -7(AX), R12
+	JMP  test48
+
+loop47:
 	PREFETCHT0  2048(SI)(R11*4)
 	VMOVUPS     (SI)(R11*4), Y4
 	PREFETCHT0  2048(BX)(R11*4)
@@ -10326,12 +14983,12 @@ loop37:
 	VMOVUPS     Y4, (CX)(R11*4)
 	LEAQ        8(R11), R11
 
-test38:
+test48:
 	CMPQ R11, R12
-	JLT  loop37
-	JMP  test40
+	JLT  loop47
+	JMP  test50
 
-loop39:
+loop49:
 	VBROADCASTSS (SI)(R11*4), Y4
 	VBROADCASTSS (BX)(R11*4), Y5
 	VSUBPS       Y0, Y5, Y5
@@ -10342,9 +14999,9 @@ loop39:
 	VMOVSS       X4, (CX)(R11*4)
 	LEAQ         1(R11), R11
 
-test40:
+test50:
 	CMPQ R11, AX
-	JLT  loop39
+	JLT  loop49
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
@@ -10353,24 +15010,46 @@ test40:
 	LEAQ 4(R9), R9
 	LEAQ 4(DX), DX
 
-test36:
+test44:
 	CMPQ BX, R10
-	JLT  loop35
-	JMP  done34
+	JLT  loop43
+	JMP  done42
 
-else33:
+else41:
 	MOVQ x_len+32(FP), DX
 	LEAQ (BX)(DX*4), DX
-	JMP  test42
+	JMP  test52
 
-loop41:
+loop51:
 	VBROADCASTSS (DI), Y0
 	VBROADCASTSS (R8), Y1
 	MOVQ         $+0, R9
-	LEAQ         -7(AX), R10
-	JMP          test44
+	LEAQ         -15(AX), R10
+	JMP          test54
 
-loop43:
+loop53:
+	PREFETCHT0 2048(SI)(R9*4)
+	VMOVUPS    (SI)(R9*4), Y2
+	PREFETCHT0 2048(BX)(R9*4)
+	VMOVUPS    (BX)(R9*4), Y3
+	VSUBPS     Y0, Y3, Y3
+	VMULPS     Y2, Y1, Y2
+	PREFETCHT0 2048(CX)(R9*4)
+	VMOVUPS    Y2, (CX)(R9*4)
+	VMOVUPS    32(SI)(R9*4), Y2
+	VMOVUPS    32(BX)(R9*4), Y3
+	VSUBPS     Y0, Y3, Y3
+	VMULPS     Y2, Y1, Y2
+	VMOVUPS    Y2, 32(CX)(R9*4)
+	LEAQ       16(R9), R9
+
+test54:
+	CMPQ R9, R10
+	JLT  loop53
+	LEAQ -7(AX), R10
+	JMP  test56
+
+loop55:
 	PREFETCHT0 2048(SI)(R9*4)
 	VMOVUPS    (SI)(R9*4), Y2
 	PREFETCHT0 2048(BX)(R9*4)
@@ -10381,12 +15060,12 @@ loop43:
 	VMOVUPS    Y2, (CX)(R9*4)
 	LEAQ       8(R9), R9
 
-test44:
+test56:
 	CMPQ R9, R10
-	JLT  loop43
-	JMP  test46
+	JLT  loop55
+	JMP  test58
 
-loop45:
+loop57:
 	VBROADCASTSS (SI)(R9*4), Y2
 	VBROADCASTSS (BX)(R9*4), Y3
 	VSUBPS       Y0, Y3, Y3
@@ -10394,20 +15073,20 @@ loop45:
 	VMOVSS       X2, (CX)(R9*4)
 	LEAQ         1(R9), R9
 
-test46:
+test58:
 	CMPQ R9, AX
-	JLT  loop45
+	JLT  loop57
 	LEAQ (BX)(AX*4), BX
 	LEAQ (SI)(AX*4), SI
 	LEAQ (CX)(AX*4), CX
 	LEAQ 4(DI), DI
 	LEAQ 4(R8), R8
 
-test42:
+test52:
 	CMPQ BX, DX
-	JLT  loop41
+	JLT  loop51
 
-done34:
+done42:
 done2:
 	VZEROUPPER
 	RET
@@ -12448,30 +17127,45 @@ TEXT ·fromBytesAVX2(SB), NOSPLIT, $0-48
 	MOVQ src_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $+0, BX
-	LEAQ -7(DX), SI
+	LEAQ -15(DX), SI
 	JMP  test2
 
 loop1:
 	VPMOVZXBD (CX)(BX*1), Y0
 	VCVTDQ2PS Y0, Y0
 	VMOVUPS   Y0, (AX)(BX*4)
-	LEAQ      8(BX), BX
+	VPMOVZXBD 8(CX)(BX*1), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, 32(AX)(BX*4)
+	LEAQ      16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	VPMOVZXBD (CX)(BX*1), Y0
+	VCVTDQ2PS Y0, Y0
+	VMOVUPS   Y0, (AX)(BX*4)
+	LEAQ      8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VPBROADCASTB (CX)(BX*1), X0
 	VPMOVZXBD    X0, Y0
 	VCVTDQ2PS    Y0, Y0
 	VMOVSS       X0, (AX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -12482,7 +17176,7 @@ TEXT ·toTruthsAVX2(SB), NOSPLIT, $0-48
 	MOVQ src_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $+0, BX
-	LEAQ -7(DX), SI
+	LEAQ -15(DX), SI
 	JMP  test2
 
 loop1:
@@ -12495,14 +17189,41 @@ loop1:
 	VPACKUSDW    X1, X0, X1
 	VPACKUSWB    X1, X1, X1
 	VMOVQ        X1, (AX)(BX*1)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(CX)(BX*4), Y0
+	VBROADCASTSS x00000000<>+0(SB), Y1
+	VCMPPS       $0x04, Y1, Y0, Y0
+	VBROADCASTSS x00000001<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPACKUSDW    X1, X0, X1
+	VPACKUSWB    X1, X1, X1
+	VMOVQ        X1, 8(AX)(BX*1)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	VMOVUPS      (CX)(BX*4), Y0
+	VBROADCASTSS x00000000<>+0(SB), Y1
+	VCMPPS       $0x04, Y1, Y0, Y0
+	VBROADCASTSS x00000001<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPACKUSDW    X1, X0, X1
+	VPACKUSWB    X1, X1, X1
+	VMOVQ        X1, (AX)(BX*1)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (CX)(BX*4), Y0
 	VBROADCASTSS x00000000<>+0(SB), Y1
 	VCMPPS       $0x04, Y1, Y0, Y0
@@ -12511,9 +17232,9 @@ loop3:
 	VPEXTRB      $0x00, X0, (AX)(BX*1)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -12524,28 +17245,41 @@ TEXT ·fromFloat16AVX2(SB), NOSPLIT, $0-48
 	MOVQ src_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $+0, BX
-	LEAQ -7(DX), SI
+	LEAQ -15(DX), SI
 	JMP  test2
 
 loop1:
 	VCVTPH2PS (CX)(BX*2), Y0
 	VMOVUPS   Y0, (AX)(BX*4)
-	LEAQ      8(BX), BX
+	VCVTPH2PS 16(CX)(BX*2), Y0
+	VMOVUPS   Y0, 32(AX)(BX*4)
+	LEAQ      16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	VCVTPH2PS (CX)(BX*2), Y0
+	VMOVUPS   Y0, (AX)(BX*4)
+	LEAQ      8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VPBROADCASTW (CX)(BX*2), X0
 	VCVTPH2PS    X0, Y0
 	VMOVSS       X0, (AX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -12556,28 +17290,41 @@ TEXT ·toFloat16AVX2(SB), NOSPLIT, $0-48
 	MOVQ src_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $+0, BX
-	LEAQ -7(DX), SI
+	LEAQ -15(DX), SI
 	JMP  test2
 
 loop1:
 	VMOVUPS   (CX)(BX*4), Y0
 	VCVTPS2PH $0x00, Y0, (AX)(BX*2)
-	LEAQ      8(BX), BX
+	VMOVUPS   32(CX)(BX*4), Y0
+	VCVTPS2PH $0x00, Y0, 16(AX)(BX*2)
+	LEAQ      16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	VMOVUPS   (CX)(BX*4), Y0
+	VCVTPS2PH $0x00, Y0, (AX)(BX*2)
+	LEAQ      8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (CX)(BX*4), Y0
 	VCVTPS2PH    $0x00, Y0, X0
 	VPEXTRW      $0x00, X0, (AX)(BX*2)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -12588,30 +17335,45 @@ TEXT ·fromBFloat16AVX2(SB), NOSPLIT, $0-48
 	MOVQ src_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $+0, BX
-	LEAQ -7(DX), SI
+	LEAQ -15(DX), SI
 	JMP  test2
 
 loop1:
 	VPMOVZXWD (CX)(BX*2), Y0
 	VPSLLD    $0x10, Y0, Y0
 	VMOVUPS   Y0, (AX)(BX*4)
-	LEAQ      8(BX), BX
+	VPMOVZXWD 16(CX)(BX*2), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, 32(AX)(BX*4)
+	LEAQ      16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	VPMOVZXWD (CX)(BX*2), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, (AX)(BX*4)
+	LEAQ      8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VPBROADCASTW (CX)(BX*2), X0
 	VPMOVZXWD    X0, Y0
 	VPSLLD       $0x10, Y0, Y0
 	VMOVSS       X0, (AX)(BX*4)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 
@@ -12622,7 +17384,7 @@ TEXT ·toBFloat16AVX2(SB), NOSPLIT, $0-48
 	MOVQ src_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
 	MOVQ $+0, BX
-	LEAQ -7(DX), SI
+	LEAQ -15(DX), SI
 	JMP  test2
 
 loop1:
@@ -12643,14 +17405,57 @@ loop1:
 	VEXTRACTI128 $0x01, Y0, X1
 	VPACKUSDW    X1, X0, X1
 	VMOVDQU      X1, (AX)(BX*2)
-	LEAQ         8(BX), BX
+	VMOVUPS      32(CX)(BX*4), Y0
+	VPSRAD       $0x10, Y0, Y1
+	VBROADCASTSS x00000001<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VBROADCASTSS x00007fff<>+0(SB), Y2
+	VPADDD       Y2, Y1, Y1
+	VPADDD       Y1, Y0, Y1
+	VBROADCASTSS x00400000<>+0(SB), Y2
+	VORPS        Y2, Y0, Y2
+	VCMPPS       $0x04, Y0, Y0, Y0
+	VBLENDVPS    Y0, Y2, Y1, Y0
+	VPSRAD       $0x10, Y0, Y0
+	VBROADCASTSS x0000ffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPACKUSDW    X1, X0, X1
+	VMOVDQU      X1, 16(AX)(BX*2)
+	LEAQ         16(BX), BX
 
 test2:
 	CMPQ BX, SI
 	JLT  loop1
+	LEAQ -7(DX), SI
 	JMP  test4
 
 loop3:
+	VMOVUPS      (CX)(BX*4), Y0
+	VPSRAD       $0x10, Y0, Y1
+	VBROADCASTSS x00000001<>+0(SB), Y2
+	VANDPS       Y2, Y1, Y1
+	VBROADCASTSS x00007fff<>+0(SB), Y2
+	VPADDD       Y2, Y1, Y1
+	VPADDD       Y1, Y0, Y1
+	VBROADCASTSS x00400000<>+0(SB), Y2
+	VORPS        Y2, Y0, Y2
+	VCMPPS       $0x04, Y0, Y0, Y0
+	VBLENDVPS    Y0, Y2, Y1, Y0
+	VPSRAD       $0x10, Y0, Y0
+	VBROADCASTSS x0000ffff<>+0(SB), Y1
+	VANDPS       Y1, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPACKUSDW    X1, X0, X1
+	VMOVDQU      X1, (AX)(BX*2)
+	LEAQ         8(BX), BX
+
+test4:
+	CMPQ BX, SI
+	JLT  loop3
+	JMP  test6
+
+loop5:
 	VBROADCASTSS (CX)(BX*4), Y0
 	VPSRAD       $0x10, Y0, Y1
 	VBROADCASTSS x00000001<>+0(SB), Y2
@@ -12668,9 +17473,9 @@ loop3:
 	VPEXTRW      $0x00, X0, (AX)(BX*2)
 	LEAQ         1(BX), BX
 
-test4:
+test6:
 	CMPQ BX, DX
-	JLT  loop3
+	JLT  loop5
 	VZEROUPPER
 	RET
 

@@ -66,6 +66,8 @@ func init() {
 	k.Map[kernel.Asinh] = mapAsinhAVX512
 	k.Map[kernel.Acosh] = mapAcoshAVX512
 	k.Map[kernel.Atanh] = mapAtanhAVX512
+	k.Map[kernel.Fmod] = mapFmodAVX512
+	k.Map[kernel.Quotient] = mapQuotientAVX512
 	k.Map[kernel.Pow] = mapPowAVX512
 	k.Map[kernel.PowScalar] = mapPowScalarAVX512
 	k.Sum = sumAVX512
@@ -266,6 +268,12 @@ func mapAcoshAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapAtanhAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapFmodAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapQuotientAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapPowAVX512(out, a, b, c []float32, p, q float32)

@@ -78,6 +78,7 @@ func multipliedOut(k *Kernels[float32], general MapFunc[float32]) MapFunc[float3
 var partial = []kernel.MapOp{
 	kernel.Sin, kernel.Cos, kernel.Tan, kernel.Asin, kernel.Acos, kernel.Atan, kernel.Atan2,
 	kernel.Expm1, kernel.Sinh, kernel.Cosh, kernel.Asinh, kernel.Acosh, kernel.Atanh, kernel.Pow, kernel.PowScalar,
+	kernel.Fmod, kernel.Quotient,
 }
 
 type run = [1024]float32

@@ -24,6 +24,7 @@ func maps[T Number]() (loops [kernel.NumMapOps]MapFunc[T]) {
 	loops[kernel.Fill], loops[kernel.Affine], loops[kernel.Add], loops[kernel.Mul] = fill[T], affine[T], add[T], mul[T]
 	loops[kernel.Sub], loops[kernel.PowScalar] = sub[T], powScalar[T]
 	loops[kernel.Equal], loops[kernel.Less] = equal[T], less[T]
+	loops[kernel.LessEqual], loops[kernel.Where] = lessEqual[T], where[T]
 	return loops
 }
 
@@ -79,6 +80,18 @@ func equal[T Number](out, a, b, _ []T, _, _ T) {
 func less[T Number](out, a, b, _ []T, _, _ T) {
 	for i := range out {
 		out[i] = kernel.Choose[T](a[i] < b[i], 1, 0)
+	}
+}
+
+func lessEqual[T Number](out, a, b, _ []T, _, _ T) {
+	for i := range out {
+		out[i] = kernel.Choose[T](a[i] <= b[i], 1, 0)
+	}
+}
+
+func where[T Number](out, a, b, c []T, _, _ T) {
+	for i := range out {
+		out[i] = kernel.Choose(c[i] != 0, a[i], b[i])
 	}
 }
 

@@ -66,6 +66,8 @@ func init() {
 	k.Map[kernel.Asinh] = mapAsinhNEON
 	k.Map[kernel.Acosh] = mapAcoshNEON
 	k.Map[kernel.Atanh] = mapAtanhNEON
+	k.Map[kernel.Fmod] = mapFmodNEON
+	k.Map[kernel.Quotient] = mapQuotientNEON
 	k.Map[kernel.Pow] = mapPowNEON
 	k.Map[kernel.PowScalar] = mapPowScalarNEON
 	k.Sum = sumNEON
@@ -266,6 +268,12 @@ func mapAcoshNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapAtanhNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapFmodNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapQuotientNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapPowNEON(out, a, b, c []float32, p, q float32)

@@ -122,7 +122,7 @@ func tuned(op string, operands int, prepare func(w *writer, p, q vector) formula
 			in = append(in, w.base(name))
 		}
 		out, f := w.base("out"), prepare(w, w.float("p"), w.float("q"))
-		each := w.each
+		each := w.eachLine
 		if slices.Contains(lengthy, op) {
 			each = w.eachAbreast
 		}

@@ -26,7 +26,7 @@ func moveLoops() []loop {
 func conversion(to, from element, f func(*writer, vector) vector) func(*writer) {
 	return func(w *writer) {
 		dst, src := w.base("dst"), w.base("src")
-		w.each(w.length("dst"), func(at position) {
+		w.eachLine(w.length("dst"), func(at position) {
 			w.store(to, dst, at, f(w, w.load(from, src, at)))
 		})
 	}

@@ -41,7 +41,7 @@ func (t *table) coefficient(p word) func(position) vector {
 // tally adds Σ a to sums and Σ a·b to products, over a row, by lane.
 func (t *table) tally(sums, products word, unroll int, terms func(at position) (a, b vector)) {
 	if !t.byRow {
-		t.each(t.width, func(at position) {
+		t.eachLine(t.width, func(at position) {
 			a, b := terms(at)
 			t.put(sums, at, t.add(a, t.get(sums, at)))
 			t.put(products, at, t.fma(a, b, t.get(products, at)))
@@ -96,7 +96,7 @@ func normalize(t *table) {
 		t.data, t.lanes = []word{x, y, z}, []word{mean, gain, bias}
 		t.rows(func() {
 			mean, gain, bias := t.coefficient(mean), t.coefficient(gain), t.coefficient(bias)
-			t.each(t.width, func(at position) {
+			t.eachLine(t.width, func(at position) {
 				v := t.fma(t.sub(t.stream(x, at), mean(at)), gain(at), bias(at))
 				if z != nil {
 					v = t.add(v, t.stream(z, at))
@@ -166,7 +166,7 @@ func gradInput(t *table) {
 			t.data, t.lanes = []word{a.x, a.dy, dx}, []word{a.mean, a.gain, a.bias, drift, tilt}
 			t.rows(func() {
 				terms, drift, tilt := a.terms(t), t.coefficient(drift), t.coefficient(tilt)
-				t.each(t.width, func(at position) {
+				t.eachLine(t.width, func(at position) {
 					g, d, gain := terms(at)
 					if drift != nil {
 						g = t.sub(g, t.fma(tilt(at), d, drift(at)))

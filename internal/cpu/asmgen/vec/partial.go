@@ -38,11 +38,28 @@ func partialLoops() []loop {
 			x := w.upTo(w.abs(a), 1)
 			return w.flip(w.mul(w.log1p(w.div(w.add(x, x), w.sub(w.c(1), x))), w.c(0.5)), a)
 		}),
+		binary("Fmod", func(w *writer, a, b vector) vector {
+			_, rest := w.divide(a, b)
+			return w.flip(rest, a)
+		}),
+		binary("Quotient", func(w *writer, a, b vector) vector {
+			times, _ := w.divide(a, b)
+			return w.flip(times, w.choose(w.compare(equal, times, w.c(0)), b, w.do(xor, a, b))) // a 0 is (a − a)/b
+		}),
 		binary("Pow", (*writer).pow),
 		tuned("PowScalar", 1, func(w *writer, p, _ vector) formula {
 			return func(x func(int) vector) vector { return w.pow(x(0), p) }
 		}),
 	}
+}
+
+// divide returns how many whole times |b| goes into |a|, and exactly what is left.
+func (w *writer) divide(a, b vector) (times, rest vector) {
+	a, b = w.abs(a), w.upTo(w.abs(b), math.MaxFloat32)
+	times = w.nearest(w.upTo(w.div(a, b), 0x1p22))
+	// That may be one too many. The rest is then negative, even where it is rounded.
+	times = w.sub(times, w.truth(less, w.fma(w.sub(w.c(0), times), b, a), w.c(0)))
+	return times, w.fma(w.sub(w.c(0), times), b, a)
 }
 
 // upTo returns x, or NaN where that is above the limit.

@@ -94,6 +94,15 @@ func (w *writer) each(n word, body func(at position)) {
 	w.groups(n, 1, func(group []position) { body(group[0]) })
 }
 
+// eachLine is each for a short body. It takes a cache line at a time, so that it fetches each once.
+func (w *writer) eachLine(n word, body func(at position)) {
+	w.groups(n, max(16/w.lanes(), 1), func(group []position) {
+		for _, at := range group {
+			body(at)
+		}
+	})
+}
+
 // A folding is a way to combine many values into one.
 type folding struct {
 	identity float64
