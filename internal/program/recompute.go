@@ -95,7 +95,7 @@ type bill struct {
 // bytesPerCost returns how many bytes can be moved in the time of one unit of kernel.Cost.
 func (p *program) bytesPerCost() float64 {
 	if p.fusion.Toils {
-		return 1
+		return 0.75
 	}
 	return 0.25
 }

@@ -5,29 +5,96 @@ import (
 
 	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/cpu/parallel"
+	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/tensor"
 )
 
-func (b *backend) Conv(c *kernel.Conv) (engine string) {
-	b.viaFloat32(c.Y, []*tensor.Tensor{c.X, c.W, c.Bias, c.Addend}, func(y *tensor.Tensor, in []*tensor.Tensor) {
-		forward := *c
-		forward.Bias, forward.Addend = in[2], in[3]
-		engine = newConvolution(&forward, y, in[0], in[1], nil).Forward(b.lend)
+func (b *backend) Conv(c *kernel.Conv) string {
+	w := b.widen(c.W)
+	defer w.Release()
+	return eachPortion(c, func(p portion) (engine string) {
+		b.viaFloat32(p.of(c.Y), []*tensor.Tensor{p.of(c.X), c.Bias, p.of(c.Addend)}, func(y *tensor.Tensor, in []*tensor.Tensor) {
+			forward := *c
+			forward.Bias, forward.Addend = in[1], in[2]
+			engine = newConvolution(&forward, y, in[0], w, nil).Forward(b.lend)
+		})
+		return engine
 	})
-	return engine
 }
 
-func (b *backend) ConvInputGrad(c *kernel.Conv) (engine string) {
-	b.viaFloat32(c.X, []*tensor.Tensor{c.Y, c.W}, func(dx *tensor.Tensor, in []*tensor.Tensor) {
-		engine = newConvolution(c, in[0], dx, in[1], b.keeper(c.W)).InputGrad(b.lend)
+func (b *backend) ConvInputGrad(c *kernel.Conv) string {
+	w := b.widen(c.W)
+	defer w.Release()
+	var keep dense.Keeper
+	if portions(c) == 1 {
+		keep = b.keeper(c.W)
+	}
+	return eachPortion(c, func(p portion) (engine string) {
+		b.viaFloat32(p.of(c.X), []*tensor.Tensor{p.of(c.Y)}, func(dx *tensor.Tensor, in []*tensor.Tensor) {
+			engine = newConvolution(c, in[0], dx, w, keep).InputGrad(b.lend)
+		})
+		return engine
 	})
-	return engine
 }
 
 func (b *backend) ConvWeightGrad(c *kernel.Conv) (engine string) {
-	b.viaFloat32(c.W, []*tensor.Tensor{c.Y, c.X}, func(dw *tensor.Tensor, in []*tensor.Tensor) {
-		engine = newConvolution(c, in[0], in[1], dw, nil).WeightGrad(b.lend)
+	b.viaFloat32(c.W, nil, func(sum *tensor.Tensor, _ []*tensor.Tensor) {
+		terms := []*tensor.Tensor{sum}
+		for range portions(c) - 1 {
+			term := b.like(sum, sum.DType())
+			defer term.Release()
+			terms = append(terms, term)
+		}
+		engine = eachPortion(c, func(p portion) (engine string) {
+			b.viaWide([]*tensor.Tensor{p.of(c.Y), p.of(c.X)}, func(in []*tensor.Tensor) {
+				engine = newConvolution(c, in[0], in[1], terms[p.number], nil).WeightGrad(b.lend)
+			})
+			return engine
+		})
+		for _, term := range terms[1:] {
+			b.Map(&kernel.Map{Op: kernel.Add, Out: sum, A: sum, B: term})
+		}
+	})
+	return engine
+}
+
+// A portion is some samples of a batch.
+type portion struct{ number, lo, hi int }
+
+// of returns the portion of an image, which may be nil.
+func (p portion) of(x *tensor.Tensor) *tensor.Tensor {
+	if x == nil || p.hi-p.lo == x.Dim(0) {
+		return x
+	}
+	return x.Slice(0, p.lo, p.hi, 1)
+}
+
+// portions returns into how many a batch is cut. In half precision each core widens, convolves and
+// rounds a portion of its own, so that the float32 copies never leave its cache.
+func portions(c *kernel.Conv) int {
+	const (
+		cached = 1 << 17 // elements
+		reuse  = 16      // times as many as the weights, which each portion packs anew
+	)
+	if c.X.DType() == kernel.Wide(c.X.DType()) {
+		return 1
+	}
+	n := min(ceilDiv(c.X.Len()+c.Y.Len(), max(cached, reuse*c.W.Len())), c.X.Dim(0))
+	if workers := parallel.Workers(); n > workers {
+		n -= n % workers
+	}
+	return n
+}
+
+// eachPortion returns the engine that ran the first.
+func eachPortion(c *kernel.Conv, run func(portion) (engine string)) (engine string) {
+	n := portions(c)
+	parallel.Do(n, parallel.Workers(), func(i, _ int) {
+		lo, hi := parallel.Span(c.X.Dim(0), n, i)
+		if ran := run(portion{i, lo, hi}); i == 0 {
+			engine = ran
+		}
 	})
 	return engine
 }
@@ -75,15 +142,7 @@ type rectifiedConv[T dense.Float] struct {
 
 func (c rectifiedConv[T]) Forward(mem dense.Memory) string {
 	engine := c.Conv.Forward(mem)
-	slope, limit := T(c.act.Slope), T(c.act.Max)
-	parallel.For(len(c.Y), grain, func(lo, hi int) {
-		y := c.Y[lo:hi]
-		for i, v := range y {
-			y[i] = min(max(v, 0), limit)
-			if slope != 0 {
-				y[i] += slope * min(v, 0)
-			}
-		}
-	})
+	rectify := vec.For[T]().Map[kernel.Rectify]
+	parallel.For(len(c.Y), grain, func(lo, hi int) { rectify(c.Y[lo:hi], c.Y[lo:hi], nil, nil, T(c.act.Slope), T(c.act.Max)) })
 	return engine
 }

@@ -2,10 +2,12 @@ package cpu
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
@@ -73,6 +75,45 @@ func TestNaNStaysInItsGroup(t *testing.T) {
 			if (v == 2) == (i/2 == 2) {
 				t.Errorf("%s: channel %d is %v", name, i, v)
 			}
+		}
+	}
+}
+
+func TestHalfPrecisionGoesInPortions(t *testing.T) {
+	b := store.Unseal(New()).(*backend)
+	// Small whole numbers make every sum exact in float32, so that only its rounding is left.
+	image := func(dtype tensor.DType, shape ...int) *tensor.Tensor {
+		x, rng := kernel.New(b.alloc, dtype, layout.ChannelsLast(len(shape)), shape...), rand.New(rand.NewPCG(1, uint64(shape[1])))
+		t.Cleanup(x.Release)
+		values, dst := make([]float32, x.Len()), arrayOf[float32](x)
+		for i := range values {
+			values[i] = float32(rng.IntN(5) - 2)
+		}
+		dst.store(values, 0, 1)
+		return x
+	}
+	for name, pass := range map[string]func(*kernel.Conv) *tensor.Tensor{
+		"y":  func(c *kernel.Conv) *tensor.Tensor { b.Conv(c); return c.Y },
+		"dx": func(c *kernel.Conv) *tensor.Tensor { b.ConvInputGrad(c); return c.X },
+		"dw": func(c *kernel.Conv) *tensor.Tensor { b.ConvWeightGrad(c); return c.W },
+	} {
+		var results [2][]uint16
+		for i, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16} {
+			c := &kernel.Conv{
+				X: image(dtype, 7, 8, 4000), W: image(dtype, 12, 8, 3), Y: image(dtype, 7, 12, 4000),
+				Window: kernel.Window{Stride: [3]int{1}, Padding: [3]int{1}, Dilation: [3]int{1}}, Groups: 1,
+			}
+			if (portions(c) > 1) != (i == 1) {
+				t.Fatalf("%v goes in %d portions", dtype, portions(c))
+			}
+			y := pass(c)
+			rounded := b.like(y, tensor.BFloat16)
+			t.Cleanup(rounded.Release)
+			b.Map(&kernel.Map{Op: kernel.Copy, Out: rounded, A: y})
+			results[i] = kernel.Data[uint16](rounded)
+		}
+		if !slices.Equal(results[0], results[1]) {
+			t.Errorf("%s is not float32's, rounded", name)
 		}
 	}
 }

@@ -85,6 +85,15 @@ func (b *backend) viaFloat32(out *tensor.Tensor, in []*tensor.Tensor, run func(o
 		run(out, in)
 		return
 	}
+	result := b.like(out, tensor.Float32)
+	defer result.Release()
+	b.viaWide(in, func(in []*tensor.Tensor) { run(result, in) })
+	dst, src := arrayOf[float32](out), kernel.Data[float32](result)
+	parallel.For(len(src), grain, func(lo, hi int) { dst.store(src[lo:hi], lo, 1) })
+}
+
+// viaWide calls run with float tensors, which may be nil, in their Wide types.
+func (b *backend) viaWide(in []*tensor.Tensor, run func(in []*tensor.Tensor)) {
 	wide := make([]*tensor.Tensor, len(in))
 	defer func() {
 		for _, x := range wide {
@@ -96,11 +105,7 @@ func (b *backend) viaFloat32(out *tensor.Tensor, in []*tensor.Tensor, run func(o
 			wide[i] = b.widen(x)
 		}
 	}
-	result := b.like(out, tensor.Float32)
-	defer result.Release()
-	run(result, wide)
-	dst, src := arrayOf[float32](out), kernel.Data[float32](result)
-	parallel.For(len(src), grain, func(lo, hi int) { dst.store(src[lo:hi], lo, 1) })
+	run(wide)
 }
 
 // newMask returns room for n bits, which the caller releases.

@@ -17121,7 +17121,7 @@ test2:
 	RET
 
 // func fromBytesAVX2(dst []float32, src []byte)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fromBytesAVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -17131,13 +17131,15 @@ TEXT ·fromBytesAVX2(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
-	VPMOVZXBD (CX)(BX*1), Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVUPS   Y0, (AX)(BX*4)
-	VPMOVZXBD 8(CX)(BX*1), Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVUPS   Y0, 32(AX)(BX*4)
-	LEAQ      16(BX), BX
+	PREFETCHT0 2048(CX)(BX*1)
+	PREFETCHT0 2048(AX)(BX*4)
+	VPMOVZXBD  (CX)(BX*1), Y0
+	VCVTDQ2PS  Y0, Y0
+	VMOVUPS    Y0, (AX)(BX*4)
+	VPMOVZXBD  8(CX)(BX*1), Y0
+	VCVTDQ2PS  Y0, Y0
+	VMOVUPS    Y0, 32(AX)(BX*4)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
@@ -17146,10 +17148,12 @@ test2:
 	JMP  test4
 
 loop3:
-	VPMOVZXBD (CX)(BX*1), Y0
-	VCVTDQ2PS Y0, Y0
-	VMOVUPS   Y0, (AX)(BX*4)
-	LEAQ      8(BX), BX
+	PREFETCHT0 2048(CX)(BX*1)
+	PREFETCHT0 2048(AX)(BX*4)
+	VPMOVZXBD  (CX)(BX*1), Y0
+	VCVTDQ2PS  Y0, Y0
+	VMOVUPS    Y0, (AX)(BX*4)
+	LEAQ       8(BX), BX
 
 test4:
 	CMPQ BX, SI
@@ -17170,7 +17174,7 @@ test6:
 	RET
 
 // func toTruthsAVX2(dst []byte, src []float32)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·toTruthsAVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -17180,6 +17184,8 @@ TEXT ·toTruthsAVX2(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
+	PREFETCHT0   2048(CX)(BX*4)
+	PREFETCHT0   2048(AX)(BX*1)
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS x00000000<>+0(SB), Y1
 	VCMPPS       $0x04, Y1, Y0, Y0
@@ -17207,6 +17213,8 @@ test2:
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(CX)(BX*4)
+	PREFETCHT0   2048(AX)(BX*1)
 	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS x00000000<>+0(SB), Y1
 	VCMPPS       $0x04, Y1, Y0, Y0
@@ -17239,7 +17247,7 @@ test6:
 	RET
 
 // func fromFloat16AVX2(dst []float32, src []uint16)
-// Requires: AVX, AVX2, F16C
+// Requires: AVX, AVX2, F16C, MMX+
 TEXT ·fromFloat16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -17249,11 +17257,13 @@ TEXT ·fromFloat16AVX2(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
-	VCVTPH2PS (CX)(BX*2), Y0
-	VMOVUPS   Y0, (AX)(BX*4)
-	VCVTPH2PS 16(CX)(BX*2), Y0
-	VMOVUPS   Y0, 32(AX)(BX*4)
-	LEAQ      16(BX), BX
+	PREFETCHT0 2048(CX)(BX*2)
+	PREFETCHT0 2048(AX)(BX*4)
+	VCVTPH2PS  (CX)(BX*2), Y0
+	VMOVUPS    Y0, (AX)(BX*4)
+	VCVTPH2PS  16(CX)(BX*2), Y0
+	VMOVUPS    Y0, 32(AX)(BX*4)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
@@ -17262,9 +17272,11 @@ test2:
 	JMP  test4
 
 loop3:
-	VCVTPH2PS (CX)(BX*2), Y0
-	VMOVUPS   Y0, (AX)(BX*4)
-	LEAQ      8(BX), BX
+	PREFETCHT0 2048(CX)(BX*2)
+	PREFETCHT0 2048(AX)(BX*4)
+	VCVTPH2PS  (CX)(BX*2), Y0
+	VMOVUPS    Y0, (AX)(BX*4)
+	LEAQ       8(BX), BX
 
 test4:
 	CMPQ BX, SI
@@ -17284,7 +17296,7 @@ test6:
 	RET
 
 // func toFloat16AVX2(dst []uint16, src []float32)
-// Requires: AVX, F16C
+// Requires: AVX, F16C, MMX+
 TEXT ·toFloat16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -17294,11 +17306,13 @@ TEXT ·toFloat16AVX2(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
-	VMOVUPS   (CX)(BX*4), Y0
-	VCVTPS2PH $0x00, Y0, (AX)(BX*2)
-	VMOVUPS   32(CX)(BX*4), Y0
-	VCVTPS2PH $0x00, Y0, 16(AX)(BX*2)
-	LEAQ      16(BX), BX
+	PREFETCHT0 2048(CX)(BX*4)
+	PREFETCHT0 2048(AX)(BX*2)
+	VMOVUPS    (CX)(BX*4), Y0
+	VCVTPS2PH  $0x00, Y0, (AX)(BX*2)
+	VMOVUPS    32(CX)(BX*4), Y0
+	VCVTPS2PH  $0x00, Y0, 16(AX)(BX*2)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
@@ -17307,9 +17321,11 @@ test2:
 	JMP  test4
 
 loop3:
-	VMOVUPS   (CX)(BX*4), Y0
-	VCVTPS2PH $0x00, Y0, (AX)(BX*2)
-	LEAQ      8(BX), BX
+	PREFETCHT0 2048(CX)(BX*4)
+	PREFETCHT0 2048(AX)(BX*2)
+	VMOVUPS    (CX)(BX*4), Y0
+	VCVTPS2PH  $0x00, Y0, (AX)(BX*2)
+	LEAQ       8(BX), BX
 
 test4:
 	CMPQ BX, SI
@@ -17329,7 +17345,7 @@ test6:
 	RET
 
 // func fromBFloat16AVX2(dst []float32, src []uint16)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fromBFloat16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -17339,13 +17355,15 @@ TEXT ·fromBFloat16AVX2(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
-	VPMOVZXWD (CX)(BX*2), Y0
-	VPSLLD    $0x10, Y0, Y0
-	VMOVUPS   Y0, (AX)(BX*4)
-	VPMOVZXWD 16(CX)(BX*2), Y0
-	VPSLLD    $0x10, Y0, Y0
-	VMOVUPS   Y0, 32(AX)(BX*4)
-	LEAQ      16(BX), BX
+	PREFETCHT0 2048(CX)(BX*2)
+	PREFETCHT0 2048(AX)(BX*4)
+	VPMOVZXWD  (CX)(BX*2), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, (AX)(BX*4)
+	VPMOVZXWD  16(CX)(BX*2), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, 32(AX)(BX*4)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
@@ -17354,10 +17372,12 @@ test2:
 	JMP  test4
 
 loop3:
-	VPMOVZXWD (CX)(BX*2), Y0
-	VPSLLD    $0x10, Y0, Y0
-	VMOVUPS   Y0, (AX)(BX*4)
-	LEAQ      8(BX), BX
+	PREFETCHT0 2048(CX)(BX*2)
+	PREFETCHT0 2048(AX)(BX*4)
+	VPMOVZXWD  (CX)(BX*2), Y0
+	VPSLLD     $0x10, Y0, Y0
+	VMOVUPS    Y0, (AX)(BX*4)
+	LEAQ       8(BX), BX
 
 test4:
 	CMPQ BX, SI
@@ -17378,7 +17398,7 @@ test6:
 	RET
 
 // func toBFloat16AVX2(dst []uint16, src []float32)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·toBFloat16AVX2(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -17388,6 +17408,8 @@ TEXT ·toBFloat16AVX2(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
+	PREFETCHT0   2048(CX)(BX*4)
+	PREFETCHT0   2048(AX)(BX*2)
 	VMOVUPS      (CX)(BX*4), Y0
 	VPSRAD       $0x10, Y0, Y1
 	VBROADCASTSS x00000001<>+0(SB), Y2
@@ -17431,6 +17453,8 @@ test2:
 	JMP  test4
 
 loop3:
+	PREFETCHT0   2048(CX)(BX*4)
+	PREFETCHT0   2048(AX)(BX*2)
 	VMOVUPS      (CX)(BX*4), Y0
 	VPSRAD       $0x10, Y0, Y1
 	VBROADCASTSS x00000001<>+0(SB), Y2

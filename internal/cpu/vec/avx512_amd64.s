@@ -13290,7 +13290,7 @@ test2:
 	RET
 
 // func fromBytesAVX512(dst []float32, src []byte)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·fromBytesAVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -13300,10 +13300,12 @@ TEXT ·fromBytesAVX512(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
-	VPMOVZXBD (CX)(BX*1), Z0
-	VCVTDQ2PS Z0, Z0
-	VMOVUPS   Z0, (AX)(BX*4)
-	LEAQ      16(BX), BX
+	PREFETCHT0 2048(CX)(BX*1)
+	PREFETCHT0 2048(AX)(BX*4)
+	VPMOVZXBD  (CX)(BX*1), Z0
+	VCVTDQ2PS  Z0, Z0
+	VMOVUPS    Z0, (AX)(BX*4)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
@@ -13324,7 +13326,7 @@ test4:
 	RET
 
 // func toTruthsAVX512(dst []byte, src []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·toTruthsAVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -13334,6 +13336,8 @@ TEXT ·toTruthsAVX512(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
+	PREFETCHT0   2048(CX)(BX*4)
+	PREFETCHT0   2048(AX)(BX*1)
 	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS x00000000<>+0(SB), Z1
 	VCMPPS       $0x04, Z1, Z0, K1
@@ -13365,7 +13369,7 @@ test4:
 	RET
 
 // func fromFloat16AVX512(dst []float32, src []uint16)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·fromFloat16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -13375,9 +13379,11 @@ TEXT ·fromFloat16AVX512(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
-	VCVTPH2PS (CX)(BX*2), Z0
-	VMOVUPS   Z0, (AX)(BX*4)
-	LEAQ      16(BX), BX
+	PREFETCHT0 2048(CX)(BX*2)
+	PREFETCHT0 2048(AX)(BX*4)
+	VCVTPH2PS  (CX)(BX*2), Z0
+	VMOVUPS    Z0, (AX)(BX*4)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
@@ -13397,7 +13403,7 @@ test4:
 	RET
 
 // func toFloat16AVX512(dst []uint16, src []float32)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·toFloat16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -13407,9 +13413,11 @@ TEXT ·toFloat16AVX512(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
-	VMOVUPS   (CX)(BX*4), Z0
-	VCVTPS2PH $0x00, Z0, (AX)(BX*2)
-	LEAQ      16(BX), BX
+	PREFETCHT0 2048(CX)(BX*4)
+	PREFETCHT0 2048(AX)(BX*2)
+	VMOVUPS    (CX)(BX*4), Z0
+	VCVTPS2PH  $0x00, Z0, (AX)(BX*2)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
@@ -13429,7 +13437,7 @@ test4:
 	RET
 
 // func fromBFloat16AVX512(dst []float32, src []uint16)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·fromBFloat16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -13439,10 +13447,12 @@ TEXT ·fromBFloat16AVX512(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
-	VPMOVZXWD (CX)(BX*2), Z0
-	VPSLLD    $0x10, Z0, Z0
-	VMOVUPS   Z0, (AX)(BX*4)
-	LEAQ      16(BX), BX
+	PREFETCHT0 2048(CX)(BX*2)
+	PREFETCHT0 2048(AX)(BX*4)
+	VPMOVZXWD  (CX)(BX*2), Z0
+	VPSLLD     $0x10, Z0, Z0
+	VMOVUPS    Z0, (AX)(BX*4)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
@@ -13463,7 +13473,7 @@ test4:
 	RET
 
 // func toBFloat16AVX512(dst []uint16, src []float32)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·toBFloat16AVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -13473,6 +13483,8 @@ TEXT ·toBFloat16AVX512(SB), NOSPLIT, $0-48
 	JMP  test2
 
 loop1:
+	PREFETCHT0   2048(CX)(BX*4)
+	PREFETCHT0   2048(AX)(BX*2)
 	VMOVUPS      (CX)(BX*4), Z0
 	VPSRAD       $0x10, Z0, Z1
 	VBROADCASTSS x00000001<>+0(SB), Z2

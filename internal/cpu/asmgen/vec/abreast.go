@@ -34,10 +34,10 @@ func (m abreast) store(e element, base word, at position, v vector) {
 	}
 }
 
-func (m abreast) prefetch(base word, at position) {
+func (m abreast) prefetch(e element, base word, at position) {
 	const line = 16 // elements
-	if m.machine.prefetch(base, at); m.lanes() > line {
-		m.machine.prefetch(base, m.shifted(at, 1))
+	if m.machine.prefetch(e, base, at); m.lanes() > line {
+		m.machine.prefetch(e, base, m.shifted(at, 1))
 	}
 }
 

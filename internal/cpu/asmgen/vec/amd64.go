@@ -134,8 +134,8 @@ func (m *amd64) toWord(v vector) word {
 	return r
 }
 
-func (m *amd64) prefetch(base word, at position) {
-	m.c.PREFETCHT0(memory(base, at.index, 4, 4*at.offset))
+func (m *amd64) prefetch(e element, base word, at position) {
+	m.c.PREFETCHT0(memory(base, at.index, e.size(), e.size()*at.offset))
 }
 
 func (m *amd64) loadWord(p word, offset int) word {

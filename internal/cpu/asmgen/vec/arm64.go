@@ -111,7 +111,7 @@ func (m *arm64) toWord(v vector) word {
 }
 
 // prefetch leaves it to the processor, as nothing here has been timed on one.
-func (m *arm64) prefetch(word, position) {}
+func (m *arm64) prefetch(element, word, position) {}
 
 func (m *arm64) loadWord(p word, offset int) word {
 	return m.make(&register{}, "MOVD %d(R%d), R%d", offset, p)

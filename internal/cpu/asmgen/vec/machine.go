@@ -85,7 +85,7 @@ type machine interface {
 	constant(bits uint32) vector
 	load(e element, base word, at position) vector
 	store(e element, base word, at position, v vector)
-	prefetch(base word, at position)
+	prefetch(e element, base word, at position)
 	loadBits(p word) mask
 	storeBits(p word, m mask)
 	// variable returns a copy of v that assign can change.

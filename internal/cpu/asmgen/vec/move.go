@@ -27,6 +27,8 @@ func conversion(to, from element, f func(*writer, vector) vector) func(*writer) 
 	return func(w *writer) {
 		dst, src := w.base("dst"), w.base("src")
 		w.eachLine(w.length("dst"), func(at position) {
+			w.expect(from, src, at)
+			w.expect(to, dst, at)
 			w.store(to, dst, at, f(w, w.load(from, src, at)))
 		})
 	}
@@ -45,8 +47,8 @@ func scaleRows(w *writer) {
 		factor := w.field(scale, 0)
 		w.each(w.word("width"), func(at position) {
 			if !at.single {
-				w.prefetch(nextDst, at)
-				w.prefetch(nextSrc, at)
+				w.prefetch(f32, nextDst, at)
+				w.prefetch(f32, nextSrc, at)
 			}
 			w.put(dst, at, w.mul(w.get(src, at), factor))
 		})

@@ -60,7 +60,7 @@ func (p pooling) finish(name string, e element, group []position, values []vecto
 	dst := p.pixel(name, e, p.dst)
 	for i, at := range group {
 		if e == f32 {
-			p.expect(dst, at)
+			p.expect(f32, dst, at)
 		}
 		p.store(e, dst, at, values[i])
 	}

@@ -152,22 +152,22 @@ func (w *writer) put(base word, at position, v vector) { w.store(f32, base, at, 
 
 // stream is get for data that comes from far, and is read in order.
 func (w *writer) stream(base word, at position) vector {
-	w.expect(base, at)
+	w.expect(f32, base, at)
 	return w.get(base, at)
 }
 
 // deliver is put for data that goes far, and is written in order.
 func (w *writer) deliver(base word, at position, v vector) {
-	w.expect(base, at)
+	w.expect(f32, base, at)
 	w.put(base, at, v)
 }
 
 // expect asks for the cache line that a loop will soon reach. Processors do so
 // unasked, but not far enough ahead to fill one core's path to memory.
-func (w *writer) expect(base word, at position) {
-	const ahead, line = 512, 16 // elements
+func (w *writer) expect(e element, base word, at position) {
+	const ahead, line = 2048, 16 // bytes, and float32s
 	if !at.single && at.offset%line == 0 {
-		w.prefetch(base, position{index: at.index, offset: at.offset + ahead})
+		w.prefetch(e, base, position{index: at.index, offset: at.offset + ahead/e.size()})
 	}
 }
 
