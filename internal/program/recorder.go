@@ -41,6 +41,10 @@ type segment struct {
 	index        map[*store.Buffer]int
 	key          []byte // tells it from every other program
 	exposed      bool   // the last instruction uses memory that the user can also write
+
+	// A segment whose plan is known has no more use for its instructions, and the next fills them in again.
+	known  bool
+	blanks []*instruction
 }
 
 type undo struct {
@@ -80,7 +84,14 @@ func (r *Recorder) begin(name string) *instruction {
 	r.noteText(origin.Op)
 	r.noteText(origin.Layer)
 	r.noteFlag(origin.Backward)
-	return &instruction{origin: origin, at: len(r.instructions), operands: make([]operand, 0, 3)}
+	var in *instruction
+	if n := len(r.blanks); n > 0 {
+		in, r.blanks = r.blanks[n-1], r.blanks[:n-1]
+	} else {
+		in = &instruction{operands: make([]operand, 0, 3)}
+	}
+	in.origin, in.at = origin, len(r.instructions)
+	return in
 }
 
 func (r *Recorder) append(in *instruction) {
@@ -261,7 +272,11 @@ func (r *Recorder) execution() *execution {
 		values[v] = value{size: buf.Size, kind: kind(buf)}
 		r.note(buf.Size<<2 | int(values[v].kind))
 	}
-	return r.runner.plan(r.key, r.instructions, values).execution(r.runner, r.buffers)
+	var p *plan
+	if p, r.known = r.runner.plans[string(r.key)]; !r.known {
+		p = r.runner.plan(r.key, r.instructions, values)
+	}
+	return p.execution(r.runner, r.buffers)
 }
 
 func (r *Recorder) unbook(v int) {
@@ -276,6 +291,15 @@ func (r *Recorder) clear() {
 		r.unbook(v)
 	}
 	clear(r.index)
+	if r.known {
+		for _, in := range slices.Backward(r.instructions) {
+			clear(in.operands)
+			*in = instruction{operands: in.operands[:0]}
+			r.blanks = append(r.blanks, in)
+		}
+	}
 	clear(r.instructions)
-	r.segment = segment{instructions: r.instructions[:0], buffers: r.buffers[:0], accesses: r.accesses[:0], index: r.index, key: r.key[:0]}
+	r.segment = segment{
+		instructions: r.instructions[:0], buffers: r.buffers[:0], accesses: r.accesses[:0], index: r.index, key: r.key[:0], blanks: r.blanks,
+	}
 }

@@ -74,11 +74,8 @@ const (
 	stepsKept = 4096
 )
 
-// plan returns the plan for a recording.
+// plan makes and keeps the plan for a recording, whose instructions become its own.
 func (r *Runner) plan(key []byte, instructions []*instruction, values []value) *plan {
-	if known := r.plans[string(key)]; known != nil {
-		return known
-	}
 	p := &program{instructions: slices.Clone(instructions), values: values, fusion: r.device.Fusion(), Options: r.Options}
 	p.rewrite()
 	made := newPlan(p, r.device)

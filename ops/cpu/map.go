@@ -116,7 +116,8 @@ func mapByPatches[T number](m *kernel.Map) {
 	out, f, p1, p2 := &arrays[0], vec.For[T]().Map[m.Op], saturate[T](m.P), saturate[T](m.Q)
 	raw := m.Op == kernel.Copy && m.A.DType() == out.dtype
 
-	parallel.For(q.patches, grain/(q.rows*q.cols), func(lo, hi int) {
+	cost := min(int(kernel.Formulas[m.Op].Cost), 8)
+	parallel.For(q.patches, grain/(cost*q.rows*q.cols), func(lo, hi int) {
 		w := borrowWorkspace()
 		defer w.release()
 		var (

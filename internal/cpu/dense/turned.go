@@ -34,21 +34,29 @@ func (p *product[T]) turned(scratch *arena) {
 	stride := roundUp(height, line) | line // between rows of sums: an odd number of cache lines
 
 	layout := p.packing(&matrix[T]{rows: p.a.cols, cols: p.a.rows}, 1, depth)
-	values, ints := borrow[T](scratch, workers*width*stride+layout.len()), borrow[int](scratch, 2*workers*table+depth+p.m)
+	values, ints := borrow[T](scratch, workers*width*stride+layout.len()), borrow[int](scratch, 4*table+depth+p.m)
 	packed, steps := p.packAll(values[workers*width*stride:], p.a.data, &layout), straight(depth, 1)
-	aCols, cRows := steps.offsets(ints[2*workers*table:], 0, depth, 0), p.c.rows.offsets(ints[2*workers*table+depth:], 0, p.m, 0)
+	aCols, cRows := steps.offsets(ints[4*table:], 0, depth, 0), p.c.rows.offsets(ints[4*table+depth:], 0, p.m, 0)
+	pitch := p.b.cols.dims[0].stride
+	tiles := func(cols int, room []int) block[T] {
+		bCols, sumCols := p.dealt(cols, pitch), p.dealt(cols, stride)
+		return block[T]{
+			ending: ending[T]{mode: overwrite},
+			aRows:  fillTile(bCols.offsets(room, 0, cols, 0)), cRows: fillTile(sumCols.offsets(room[table:], 0, cols, 0)),
+		}
+	}
+	whole, last := tiles(width, ints), tiles(p.n%width, ints[2*table:])
 
 	parallel.Do(bands*chunks, workers, func(task, worker int) {
 		row, col := task/chunks*height, task%chunks*width
 		rows, cols := min(height, p.m-row), min(width, p.n-col)
-		bCols, sumCols := p.dealt(cols, p.b.cols.dims[0].stride), p.dealt(cols, stride)
-		blk := block[T]{
-			c: values[worker*width*stride:], ending: ending[T]{mode: overwrite}, width: roundUp(rows, p.lanes),
-			aRows: fillTile(bCols.offsets(ints[2*worker*table:], 0, cols, col*p.b.cols.dims[0].stride)),
-			cRows: fillTile(sumCols.offsets(ints[(2*worker+1)*table:], 0, cols, 0)),
+		blk := whole
+		if cols < width {
+			blk = last
 		}
+		blk.c, blk.width = values[worker*width*stride:], roundUp(rows, p.lanes)
 		for k := 0; k < p.k; k += depth {
-			blk.a, blk.aCols, blk.b = p.b.data[k:], aCols[:min(depth, p.k-k)], packed[layout.offset(0, k, row):]
+			blk.a, blk.aCols, blk.b = p.b.data[col*pitch+k:], aCols[:min(depth, p.k-k)], packed[layout.offset(0, k, row):]
 			p.multiply(&blk)
 			blk.mode = 0
 		}
@@ -73,7 +81,9 @@ func (k *kernels[T]) turnAllBack(c, sums []T, cRows []int, stride, width int, e 
 	for ; i+quad <= len(cRows) && wide > 0; i += quad {
 		k.turnBack(c, sums[i:], e.gain, e.bias, e.addend, cRows[i:i+quad], stride, wide, 2*quad*(cRows[i+1]-cRows[i]), e.mode)
 	}
-	plainTurnBack(c, sums[i:], e.gain, e.bias, e.addend, cRows[i:], stride, wide, 0, e.mode)
+	if i < len(cRows) {
+		plainTurnBack(c, sums[i:], e.gain, e.bias, e.addend, cRows[i:], stride, wide, 0, e.mode)
+	}
 	if wide < width {
 		e = e.from(wide)
 		plainTurnBack(c[wide:], sums[wide*stride:], e.gain, e.bias, e.addend, cRows, stride, width-wide, 0, e.mode)
