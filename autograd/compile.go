@@ -75,7 +75,8 @@ type variant struct {
 // advancing, but whatever else f decides or computes in Go is fixed, and reading a value
 // that it has just computed is an error. Moving a model, restoring a checkpoint, seeding,
 // freezing, adding or merging a LoRA, and changing the fields of a BatchNorm or Dropout layer
-// are noticed; after any other change, call Release.
+// are noticed, and so is a variable that f names to [ops.Context.DependOn]. After any other
+// change, call Release.
 //
 // Every Run calls f while profiling or checking for NaN, and if f reads the values of an input
 // or of state that keeps changing, sets a parameter, seeds a generator, or makes or replaces

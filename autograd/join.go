@@ -109,7 +109,7 @@ func (t *Tape) repeat(x *tensor.Tensor, axis, at, n int) *tensor.Tensor {
 	if n < 0 {
 		kernel.Failf("count %d is negative", n)
 	}
-	if n == 1 {
+	if n == 1 && t.trace == nil { // for an exporter, the count may follow the batch
 		return x
 	}
 	merged := x.Shape()

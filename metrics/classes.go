@@ -44,7 +44,10 @@ func classify(t *autograd.Tape, scores, labels *tensor.Tensor) classified {
 		scores = t.Pad(t.Transpose(scores, 1, -1), 0, 1, 0)
 		scores = t.Transpose(scores, 1, -1)
 	case labels.DType().IsFloat() && slices.Equal(labels.Shape(), scores.Shape()):
-		labels = t.ArgMax(labels, 1)
+		const what = "a sample's target is not the probabilities of one label (to score several labels each, flatten the prediction and the target): its sum"
+		total := t.Cast(t.Round(t.Sum(labels, 1)), tensor.Int64)
+		(*exec.Context)(t.Ops()).CheckIndices(what, total, 2)
+		labels = t.Add(t.ArgMax(labels, 1), t.Embedding(t.Zeros(tensor.Int64, 2), total)) // the look-up checks on a GPU
 	case labels.DType().IsFloat():
 		kernel.Failf("the target is %v %v: want integer labels, or probabilities shaped like the prediction, %v", labels.DType(), given, scores.Shape())
 	}

@@ -145,6 +145,7 @@ func TestMisuseIsNamed(t *testing.T) {
 	}{
 		"out of range":           {metrics.Accuracy(), tensor.FromSlice([]int64{0, 3})},
 		"shape [3], want [2]":    {metrics.F1(), tensor.Zeros(tensor.Int64, 3)},
+		"2 is out of range":      {metrics.F1(), tensor.FromSlice([]float32{0, 1, 0, 1, 0, 1}, 2, 3)},
 		"want integer labels":    {metrics.AUC(), tensor.Zeros(tensor.Float32, 2)},
 		"metric mae: the target": {metrics.MAE(), tensor.Zeros(tensor.Float32, 3, 2)},
 		"for metrics of classes": {metrics.MAE().Ignoring(0), scores},

@@ -209,3 +209,26 @@ func TestRoPEPairsTheHalves(t *testing.T) {
 		return nil
 	}, autograd.WithPrecision(tensor.BFloat16)))
 }
+
+func TestReplayNoticesAttentionDropout(t *testing.T) {
+	dev := testdev.Shared(t)
+	model := languageModels(t, dev)["gpt2"].(*models.GPT2)
+	compiled := autograd.CompileInfer(dev, func(tp *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
+		return []*tensor.Tensor{model.Forward(tp, in[0])}, nil
+	}, autograd.WithReplay())
+	defer compiled.Release()
+	scores := func() []float32 {
+		out, err := compiled.Run(t.Context(), tensor.FromSlice([]int64{1, 2, 3, 4}, 1, 4))
+		expect.OK(t, err)
+		defer out[0].Release()
+		return tensor.ToSlice[float32](out[0])
+	}
+	scores()
+	scores()
+	before := scores()
+	*model.Blocks[0].AttentionDropout = *nn.NewDropout(0.5)
+	model.Blocks[0].AttentionDropout.Mode = nn.AlwaysTrain
+	if slices.Equal(scores(), before) {
+		t.Error("the replay still drops nothing")
+	}
+}

@@ -94,6 +94,7 @@ func joinHeads(t *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 
 // dropping returns the settings with which attention drops weights as d would.
 func dropping(t *autograd.Tape, d *nn.Dropout) autograd.AttentionConfig {
+	t.Ops().DependOn(&d.Mode, &d.P, &d.Generator)
 	if d.Mode == nn.AlwaysTrain || d.Mode == nn.FollowTape && t.Training() {
 		return autograd.AttentionConfig{Dropout: d.P, Generator: d.Generator}
 	}

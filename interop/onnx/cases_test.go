@@ -118,7 +118,8 @@ var cases = map[string]func(t tape, x ten) []ten{
 			t.Flatten(x, 1), t.Reshape(x, n*4, 7, 6), t.Reshape(x, -1), t.Permute(x, 2, -1, 0, 1), t.Transpose(x, -1, 0), t.Transpose(x, 1, 1),
 			t.Squeeze(t.Unsqueeze(t.Unsqueeze(x, -1), 0), 0), t.Expand(t.Input(noise(1, 3)), 2*n+1, -1), t.Slice(x, -1, -5, math.MaxInt, 2),
 			t.Slice(x, 0, n-1, n, 1), t.Select(x, 2, -2), t.Select(x, 0, n-1), t.Concat(0, x, x), t.Stack(-1, x, t.Neg(x)), t.Chunk(x, 2, 1)[1],
-			t.Pad(x, 2, 1, -2, 0, 3), t.Flip(x, 1, 3), t.Roll(x, 3, 2), t.Repeat(x, 2, 1, 2, 1), t.RepeatInterleave(x, 2, 1), t.Tril(x, 1),
+			t.Pad(x, 2, 1, -2, 0, 3), t.Flip(x, 1, 3), t.Roll(x, 3, 2), t.Repeat(x, 2, 1, 2, 1), t.Repeat(t.Sum(x, 0), x.Dim(0), 1, 1, 1),
+			t.RepeatInterleave(x, 2, 1), t.Tril(x, 1),
 			t.Reshape(t.Expand(t.Reshape(t.Sum(x, 1, 2, 3), n, 1), n, n), n, 1, n), t.Scale(x, float64(n)+0.5),
 		}
 	},
