@@ -91,10 +91,10 @@ func spread[T any](g *grid, byLane []T, value func(channel int) T) []T {
 func (g *grid) sweep(body func(w *workspace, lo, hi int)) {
 	tiles := ceilDiv(g.n, tile)
 	parts := max(parallel.Chunks(tiles, grain/tile), tiles/64)
-	parallel.Do(parts, parallel.Workers(), func(part, _ int) {
+	parallel.Backwards(parts, parallel.Workers(), func(part, _ int) {
 		w := borrowWorkspace()
 		defer w.release()
-		first, end := parallel.Span(tiles, parts, parts-1-part)
+		first, end := parallel.Span(tiles, parts, part)
 		for i := first; i < end; i++ {
 			body(w, i*tile, min((i+1)*tile, g.n))
 		}

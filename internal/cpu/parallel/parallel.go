@@ -69,9 +69,7 @@ func Do(tasks, workers int, body func(task, worker int)) {
 		}
 		return
 	}
-	j := &job{body: body, tasks: int64(tasks), seats: workers, seated: 1}
-	j.unfinished.Store(j.tasks)
-	j.done.Add(1)
+	j := newJob(tasks, workers, body)
 	shared.offer(j)
 	j.work(0)
 	if !poll(patience, j.finished) {
@@ -80,4 +78,18 @@ func Do(tasks, workers int, body func(task, worker int)) {
 	if failure := j.failure.Load(); failure != nil {
 		panic(*failure)
 	}
+}
+
+// Backwards is Do with each worker's share of the tasks taken from its end, which
+// the last job has left in that worker's cache.
+func Backwards(tasks, workers int, body func(task, worker int)) {
+	workers = min(workers, tasks)
+	Do(tasks, workers, func(task, worker int) {
+		for seat := 0; ; seat++ {
+			if lo, hi := Span(tasks, workers, seat); task < hi {
+				body(lo+hi-1-task, worker)
+				return
+			}
+		}
+	})
 }

@@ -3,6 +3,7 @@ package parallel
 import (
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -108,11 +109,34 @@ func TestCallerDoesNotWaitForAnotherJob(t *testing.T) {
 }
 
 func TestHelpersJoinTheJobWithFewestWorkers(t *testing.T) {
-	crowded, lonely := &job{seats: 8, seated: 3}, &job{seats: 3, seated: 1}
+	crowded, lonely := &job{seats: make([]seat, 8), seated: 3}, newJob(3, 3, nil)
 	p := pool{open: []*job{crowded, lonely}}
 	for i, want := range []*job{lonely, lonely, crowded} {
-		if got, _ := p.join(); got != want {
+		if got, _ := p.join(1); got != want {
 			t.Errorf("helper %d joined the wrong job", i)
+		}
+	}
+}
+
+func TestAWorkerStartsOnItsOwnShare(t *testing.T) {
+	var order []int
+	j := newJob(7, 3, func(task, _ int) { order = append(order, task) })
+	p := pool{open: []*job{j}}
+	_, worker := p.join(2)
+	if j.work(worker); !slices.Equal(order, []int{5, 6, 0, 1, 2, 3, 4}) || !j.finished() {
+		t.Errorf("the helper of seat 2 took %v", order)
+	}
+}
+
+func TestBackwardsRunsEachTaskOnce(t *testing.T) {
+	withThreads(t, 4)
+	for tasks := range 12 {
+		runs := make([]atomic.Int32, tasks)
+		Backwards(tasks, 4, func(task, _ int) { runs[task].Add(1) })
+		for task := range runs {
+			if n := runs[task].Load(); n != 1 {
+				t.Errorf("task %d of %d ran %d times", task, tasks, n)
+			}
 		}
 	}
 }

@@ -31,19 +31,40 @@ var errGoexit = errors.New("parallel: a task called runtime.Goexit")
 
 // A job is one call of [Do].
 type job struct {
-	body          func(task, worker int)
-	tasks         int64
-	seats, seated int // guarded by the pool's mutex
+	body   func(task, worker int)
+	seats  []seat
+	seated int // guarded by the pool's mutex
 
-	next       atomic.Int64 // the first unclaimed task
 	unfinished atomic.Int64
 	failure    atomic.Pointer[any]
 	done       sync.WaitGroup
 }
 
+// A seat is one worker's share of the tasks. Kernels cut their operands alike, so a worker
+// that keeps its seat from job to job finds its part of them in its own core's cache.
+type seat struct {
+	next  atomic.Int64 // the first unclaimed task
+	end   int64
+	taken bool      // guarded by the pool's mutex
+	_     [104]byte // the rest of a pair of cache lines
+}
+
+func newJob(tasks, workers int, body func(task, worker int)) *job {
+	j := &job{body: body, seats: make([]seat, workers), seated: 1}
+	for i := range j.seats {
+		lo, hi := Span(tasks, workers, i)
+		j.seats[i].next.Store(int64(lo))
+		j.seats[i].end = int64(hi)
+	}
+	j.seats[0].taken = true
+	j.unfinished.Store(int64(tasks))
+	j.done.Add(1)
+	return j
+}
+
 func (j *job) finished() bool { return j.unfinished.Load() == 0 }
 
-// work runs tasks until none is left to claim.
+// work runs the tasks of its seat, and then those that are left at the others.
 func (j *job) work(worker int) {
 	var claimed int64
 	returned := false
@@ -54,16 +75,23 @@ func (j *job) work(worker int) {
 				failure = errGoexit
 			}
 			j.failure.CompareAndSwap(nil, &failure)
-			claimed += max(j.tasks-j.next.Swap(j.tasks), 0)
+			for i := range j.seats {
+				s := &j.seats[i]
+				claimed += max(s.end-s.next.Swap(s.end), 0)
+			}
 		}
 		shared.withdraw(j)
 		if claimed > 0 && j.unfinished.Add(-claimed) == 0 {
 			j.done.Done()
 		}
 	}()
-	for task := j.next.Add(1) - 1; task < j.tasks; task = j.next.Add(1) - 1 {
-		claimed++
-		j.body(int(task), worker)
+	for i := range j.seats {
+		for s := &j.seats[(worker+i)%len(j.seats)]; s.next.Load() < s.end; {
+			if task := s.next.Add(1) - 1; task < s.end {
+				claimed++
+				j.body(int(task), worker)
+			}
+		}
 	}
 	returned = true
 }
@@ -75,6 +103,7 @@ type pool struct {
 	open     []*job       // jobs with a free seat, oldest first
 	waiting  atomic.Int32 // len(open), for polling without the lock
 	helpers  atomic.Int32
+	present  []bool // which seats, from the second on, are some helper's usual one
 	promises atomic.Int32
 }
 
@@ -88,13 +117,15 @@ func (p *pool) offer(j *job) {
 	p.waiting.Add(1)
 	wanted := 0
 	for _, o := range p.open {
-		wanted += o.seats - 1
+		wanted += len(o.seats) - 1
 	}
-	missing := max(min(wanted, limit)-int(p.helpers.Load()), 0)
-	p.helpers.Add(int32(missing))
+	var missing []int
+	for int(p.helpers.Load()) < min(wanted, limit) {
+		missing = append(missing, p.enlist())
+	}
 	p.mu.unlock()
-	for range missing {
-		go p.help()
+	for _, usual := range missing {
+		go p.help(usual)
 	}
 }
 
@@ -116,26 +147,31 @@ func (p *pool) remove(j *job) {
 }
 
 // join takes a seat in the open job that has the fewest workers, which is what
-// shares the helpers fairly. It returns nil if no job is open.
-func (p *pool) join() (j *job, worker int) {
+// shares the helpers fairly: the usual one, if that is free. It returns nil if no job is open.
+func (p *pool) join(usual int) (j *job, worker int) {
 	p.mu.lock()
 	defer p.mu.unlock()
 	if len(p.open) == 0 {
 		return nil, 0
 	}
 	j = slices.MinFunc(p.open, func(a, b *job) int { return a.seated - b.seated })
-	worker = j.seated
-	if j.seated++; j.seated == j.seats {
+	for worker = usual % len(j.seats); j.seats[worker].taken; {
+		worker = (worker + 1) % len(j.seats)
+	}
+	j.seats[worker].taken = true
+	if j.seated++; j.seated == len(j.seats) {
 		p.remove(j)
 	}
 	return j, worker
 }
 
-func (p *pool) help() {
+func (p *pool) help(usual int) {
 	retired := false
 	defer func() {
 		if !retired { // a task ended the goroutine
-			p.helpers.Add(-1)
+			p.mu.lock()
+			p.dismiss(usual)
+			p.mu.unlock()
 		}
 	}()
 	wanted := func() bool { return p.waiting.Load() > 0 }
@@ -144,8 +180,8 @@ func (p *pool) help() {
 			poll(expect, func() bool { return wanted() || p.promises.Load() == 0 })
 		}
 		if !wanted() {
-			retired = p.retire()
-		} else if j, worker := p.join(); j != nil {
+			retired = p.retire(usual)
+		} else if j, worker := p.join(usual); j != nil {
 			j.work(worker)
 			poll(patience, func() bool { return j.finished() || wanted() })
 		}
@@ -153,14 +189,30 @@ func (p *pool) help() {
 }
 
 // retire takes a helper off the count, unless a job has just counted on it.
-func (p *pool) retire() bool {
+func (p *pool) retire(usual int) bool {
 	p.mu.lock()
 	defer p.mu.unlock()
 	if len(p.open) > 0 {
 		return false
 	}
-	p.helpers.Add(-1)
+	p.dismiss(usual)
 	return true
+}
+
+// enlist counts a new helper, and returns the first seat that is no other's usual one.
+func (p *pool) enlist() (usual int) {
+	p.helpers.Add(1)
+	i := slices.Index(p.present, false)
+	if i < 0 {
+		i, p.present = len(p.present), append(p.present, false)
+	}
+	p.present[i] = true
+	return i + 1
+}
+
+func (p *pool) dismiss(usual int) {
+	p.helpers.Add(-1)
+	p.present[usual-1] = false
 }
 
 // poll reports whether ready became true within limit. It lets other goroutines
