@@ -2,6 +2,8 @@ package tests_test
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
+	"github.com/spoolml/spool/ops/cpu"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -26,6 +29,9 @@ func TestBatchNormTakesAnyActivation(t *testing.T) {
 		"Mish":       {(*autograd.Tape).Mish, true},
 		"Tanh":       {(*autograd.Tape).Tanh, true},
 		"ReLU":       {(*autograd.Tape).ReLU, true},
+		"ReLU6": {func(tp *autograd.Tape, v *tensor.Tensor) *tensor.Tensor {
+			return tp.Rectify(tp.Scale(v, 4), ops.ClampedReLU(6))
+		}, true},
 		"by hand": {func(tp *autograd.Tape, v *tensor.Tensor) *tensor.Tensor {
 			return tp.Mul(v, tp.Sigmoid(tp.Scale(v, 1.702)))
 		}, true},
@@ -39,8 +45,9 @@ func TestBatchNormTakesAnyActivation(t *testing.T) {
 			t.Parallel()
 			for _, training := range []bool{true, false} {
 				for dtype, tol := range map[tensor.DType]float64{tensor.Float32: 2e-5, tensor.BFloat16: 1e-2} {
-					if dtype != tensor.Float32 && !testdev.GPU() {
-						continue // a CPU rounds before the activation, as eager calls do
+					reference := tensor.Float32
+					if !testdev.GPU() { // a CPU gives the very bits of eager calls
+						reference, tol = dtype, 0
 					}
 					bn := coreNorm(t, dev, 24, nn.WithMode(map[bool]nn.Mode{true: nn.AlwaysTrain, false: nn.AlwaysEval}[training]))
 					step := func(dtype tensor.DType) autograd.StepFunc {
@@ -61,7 +68,7 @@ func TestBatchNormTakesAnyActivation(t *testing.T) {
 					got, err := compiled.Run(t.Context(), x, dy)
 					expect.OK(t, err)
 					coreTrain(t, dev, func(tp *autograd.Tape) {
-						want, _ := step(tensor.Float32)(tp, []*tensor.Tensor{tp.Input(x), tp.Input(dy)})
+						want, _ := step(reference)(tp, []*tensor.Tensor{tp.Input(x), tp.Input(dy)})
 						for i, what := range []string{"y", "dx", "dγ", "dβ"} {
 							coreClose(t, dtype.String()+" "+what, coreValues(got[i]), coreValues(want[i]), tol)
 							got[i].Release()
@@ -71,7 +78,7 @@ func TestBatchNormTakesAnyActivation(t *testing.T) {
 
 					_, after, _ := strings.Cut(listing.String(), "after curves")
 					after, _, _ = strings.Cut(after, "after ")
-					if taken := strings.Count(after, "BatchNorm{") + strings.Count(after, "BatchNormGrad{"); testdev.GPU() && (taken == 2) != c.taken {
+					if taken := strings.Count(after, "BatchNorm{") + strings.Count(after, "BatchNormGrad{"); (taken == 2) != c.taken {
 						t.Errorf("%v: %d kernels took a curve:\n%s", dtype, taken, after)
 					}
 				}
@@ -81,7 +88,7 @@ func TestBatchNormTakesAnyActivation(t *testing.T) {
 }
 
 func TestBatchNormTakesAResidualWrittenByHand(t *testing.T) {
-	dev := fusingDevice(t)
+	dev := testdev.Shared(t)
 	for name, c := range map[string]struct {
 		shape []int
 		mode  nn.Mode
@@ -129,6 +136,9 @@ func TestBatchNormTakesAResidualWrittenByHand(t *testing.T) {
 			return results
 		}
 		single := unfused()
+		if !testdev.GPU() && !slices.EqualFunc(fused, single, slices.Equal) {
+			t.Errorf("%s: a CPU's fused step has other bits than its eager one", name)
+		}
 		expect.OK(t, nn.Cast(norms, tensor.Float64))
 		expect.OK(t, nn.To(norms, dev))
 		for i, want := range unfused() {
@@ -141,5 +151,61 @@ func TestBatchNormTakesAResidualWrittenByHand(t *testing.T) {
 		if forward, backward := strings.Count(last, "Rectify(")+strings.Count(last, "Rectify "), strings.Count(last, "RectifyGrad"); forward > 1 || backward != 1 {
 			t.Errorf("%s: %d rectifiers are left, and %d of their gradients:\n%s", name, forward, backward, last)
 		}
+	}
+}
+
+func TestRandomCurvesKeepTheirBitsOnACPU(t *testing.T) {
+	type value = *tensor.Tensor
+	parts := []func(tp *autograd.Tape, a, b value) value{
+		(*autograd.Tape).Mul, (*autograd.Tape).Add, (*autograd.Tape).Maximum,
+		func(tp *autograd.Tape, a, _ value) value { return tp.ELU(a, 0.7) },
+		func(tp *autograd.Tape, a, _ value) value { return tp.HardSigmoid(a) },
+		func(tp *autograd.Tape, a, _ value) value { return tp.Softplus(a) },
+		func(tp *autograd.Tape, a, _ value) value { return tp.LeakyReLU(a, 0.2) },
+		func(tp *autograd.Tape, a, _ value) value { return tp.PowScalar(a, 2) },
+		func(tp *autograd.Tape, a, _ value) value {
+			return tp.Cast(tp.Sin(tp.Cast(a, tensor.Float32)), a.DType())
+		},
+		func(tp *autograd.Tape, a, b value) value {
+			return tp.Where(tp.Less(a, tp.Full(a.DType(), 0.3)), b, tp.Neg(a))
+		},
+	}
+	dev, taken := cpu.New(), 0
+	for seed := range uint64(120) {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		dtype, picks := []tensor.DType{tensor.Float32, tensor.BFloat16, tensor.Float16}[seed%3], rng.Perm(len(parts))[:1+rng.IntN(3)]
+		shape := []int{2 + rng.IntN(3), 1 + rng.IntN(40), 7, 1 + rng.IntN(9)}
+		bn := coreNorm(t, dev, shape[1], nn.WithMode([]nn.Mode{nn.AlwaysTrain, nn.AlwaysEval}[seed/3%2]))
+		f := func(tp *autograd.Tape, in tensors) (tensors, error) {
+			x := tp.Cast(tp.Input(in[0]), dtype)
+			if seed/6%2 == 0 {
+				x = ops.ChannelsLast(tp.Ops(), x)
+			}
+			x = tp.Watch(x)
+			v := bn.Forward(tp, x)
+			y := v
+			for _, pick := range picks {
+				y = parts[pick](tp, y, v)
+			}
+			g := tp.Backward(y, autograd.WithOutputGrad(ops.Sin(tp.Ops(), x)))
+			return tensors{y, g.Input(x), g.Param(bn.Weight), g.Param(bn.Bias)}, nil
+		}
+		var listing strings.Builder
+		step, in := autograd.Compile(dev, f, autograd.WithListing(&listing)), tensors{coreRandom(seed, shape...)}
+		got, err := step.Run(t.Context(), in...)
+		expect.OK(t, err)
+		coreTrain(t, dev, func(tp *autograd.Tape) {
+			want, _ := f(tp, in)
+			for i := range want {
+				coreClose(t, fmt.Sprint("seed ", seed, ", result ", i), coreValues(got[i]), coreValues(want[i]), 0)
+			}
+		})
+		step.Release()
+		if strings.Contains(listing.String(), "BatchNormGrad{") {
+			taken++
+		}
+	}
+	if taken < 60 {
+		t.Errorf("only %d of the curves were taken", taken)
 	}
 }

@@ -45,7 +45,8 @@ const (
 // MaxCurve bounds the steps of a Curve.
 const MaxCurve = 24
 
-// A CurveStep is a Map of earlier terms. Only a Copy rounds to its DType.
+// A CurveStep is a Map of earlier terms. Only a Copy rounds to its DType, except
+// on an exact back end, where every term does, the input included.
 type CurveStep struct {
 	Op    MapOp
 	Args  []int

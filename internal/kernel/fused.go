@@ -74,7 +74,7 @@ type Fusion struct {
 	// Rectifies says that a ReLU costs Conv and MatMul nothing.
 	Rectifies bool
 	// Finishes says that Conv takes a Gain and an Addend, and that in float32 and float64
-	// a Bias or an Addend gives the bits of a separate Map.
+	// a Bias, an Addend or BatchNorm's Residual gives the bits of a separate Map.
 	Finishes bool
 	// Curves says that BatchNorm takes a Curve, and has no use for a Mask without a Residual.
 	Curves bool

@@ -161,7 +161,7 @@ func (f *curveFinder) backward(at int) *tracer {
 		}
 	}
 	if len(terms) == 2 {
-		terms[0] = t.add(kernel.CurveStep{Op: kernel.Add, Args: slices.Clone(terms), DType: f.y.dtype})
+		terms[0] = t.add(kernel.CurveStep{Op: kernel.Add, Args: slices.Clone(terms), DType: kernel.Wide(f.y.dtype)})
 	}
 	if t.failed || t.gradient == nil || terms[0] < kernel.CurveSteps || f.usages[t.gradient.value].writtenIn(t.since, at) ||
 		k.Act.On() || in.field(&k.DResidual) != nil || !f.repeats(at) {

@@ -12,16 +12,16 @@ import (
 // takeResiduals gives a BatchNorm the sum that follows it, and a rectifier after that. The
 // end of a residual block that was written as three operations then runs as one, both ways.
 func takeResiduals(p *program) {
-	if p.fusion.Exact {
-		return
-	}
 	e := epilogues{p, p.usages()}
 	for i, in := range p.instructions {
 		if in == nil || in.call == nil {
 			continue
 		}
 		k, ok := in.call.args.(*kernel.BatchNorm)
-		if !ok || k.Act.On() || in.field(&k.Y) == nil || in.field(&k.Residual) != nil || !e.residual(i, k) {
+		if !ok || k.Act.On() || in.field(&k.Y) == nil || in.field(&k.Residual) != nil {
+			continue
+		}
+		if exact := p.fusion.Finishes && in.field(&k.Y).dtype.Size() > 2; p.fusion.Exact && !exact || !e.residual(i, k) {
 			continue
 		}
 		if m, at, _ := e.next(i, &k.Y); m != nil && m.op == kernel.Rectify && m.p >= 0 && math.IsInf(m.q, 1) {

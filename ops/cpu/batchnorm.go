@@ -24,12 +24,13 @@ type normalizer[T number] struct {
 	k                *vec.Kernels[T]
 	mean, gain, bias []T
 	slope, bound     T
+	curve            curve[T]
 }
 
 // newNormalizer keeps its coefficients in room, which has three times the lanes.
 func newNormalizer[T number](g *grid, n *kernel.Norm, room, mean, invStd []T) *normalizer[T] {
 	scale, bias := kernel.Data[T](n.Scale), kernel.Data[T](n.Bias)
-	m := &normalizer[T]{grid: g, k: vec.For[T](), slope: 1, bound: T(math.Inf(1))}
+	m := &normalizer[T]{grid: g, k: vec.For[T](), slope: 1, bound: T(math.Inf(1)), curve: curve[T]{n.Curve, n.X.DType()}}
 	m.mean = spread(g, room, func(c int) T { return mean[c] })
 	m.gain = spread(g, room[g.lanes:], func(c int) T { return invStd[c] * valueOr(scale, c, 1) })
 	m.bias = spread(g, room[2*g.lanes:], func(c int) T { return valueOr(bias, c, 0) })
@@ -95,6 +96,9 @@ func batchNorm[T number](b *backend, bn *kernel.BatchNorm) {
 		m.apply(dst, x.read(tileOf[T](w, 1), lo, 1, hi-lo), z.read(tileOf[T](w, 2), lo, 1, hi-lo), lo, mask == nil)
 		if mask != nil {
 			m.k.RectifyMask(dst, mask[lo/8:], m.slope, m.bound)
+		}
+		if bn.Curve != nil {
+			m.curve.apply(dst, dst, nil)
 		}
 		y.write(dst, lo, 1)
 	})

@@ -40,10 +40,13 @@ func (a *normAdjoint[T]) gradient(w *workspace, lo, hi int) (x, g []T) {
 		a.k.Map[kernel.Add](dst, g, more, nil, 0, 0)
 		g = dst
 	}
-	if a.rectified {
+	if a.rectified || a.curve.steps != nil {
 		v := tileOf[T](w, 4)[:hi-lo]
-		a.apply(v, x, read(&a.z, 5), lo, false)
-		a.k.Map[kernel.RectifyGrad](dst, g, v, nil, a.slope, a.bound)
+		if a.apply(v, x, read(&a.z, 5), lo, false); a.rectified {
+			a.k.Map[kernel.RectifyGrad](dst, g, v, nil, a.slope, a.bound)
+		} else {
+			a.curve.apply(dst, v, g)
+		}
 		g = dst
 	}
 	a.dz.write(g, lo, 1)
@@ -91,6 +94,11 @@ func batchNormGrad[T number](b *backend, bn *kernel.BatchNormGrad) {
 	if bn.Total != nil {
 		count = float64(kernel.Data[T](bn.Total)[0])
 	} else {
+		// A curve is too dear to compute twice, so its result waits in DX.
+		parked := bn.Curve != nil && bn.Training && bn.DX != nil && bn.Curve[len(bn.Curve)-1].DType == bn.DX.DType()
+		if parked {
+			a.dz = a.dx
+		}
 		sums, dots, totals := tally(b, &g, func(w *workspace, lo, hi int, sums, dots []T) {
 			x, g := a.gradient(w, lo, hi)
 			a.addSums(sums, dots, x, g, lo)
@@ -105,8 +113,8 @@ func batchNormGrad[T number](b *backend, bn *kernel.BatchNormGrad) {
 		if !bn.Training || bn.DX == nil {
 			return
 		}
-		if a.dz.own != nil { // the gradient is there, unrounded
-			a.dy, a.dy2, a.mask, a.rectified = a.dz, array[T]{}, nil, false
+		if a.dz.own != nil || parked { // the gradient is there, with all its digits
+			a.dy, a.dy2, a.mask, a.rectified, a.curve.steps = a.dz, array[T]{}, nil, false, nil
 		}
 		a.dz = array[T]{}
 	}

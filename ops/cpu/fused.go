@@ -18,7 +18,7 @@ const strip = 1024
 
 // Fusion allows one Fold, because Reduce then decides the order of the walk.
 func (*backend) Fusion() kernel.Fusion {
-	return kernel.Fusion{Exact: true, Toils: true, Folds: kernel.OneFold, Rectifies: true, Finishes: true}
+	return kernel.Fusion{Exact: true, Toils: true, Folds: kernel.OneFold, Rectifies: true, Finishes: true, Curves: true}
 }
 
 func (b *backend) Fused(k *kernel.Fused) {
