@@ -126,7 +126,7 @@ func mapByPatches[T number](m *kernel.Map) {
 		)
 		for i := lo; i < hi; i++ {
 			p := q.patch(i)
-			if raw && !(out.own != nil && p[0].narrow()) && copyRows(out.bytes, arrays[1].bytes, p[0], p[1], out.dtype.Size()) {
+			if raw && (out.own == nil || !p[0].narrow()) && copyRows(out.bytes, arrays[1].bytes, p[0], p[1], out.dtype.Size()) {
 				continue
 			}
 			dst := out.targetPatch(tileOf[T](w, 0), p[0])
