@@ -37,9 +37,14 @@ func (t *Tape) reduce(terms *tensor.Tensor, reduction ops.Reduction) *tensor.Ten
 // infinite: what never happens costs nothing, however unlikely it was held to be.
 func (t *Tape) weigh(weight, cost *tensor.Tensor) *tensor.Tensor {
 	most := kernel.Choose(cost.DType() == tensor.Float64, math.MaxFloat64, math.MaxFloat32)
+	// Such a cost has no slope either: a target from a masked softmax would turn an infinite one into NaN.
+	dWeight := func(t *Tape, dy, weight, cost *tensor.Tensor) *tensor.Tensor {
+		infinite := t.Equal(t.Abs(t.Detach(cost)), t.Full(cost.DType(), math.Inf(1)))
+		return t.Mul(dy, t.MaskedFill(cost, t.And(t.Not(weight), infinite), 0))
+	}
 	return t.shortcut("Weigh", func() *tensor.Tensor {
 		return t.Mul(weight, t.Where(t.Cast(weight, tensor.Bool), cost, t.Clamp(cost, -most, most)))
-	}, grad1(weight, (*Tape).Mul, cost), grad1(cost, (*Tape).Mul, weight))
+	}, grad2(weight, dWeight, weight, cost), grad1(cost, (*Tape).Mul, weight))
 }
 
 func reductionOf(opts []LossOption) (reduction ops.Reduction) {

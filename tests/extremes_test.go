@@ -130,6 +130,9 @@ func TestWhatHasNoWeightCostsNothingEvenIfInfinite(t *testing.T) {
 		"with weights": func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 			return tp.SoftCrossEntropy(x, row(tp, 0.25, 0.25, 0.5), weights, autograd.WithSmoothing(0.1))
 		},
+		"a target that learns": func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
+			return tp.SoftCrossEntropy(x, tp.Softmax(tp.Scale(x, 2), 1))
+		},
 		"NLL": func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 			return tp.NLL(x, label(tp, 1), weights, autograd.WithSum())
 		},
@@ -139,6 +142,9 @@ func TestWhatHasNoWeightCostsNothingEvenIfInfinite(t *testing.T) {
 		"KLDiv": func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor { return tp.KLDiv(x, row(tp, 0.25, 0, 0.75)) },
 		"BCEWithLogits": func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 			return tp.BCEWithLogits(x, row(tp, 0.25, 0, 1))
+		},
+		"a binary target that learns": func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
+			return tp.BCEWithLogits(x, tp.Sigmoid(tp.Scale(x, 2)))
 		},
 		"and +Inf": func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 			return tp.BCEWithLogits(tp.Neg(x), row(tp, 0.25, 1, 1))
