@@ -13,7 +13,7 @@ import (
 func (b *backend) Conv(c *kernel.Conv) string {
 	w := b.widen(c.W)
 	defer w.Release()
-	return eachPortion(c, func(p portion) (engine string) {
+	return eachPortion(c, portions(c), func(p portion) (engine string) {
 		b.viaFloat32(p.of(c.Y), []*tensor.Tensor{p.of(c.X), c.Bias, p.of(c.Addend)}, func(y *tensor.Tensor, in []*tensor.Tensor) {
 			forward := *c
 			forward.Bias, forward.Addend = in[1], in[2]
@@ -27,10 +27,11 @@ func (b *backend) ConvInputGrad(c *kernel.Conv) string {
 	w := b.widen(c.W)
 	defer w.Release()
 	var keep dense.Keeper
-	if portions(c) == 1 {
+	n := portions(c)
+	if n == 1 {
 		keep = b.keeper(c.W)
 	}
-	return eachPortion(c, func(p portion) (engine string) {
+	return eachPortion(c, n, func(p portion) (engine string) {
 		b.viaFloat32(p.of(c.X), []*tensor.Tensor{p.of(c.Y)}, func(dx *tensor.Tensor, in []*tensor.Tensor) {
 			engine = newConvolution(c, in[0], dx, w, keep).InputGrad(b.lend)
 		})
@@ -46,7 +47,7 @@ func (b *backend) ConvWeightGrad(c *kernel.Conv) (engine string) {
 			defer term.Release()
 			terms = append(terms, term)
 		}
-		engine = eachPortion(c, func(p portion) (engine string) {
+		engine = eachPortion(c, len(terms), func(p portion) (engine string) {
 			b.viaWide([]*tensor.Tensor{p.of(c.Y), p.of(c.X)}, func(in []*tensor.Tensor) {
 				engine = newConvolution(c, in[0], in[1], terms[p.number], nil).WeightGrad(b.lend)
 			})
@@ -72,6 +73,7 @@ func (p portion) of(x *tensor.Tensor) *tensor.Tensor {
 
 // portions returns into how many a batch is cut. In half precision each core widens, convolves and
 // rounds a portion of its own, so that the float32 copies never leave its cache.
+// A kernel asks once, since GOMAXPROCS may change at any moment.
 func portions(c *kernel.Conv) int {
 	const (
 		cached = 1 << 17 // elements
@@ -87,9 +89,8 @@ func portions(c *kernel.Conv) int {
 	return n
 }
 
-// eachPortion returns the engine that ran the first.
-func eachPortion(c *kernel.Conv, run func(portion) (engine string)) (engine string) {
-	n := portions(c)
+// eachPortion runs n portions, and returns the engine that ran the first.
+func eachPortion(c *kernel.Conv, n int, run func(portion) (engine string)) (engine string) {
 	parallel.Do(n, parallel.Workers(), func(i, _ int) {
 		lo, hi := parallel.Span(c.X.Dim(0), n, i)
 		if ran := run(portion{i, lo, hi}); i == 0 {

@@ -1,8 +1,10 @@
 package cpu
 
 import (
+	"errors"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -114,6 +116,38 @@ func TestHalfPrecisionGoesInPortions(t *testing.T) {
 		}
 		if !slices.Equal(results[0], results[1]) {
 			t.Errorf("%s is not float32's, rounded", name)
+		}
+	}
+}
+
+func TestPortionsOutOfMemory(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(3))
+	b := newBackend(newMemory())
+	ones := func(shape ...int) *tensor.Tensor {
+		x := kernel.New(b.alloc, tensor.BFloat16, layout.ChannelsLast(len(shape)), shape...)
+		t.Cleanup(x.Release)
+		b.Map(&kernel.Map{Op: kernel.Fill, Out: x, P: 1})
+		return x
+	}
+	c := &kernel.Conv{
+		X: ones(4, 16, 3072), W: ones(16, 16, 1), Y: ones(4, 16, 3072),
+		Window: kernel.Window{Stride: [3]int{1}, Dilation: [3]int{1}}, Groups: 1,
+	}
+	if n := portions(c); n != 3 {
+		t.Fatalf("it goes in %d portions", n)
+	}
+	live := b.alloc.Stats().Live
+	for _, pass := range []func(*kernel.Conv) string{b.Conv, b.ConvInputGrad, b.ConvWeightGrad} {
+		for nth, fired := 0, true; fired; nth++ {
+			stop := b.alloc.FailAt(nth)
+			err := func() (err error) {
+				defer kernel.Catch(&err)
+				pass(c)
+				return nil
+			}()
+			if fired = stop(); fired != errors.Is(err, tensor.ErrOutOfMemory) || b.alloc.Stats().Live != live {
+				t.Fatalf("allocation %d: error %v, with %+v", nth, err, b.alloc.Stats())
+			}
 		}
 	}
 }
