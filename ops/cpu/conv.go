@@ -116,21 +116,26 @@ func newConvolution(c *kernel.Conv, y, x, w *tensor.Tensor, keep dense.Keeper) c
 }
 
 func convolutionOf[T dense.Float](c *kernel.Conv, y, x, w *tensor.Tensor, keep dense.Keeper) convolution {
-	d := &dense.Conv[T]{
+	d := &dense.Conv[T]{ConvData: convData[T](c, y, x, w), Keep: keep}
+	d.Gain, d.Bias, d.Addend, d.ReLU = kernel.Data[T](c.Gain), kernel.Data[T](c.Bias), kernel.Data[T](c.Addend), c.Act == kernel.Rectifier{Max: math.Inf(1)}
+	if c.Act.On() && !d.ReLU {
+		return rectifiedConv[T]{d, c.Act}
+	}
+	return d
+}
+
+func convData[T dense.Element](c *kernel.Conv, y, x, w *tensor.Tensor) dense.ConvData[T] {
+	d := dense.ConvData[T]{
 		Batch: x.Dim(0), In: x.Dim(1), Out: y.Dim(1), Groups: c.Groups,
 		Axes: [3]dense.Axis{dense.Unit, dense.Unit, dense.Unit},
-		X:    kernel.Data[T](x), W: kernel.Data[T](w), Y: kernel.Data[T](y), Keep: keep,
+		X:    kernel.Data[T](x), W: kernel.Data[T](w), Y: kernel.Data[T](y),
 	}
-	d.Gain, d.Bias, d.Addend, d.ReLU = kernel.Data[T](c.Gain), kernel.Data[T](c.Bias), kernel.Data[T](c.Addend), c.Act == kernel.Rectifier{Max: math.Inf(1)}
 	spatial := x.Rank() - 2
 	for i := range spatial {
 		d.Axes[len(d.Axes)-spatial+i] = dense.Axis{
 			Input: x.Dim(2 + i), Kernel: w.Dim(2 + i),
 			Stride: c.Stride[i], Padding: c.Padding[i], Dilation: c.Dilation[i],
 		}
-	}
-	if c.Act.On() && !d.ReLU {
-		return rectifiedConv[T]{d, c.Act}
 	}
 	return d
 }

@@ -9,15 +9,19 @@ var Unit = Axis{Input: 1, Kernel: 1, Stride: 1, Dilation: 1}
 // Output returns the axis's size in the result.
 func (a Axis) Output() int { return (a.Input+2*a.Padding-a.Dilation*(a.Kernel-1)-1)/a.Stride + 1 }
 
-// Conv is the cross-correlation Y = X ⋆ W, and its epilogue. No size is
-// zero. Its methods return the name of the algorithm that ran.
-type Conv[T Float] struct {
+// ConvData is the shape and the arrays of the cross-correlation Y = X ⋆ W. No size is zero.
+type ConvData[T Element] struct {
 	Batch, In, Out, Groups int
 	Axes                   [3]Axis // with any [Unit] axes first
 
-	X           []T    // [Batch, input…, In]
-	W           []T    // [Out, kernel…, In/Groups]
-	Y           []T    // [Batch, output…, Out]
+	X []T // [Batch, input…, In]
+	W []T // [Out, kernel…, In/Groups]
+	Y []T // [Batch, output…, Out]
+}
+
+// Conv is a cross-correlation and its epilogue. Its methods return the name of the algorithm that ran.
+type Conv[T Float] struct {
+	ConvData[T]
 	Epilogue[T]        // for Forward
 	Keep        Keeper // of W, for an InputGrad that is not depthwise
 }
@@ -30,19 +34,17 @@ func (c *Conv[T]) Forward(mem Memory) string {
 	if wide := c.mergedFor(&scratch, c.X); wide != nil {
 		return wide.Forward(mem)
 	}
-	in, out, taps := c.In/c.Groups, c.Out/c.Groups, c.taps()
-	w := matrix[T]{c.W, straight(taps*in, 1), straight(out, taps*in), out * taps * in}
 	end := c.ending(c.Out, c.output().pixels()*c.Out)
 	if c.depthwise() {
 		c.forwardStencil(k).convolve(&scratch, c.W, c.output(), end)
 		return "depthwise"
 	}
 	if c.suitsWinograd(k) {
+		w := c.filters()
 		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding}.convolve(&scratch, &w, nil, end)
 		return "winograd"
 	}
-	p := product[T]{kernels: k, batch: c.Groups, a: c.patches(&scratch), b: w, end: end, grouped: true}
-	p.c = matrix[T]{data: c.Y, rows: straight(c.output().pixels(), c.Out), step: out}
+	p := product[T]{kernels: k, factors: c.forwardFactors(&scratch), end: end, grouped: true}
 	p.run(mem)
 	return c.algorithm()
 }
@@ -65,24 +67,8 @@ func (c *Conv[T]) InputGrad(mem Memory) string {
 		winograd[T]{k, c.input(), c.output(), 2 - c.Axes[1].Padding, 2 - c.Axes[2].Padding}.convolve(&scratch, &flipped, c.Keep, ending[T]{})
 		return "winograd"
 	}
-
-	sweeps := c.backwardSweeps(in)
-	before, after := overhang(sweeps, func(sw *sweep, i int) int { return sw.size[i] - c.Axes[i].Output() })
-	dx, dy := c.input(), c.output().padded(&scratch, before, after)
-	for _, sw := range sweeps {
-		var dxFirst, dyFirst int
-		dxRows, dyRows, dyCols := [4]dim{{c.Batch, dx.sample()}}, [4]dim{{c.Batch, dy.sample()}}, [4]dim{3: {out, 1}}
-		for i, a := range c.Axes {
-			dxFirst += sw.first[i] * dx.stride(i)
-			dyFirst += (sw.start[i] + before[i]) * dy.stride(i)
-			dxRows[i+1], dyRows[i+1] = dim{sw.size[i], a.Stride * dx.stride(i)}, dim{sw.size[i], dy.stride(i)}
-			dyCols[i] = dim{sw.taps[i].size, sw.taps[i].stride * dy.stride(i)}
-		}
-		w := sw.weights.dims
-		p := product[T]{kernels: k, batch: c.Groups, keep: c.Keep}
-		p.c = matrix[T]{data: c.X, rows: newAxis(dxFirst, dxRows[:]...), step: in}
-		p.a = matrix[T]{dy.data, newAxis(dyFirst, dyRows[:]...), newAxis(0, dyCols[:]...), out}
-		p.b = matrix[T]{c.W, newAxis(sw.weights.first, w[2], w[1], w[0], dim{out, taps * in}), straight(in, 1), out * taps * in}
+	for _, f := range c.inputGradFactors(&scratch) {
+		p := product[T]{kernels: k, factors: f, keep: c.Keep}
 		p.run(mem)
 	}
 	return c.algorithm()
@@ -108,18 +94,14 @@ func (c *Conv[T]) WeightGrad(mem Memory) string {
 		return "winograd"
 	}
 	out, row := c.Out/c.Groups, c.taps()*c.In/c.Groups
-	x := c.patches(&scratch)
-	dy := matrix[T]{c.Y, straight(x.rows.len(), c.Out), straight(out, 1), out}
-	p := product[T]{kernels: k, batch: c.Groups}
-	if row >= k.panel && x.cols.runsOf(k.panel) {
-		p.a, p.b = dy.flipped(), x
-		p.c = matrix[T]{data: c.W, rows: straight(out, row), step: out * row}
+	p := product[T]{kernels: k, factors: c.weightGradFactors(&scratch)}
+	if row >= k.panel && p.b.cols.runsOf(k.panel) {
 		p.run(mem)
 		return c.algorithm()
 	}
 
 	// With few input channels, only the output channels can fill a vector.
-	p.a, p.b = x.flipped(), dy
+	p.a, p.b = p.b.flipped(), p.a.flipped()
 	p.c = matrix[T]{data: borrow[T](&scratch, c.Out*row), rows: straight(row, out), step: out * row}
 	p.run(mem)
 	k.transposeAll(c.W, p.c.data, p.batch, row, out)
@@ -127,31 +109,23 @@ func (c *Conv[T]) WeightGrad(mem Memory) string {
 }
 
 func (c *Conv[T]) start() *kernels[T] {
-	need("X", c.X, c.input().pixels()*c.In)
-	need("Y", c.Y, c.output().pixels()*c.Out)
-	need("W", c.W, c.Out*c.taps()*c.In/c.Groups)
+	c.check()
 	return activeKernels[T]()
 }
 
-func (c *Conv[T]) taps() int { return c.Axes[0].Kernel * c.Axes[1].Kernel * c.Axes[2].Kernel }
+func (c *ConvData[T]) check() {
+	need("X", c.X, c.input().pixels()*c.In)
+	need("Y", c.Y, c.output().pixels()*c.Out)
+	need("W", c.W, c.Out*c.taps()*c.In/c.Groups)
+}
 
-func (c *Conv[T]) depthwise() bool { return c.Groups > 1 && c.In == c.Groups && c.Out == c.Groups }
+func (c *ConvData[T]) taps() int { return c.Axes[0].Kernel * c.Axes[1].Kernel * c.Axes[2].Kernel }
 
-func (c *Conv[T]) algorithm() string {
+func (c *ConvData[T]) depthwise() bool { return c.Groups > 1 && c.In == c.Groups && c.Out == c.Groups }
+
+func (c *ConvData[T]) algorithm() string {
 	if c.taps() == 1 {
 		return "pointwise"
 	}
 	return "direct"
-}
-
-// patches returns X as the matrix, for each group, with a row for each output
-// pixel and a column for each tap and input channel.
-func (c *Conv[T]) patches(scratch *arena) matrix[T] {
-	padding := [3]int{c.Axes[0].Padding, c.Axes[1].Padding, c.Axes[2].Padding}
-	x, in := c.input().padded(scratch, padding, padding), c.In/c.Groups
-	rows, cols := [4]dim{{c.Batch, x.sample()}}, [4]dim{3: {in, 1}}
-	for i, a := range c.Axes {
-		rows[i+1], cols[i] = dim{a.Output(), a.Stride * x.stride(i)}, dim{a.Kernel, a.Dilation * x.stride(i)}
-	}
-	return matrix[T]{x.data, newAxis(0, rows[:]...), newAxis(0, cols[:]...), in}
 }

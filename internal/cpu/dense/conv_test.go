@@ -22,7 +22,7 @@ func square(batch, in, out, side, kernel, stride int) convCase {
 }
 
 func randomConv[T Float](t *trial, s convCase) *Conv[T] {
-	c := &Conv[T]{Batch: s.batch, In: s.in, Out: s.out, Groups: s.groups, Axes: s.axes}
+	c := &Conv[T]{ConvData: ConvData[T]{Batch: s.batch, In: s.in, Out: s.out, Groups: s.groups, Axes: s.axes}}
 	c.X, c.Y = random[T](t, c.input().pixels()*c.In), random[T](t, c.output().pixels()*c.Out)
 	c.W = random[T](t, c.Out*c.taps()*c.In/c.Groups)
 	c.Epilogue = randomEpilogue[T](t, s.ending, c.Out, len(c.Y))

@@ -5,6 +5,8 @@
 // matrix, so a convolution reads them where they lie. Most 3×3 convolutions
 // take Winograd's shorter route through the same tile kernels.
 //
+// With AMX, bfloat16 has a product of its own over the same tables; see [BFloatMatMul].
+//
 // Results overlap no argument, and need not be initialised. They have the same
 // bits on every run with the same instruction set and number of threads.
 package dense
@@ -14,8 +16,14 @@ import (
 	"unsafe"
 )
 
-// Float is an element type.
+// Float is an element type in which vectors compute.
 type Float interface{ float32 | float64 }
+
+// BFloat is the bits of a bfloat16.
+type BFloat = uint16
+
+// Element is the type of an operand.
+type Element interface{ Float | BFloat }
 
 // Memory lends scratch memory: bytes that are uninitialised and aligned to a
 // cache line. It is called on the caller's goroutine, and may panic.

@@ -11,7 +11,7 @@ import (
 // neighbouring groups run as one, whose filters have zeros for one another's channels.
 
 // groupsToMerge returns how many groups make one that fills its vectors, or 1.
-func (c *Conv[T]) groupsToMerge() int {
+func (c *ConvData[T]) groupsToMerge() int {
 	const widest = 48
 	in, out := c.In/c.Groups, c.Out/c.Groups
 	if c.depthwise() || in%line == 0 && out%line == 0 {

@@ -3,18 +3,18 @@ package dense
 import "github.com/spoolml/spool/internal/cpu/parallel"
 
 // An image is a dense channels-last batch.
-type image[T Float] struct {
+type image[T Element] struct {
 	data     []T
 	batch    int
 	size     [3]int
 	channels int
 }
 
-func (c *Conv[T]) input() image[T] {
+func (c *ConvData[T]) input() image[T] {
 	return image[T]{c.X, c.Batch, [3]int{c.Axes[0].Input, c.Axes[1].Input, c.Axes[2].Input}, c.In}
 }
 
-func (c *Conv[T]) output() image[T] {
+func (c *ConvData[T]) output() image[T] {
 	return image[T]{c.Y, c.Batch, [3]int{c.Axes[0].Output(), c.Axes[1].Output(), c.Axes[2].Output()}, c.Out}
 }
 

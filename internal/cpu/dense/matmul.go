@@ -1,7 +1,7 @@
 package dense
 
 // An Operand is a batch of matrices with any strides that are not negative.
-type Operand[T Float] struct {
+type Operand[T Element] struct {
 	Data            []T
 	Batch, Row, Col int // the strides
 }
@@ -11,6 +11,14 @@ func (o Operand[T]) matrix(name string, batch, rows, cols int) matrix[T] {
 		need(name, o.Data, (batch-1)*o.Batch+(rows-1)*o.Row+(cols-1)*o.Col+1)
 	}
 	return matrix[T]{o.Data, straight(rows, o.Row), straight(cols, o.Col), o.Batch}
+}
+
+func matMulFactors[T Element](c []T, a, b Operand[T], batch, m, n, k int) factors[T] {
+	f := factors[T]{batch, matrix[T]{data: c, rows: straight(m, n), step: m * n}, a.matrix("A", batch, m, k), b.matrix("B", batch, k, n)}
+	if b.Batch == 0 || batch == 1 { // one tall product
+		f.batch, f.c.rows, f.a.rows = 1, straight(batch*m, n), newAxis(0, dim{batch, a.Batch}, dim{m, a.Row})
+	}
+	return f
 }
 
 // MatMul is C[Batch, M, N] = A[Batch, M, K]·B[Batch, K, N], and its epilogue.
@@ -26,14 +34,8 @@ type MatMul[T Float] struct {
 func (m *MatMul[T]) Run(mem Memory) {
 	need("C", m.C, m.Batch*m.M*m.N)
 	p := product[T]{
-		kernels: activeKernels[T](), batch: m.Batch, end: m.ending(m.N, m.Batch*m.M*m.N),
-		c: matrix[T]{data: m.C, rows: straight(m.M, m.N), step: m.M * m.N},
-		a: m.A.matrix("A", m.Batch, m.M, m.K),
-		b: m.B.matrix("B", m.Batch, m.K, m.N),
-	}
-	if m.B.Batch == 0 || m.Batch == 1 { // one tall product
-		p.batch = 1
-		p.c.rows, p.a.rows = straight(m.Batch*m.M, m.N), newAxis(0, dim{m.Batch, m.A.Batch}, dim{m.M, m.A.Row})
+		kernels: activeKernels[T](), end: m.ending(m.N, m.Batch*m.M*m.N),
+		factors: matMulFactors(m.C, m.A, m.B, m.Batch, m.M, m.N, m.K),
 	}
 	if !p.b.transposed() {
 		p.keep = m.Keep

@@ -40,21 +40,23 @@ func (a *axis) runsOf(n int) bool {
 	return a.dims[0].stride == 1 && (a.dims[0].size%n == 0 || a.dims[1].size == 1)
 }
 
+// offset returns that of one place.
+func (a *axis) offset(place int) int {
+	offset := a.first
+	for i := 0; place > 0; i++ {
+		d := a.dims[i]
+		offset += place % d.size * d.stride
+		place /= d.size
+	}
+	return offset
+}
+
 // offsets returns those of the places in [lo, hi), plus shift, in room.
 func (a *axis) offsets(room []int, lo, hi, shift int) []int {
 	inner := a.dims[0]
 	for rest := room[:hi-lo]; len(rest) > 0; {
 		at := hi - len(rest)
-		outer, i := at/inner.size, at%inner.size
-		offset := a.first + shift + i*inner.stride
-		for _, d := range a.dims[1:] {
-			if outer == 0 {
-				break
-			}
-			offset += outer % d.size * d.stride
-			outer /= d.size
-		}
-		run := rest[:min(inner.size-i, len(rest))]
+		offset, run := a.offset(at)+shift, rest[:min(inner.size-at%inner.size, len(rest))]
 		for j := range run {
 			run[j] = offset
 			offset += inner.stride
@@ -66,7 +68,7 @@ func (a *axis) offsets(room []int, lo, hi, shift int) []int {
 
 // A matrix is a batch of matrices, step elements apart, in which an element's
 // offset is the sum of its row's and its column's.
-type matrix[T Float] struct {
+type matrix[T Element] struct {
 	data       []T
 	rows, cols axis
 	step       int

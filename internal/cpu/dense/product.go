@@ -12,18 +12,23 @@ const (
 	taskWork   = 1 << 19   // the fewest multiply-adds that are worth another core
 )
 
-// A product is c = a·b, and its ending, for each matrix of a batch.
-type product[T Float] struct {
-	*kernels[T]
+// factors are the matrices of c = a·b, for each of a batch.
+type factors[T Element] struct {
 	batch   int
 	c, a, b matrix[T] // c's columns are adjacent, and c.cols is not used
-	keep    Keeper    // of b
+}
+
+// A product multiplies its factors, and gives the sums their ending.
+type product[T Float] struct {
+	*kernels[T]
+	factors[T]
+	keep    Keeper // of b
 	end     ending[T]
 	grouped bool // each matrix has columns of its own in the ending's gain and bias
 
 	m, n, k      int
 	depth, width int // of a block of b
-	parts        struct{ m, n, k int }
+	parts        extents
 	packA        bool
 	layout       packing
 	packed       []T // all of b, or nil if each task packs what it needs
@@ -88,7 +93,8 @@ func (p *product[T]) inPlace(scratch *arena) (ran bool) {
 		p.blendRows(scratch, p.fewRows(scratch)[0])
 	case p.n == 1 && p.m > FewRows && plain(p.a.rows) && plain(p.a.cols) && min(p.m, p.k) >= leastStream:
 		// A column lies in memory as its transpose does.
-		row := product[T]{kernels: p.kernels, batch: 1, m: 1, n: p.m, k: p.k, c: matrix[T]{data: p.c.data, rows: straight(1, p.m)}, a: p.b.flipped(), b: p.a.flipped()}
+		row := product[T]{kernels: p.kernels, m: 1, n: p.m, k: p.k}
+		row.factors = factors[T]{1, matrix[T]{data: p.c.data, rows: straight(1, p.m)}, p.b.flipped(), p.a.flipped()}
 		if !row.inPlace(scratch) {
 			return false
 		}
@@ -112,48 +118,10 @@ func (p *product[T]) rowGrain() int {
 	return 6
 }
 
-// divide chooses the blocks and the tasks. Cutting one axis makes the tasks
-// repeat the traffic of the matrix that lacks it, so it cuts the longest.
+// divide chooses the blocks and the tasks.
 func (p *product[T]) divide(workers int) {
-	const (
-		partialCost = 6   // of adding up partial results, relative to reading an operand again
-		roomy       = 256 // an extent beyond which one more cut costs next to nothing
-	)
-	p.parts.m, p.parts.n, p.parts.k = 1, 1, 1
-	cut := func(by, atLeast int) {
-		m, n, k := p.m/p.parts.m, roundUp(p.n, p.lanes)/p.parts.n, p.k/p.parts.k
-		if float64(m)*float64(n)*float64(k+line) < float64(2*taskWork) {
-			return
-		}
-		if m < by*p.rowGrain() {
-			m = 0
-		}
-		if n < by*p.panel {
-			n = 0
-		}
-		if k /= partialCost; k < by*line {
-			k = 0
-		}
-		switch longest := max(m, n, k); {
-		case longest < by*atLeast:
-		case longest == m:
-			p.parts.m *= by
-		case longest == n:
-			p.parts.n *= by
-		default:
-			p.parts.k *= by
-		}
-	}
-	if p.batch < 4*workers && workers > 1 {
-		for by, left := 2, workers/gcd(workers, p.batch); left > 1; by++ {
-			for ; left%by == 0; left /= by {
-				cut(by, 1)
-			}
-		}
-		// Spare tasks make up for a core that is slow or late.
-		cut(2, roomy)
-		cut(2, roomy)
-	}
+	rule := sharing{grain: extents{p.rowGrain(), p.panel, line}, leastWork: taskWork, roomy: 256}
+	p.parts = rule.parts(extents{p.m, roundUp(p.n, p.lanes), p.k}, p.batch, workers)
 
 	deepest := maxDepth
 	if p.packA { // which shares the cache with b

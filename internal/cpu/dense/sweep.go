@@ -14,7 +14,7 @@ type sweep struct {
 // The inputs whose places leave the same remainders by the strides meet the
 // same taps of the filter. Each such phase is a convolution of stride 1 over Y,
 // so nothing is multiplied by an inserted zero and nothing is written twice.
-func (c *Conv[T]) backwardSweeps(channels int) []sweep {
+func (c *ConvData[T]) backwardSweeps(channels int) []sweep {
 	phases := [3][]phase{c.Axes[0].phases(), c.Axes[1].phases(), c.Axes[2].phases()}
 	filter := image[T]{size: [3]int{c.Axes[0].Kernel, c.Axes[1].Kernel, c.Axes[2].Kernel}, channels: channels}
 	sweeps := make([]sweep, len(phases[0])*len(phases[1])*len(phases[2]))
