@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"math"
-
 	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -11,6 +9,9 @@ import (
 )
 
 func (b *backend) Conv(c *kernel.Conv) string {
+	if d := bfloatConv(c); d != nil {
+		return b.bfloatForward(d, c)
+	}
 	w := b.widen(c.W)
 	defer w.Release()
 	return eachPortion(c, portions(c), func(p portion) (engine string) {
@@ -24,6 +25,9 @@ func (b *backend) Conv(c *kernel.Conv) string {
 }
 
 func (b *backend) ConvInputGrad(c *kernel.Conv) string {
+	if d := bfloatConv(c); d != nil {
+		return d.InputGrad(b.lend)
+	}
 	w := b.widen(c.W)
 	defer w.Release()
 	var keep dense.Keeper
@@ -40,6 +44,9 @@ func (b *backend) ConvInputGrad(c *kernel.Conv) string {
 }
 
 func (b *backend) ConvWeightGrad(c *kernel.Conv) (engine string) {
+	if d := bfloatConv(c); d != nil {
+		return d.WeightGrad(b.lend)
+	}
 	b.viaFloat32(c.W, nil, func(sum *tensor.Tensor, _ []*tensor.Tensor) {
 		terms := []*tensor.Tensor{sum}
 		for range portions(c) - 1 {
@@ -117,7 +124,7 @@ func newConvolution(c *kernel.Conv, y, x, w *tensor.Tensor, keep dense.Keeper) c
 
 func convolutionOf[T dense.Float](c *kernel.Conv, y, x, w *tensor.Tensor, keep dense.Keeper) convolution {
 	d := &dense.Conv[T]{ConvData: convData[T](c, y, x, w), Keep: keep}
-	d.Gain, d.Bias, d.Addend, d.ReLU = kernel.Data[T](c.Gain), kernel.Data[T](c.Bias), kernel.Data[T](c.Addend), c.Act == kernel.Rectifier{Max: math.Inf(1)}
+	d.Gain, d.Bias, d.Addend, d.ReLU = kernel.Data[T](c.Gain), kernel.Data[T](c.Bias), kernel.Data[T](c.Addend), isReLU(c.Act)
 	if c.Act.On() && !d.ReLU {
 		return rectifiedConv[T]{d, c.Act}
 	}

@@ -50,7 +50,11 @@ func (*device) Description() string {
 	if parallel.Workers() == 1 {
 		threads = "1 thread"
 	}
-	text := fmt.Sprintf("%s CPU, %v kernels, %s", runtime.GOARCH, isa.Active(), threads)
+	kernels := isa.Active().String()
+	if isa.AMX() {
+		kernels += " and amx"
+	}
+	text := fmt.Sprintf("%s CPU, %s kernels, %s", runtime.GOARCH, kernels, threads)
 	if err := isa.Err(); err != nil {
 		text += fmt.Sprintf(" (%v)", err)
 	}

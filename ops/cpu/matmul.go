@@ -10,17 +10,34 @@ import (
 )
 
 func (b *backend) MatMul(m *kernel.MatMul) string {
-	// The product takes the addend and a ReLU itself, unless its result must be rounded
-	// first or would overwrite the addend.
-	product, addend, whole := m.Out, m.Addend, m.Out.DType().Size() > 2
+	// The product takes the addend itself, unless it is of half precision or would overwrite the
+	// addend. It takes a ReLU unless that must wait for the addend.
+	product, addend := m.Out, m.Addend
 	if addend != nil && kernel.Region(addend).Host == kernel.Region(m.Out).Host {
-		product, whole = b.like(m.Out, m.Out.DType()), false
+		product, addend = b.like(m.Out, m.Out.DType()), nil
 		defer product.Release()
 	}
-	if !whole {
+	if m.A.DType().Size() == 2 {
 		addend = nil
 	}
-	relu := whole && m.Act == kernel.Rectifier{Max: math.Inf(1)}
+	engine, relu := dense.AMX, addend == m.Addend && isReLU(m.Act)
+	if !b.bfloatMatMul(product, m.A, m.B, m.Bias, relu) {
+		engine = "packed"
+		b.wideMatMul(product, m, addend, relu)
+	}
+	if m.Addend != addend {
+		b.Map(&kernel.Map{Op: kernel.Add, Out: m.Out, A: product, B: m.Addend})
+	}
+	if m.Act.On() && !relu {
+		b.Map(&kernel.Map{Op: kernel.Rectify, Out: m.Out, A: m.Out, P: m.Act.Slope, Q: m.Act.Max})
+	}
+	return engine
+}
+
+func isReLU(act kernel.Rectifier) bool { return act == kernel.Rectifier{Max: math.Inf(1)} }
+
+// wideMatMul multiplies m's operands in their Wide type, and adds its bias.
+func (b *backend) wideMatMul(product *tensor.Tensor, m *kernel.MatMul, addend *tensor.Tensor, relu bool) {
 	x := b.widen(m.A)
 	defer x.Release()
 	y := b.widen(m.B)
@@ -32,23 +49,17 @@ func (b *backend) MatMul(m *kernel.MatMul) string {
 			matMulOf[float32](out, x, y, in[0], addend, relu, b.keeper(m.B)).Run(b.lend)
 		}
 	})
-	if m.Addend != addend {
-		b.Map(&kernel.Map{Op: kernel.Add, Out: m.Out, A: product, B: m.Addend})
-	}
-	if m.Act.On() && !relu {
-		b.Map(&kernel.Map{Op: kernel.Rectify, Out: m.Out, A: m.Out, P: m.Act.Slope, Q: m.Act.Max})
-	}
-	return "packed"
+}
+
+func operandOf[T dense.Element](x *tensor.Tensor) dense.Operand[T] {
+	s := kernel.Strides(x)
+	return dense.Operand[T]{Data: kernel.Data[T](x), Batch: s[0], Row: s[1], Col: s[2]}
 }
 
 func matMulOf[T dense.Float](out, x, y, bias, addend *tensor.Tensor, relu bool, keep dense.Keeper) *dense.MatMul[T] {
-	operand := func(t *tensor.Tensor) dense.Operand[T] {
-		s := kernel.Strides(t)
-		return dense.Operand[T]{Data: kernel.Data[T](t), Batch: s[0], Row: s[1], Col: s[2]}
-	}
 	return &dense.MatMul[T]{
 		Batch: out.Dim(0), M: out.Dim(1), N: out.Dim(2), K: x.Dim(2),
-		C: kernel.Data[T](out), A: operand(x), B: operand(y), Keep: keep,
+		C: kernel.Data[T](out), A: operandOf[T](x), B: operandOf[T](y), Keep: keep,
 		Epilogue: dense.Epilogue[T]{Bias: kernel.Data[T](bias), Addend: kernel.Data[T](addend), ReLU: relu},
 	}
 }

@@ -71,24 +71,31 @@ func BenchmarkMatMul(b *testing.B) {
 	b.Run("32", func(b *testing.B) { benchmarkMatMul[float32](b, 32, 32, 32, false, false) })
 }
 
-// BenchmarkConv counts the operations of the direct algorithm, so Winograd's can exceed the peak.
-func BenchmarkConv(b *testing.B) {
-	depthwise := square(8, 144, 144, 56, 3, 1)
-	depthwise.groups = 144
-	for _, s := range []convCase{
+func typicalLayers() []convCase {
+	return []convCase{
 		square(128, 1, 32, 28, 3, 1), square(128, 32, 64, 14, 3, 1),
 		square(32, 64, 64, 32, 3, 1), square(32, 128, 128, 16, 3, 1), square(32, 256, 256, 8, 3, 1), square(32, 512, 512, 4, 3, 1),
 		square(32, 64, 128, 32, 3, 2), square(32, 256, 512, 8, 3, 2),
 		square(8, 3, 64, 224, 7, 2), square(8, 64, 256, 56, 1, 1), square(8, 256, 64, 56, 1, 1),
-		square(8, 1024, 256, 14, 1, 1), square(8, 512, 2048, 7, 1, 1), depthwise,
-	} {
+		square(8, 1024, 256, 14, 1, 1), square(8, 512, 2048, 7, 1, 1),
+	}
+}
+
+func (s convCase) name() string {
+	return fmt.Sprintf("k%ds%d-%dx%d-%dto%d", s.axes[2].Kernel, s.axes[2].Stride, s.batch, s.axes[2].Input, s.in, s.out)
+}
+
+// BenchmarkConv counts the operations of the direct algorithm, so Winograd's can exceed the peak.
+func BenchmarkConv(b *testing.B) {
+	depthwise := square(8, 144, 144, 56, 3, 1)
+	depthwise.groups = 144
+	for _, s := range append(typicalLayers(), depthwise) {
 		c, mem := randomConv[float32](&trial{rng: rand.New(rand.NewPCG(1, 1))}, s), recycled()
 		work := float64(c.output().pixels()) * float64(len(c.W))
-		name := fmt.Sprintf("k%ds%d-%dx%d-%dto%d", s.axes[2].Kernel, s.axes[2].Stride, s.batch, s.axes[2].Input, s.in, s.out)
 		forward, input, weight := *c, *c, *c
 		forward.Y, input.X, weight.W = aligned[float32](len(c.Y)), aligned[float32](len(c.X)), aligned[float32](len(c.W))
-		b.Run(name+"/y", func(b *testing.B) { measure(b, work, func() { forward.Forward(mem) }) })
-		b.Run(name+"/dx", func(b *testing.B) { measure(b, work, func() { input.InputGrad(mem) }) })
-		b.Run(name+"/dw", func(b *testing.B) { measure(b, work, func() { weight.WeightGrad(mem) }) })
+		b.Run(s.name()+"/y", func(b *testing.B) { measure(b, work, func() { forward.Forward(mem) }) })
+		b.Run(s.name()+"/dx", func(b *testing.B) { measure(b, work, func() { input.InputGrad(mem) }) })
+		b.Run(s.name()+"/dw", func(b *testing.B) { measure(b, work, func() { weight.WeightGrad(mem) }) })
 	}
 }

@@ -86,8 +86,8 @@ func drawEpilogue(t *rapid.T, c convCase) convCase {
 	return c
 }
 
-func TestConv(t *testing.T) {
-	cases := rapid.Custom(func(t *rapid.T) convCase {
+func convCases() *rapid.Generator[convCase] {
+	return rapid.Custom(func(t *rapid.T) convCase {
 		c := convCase{batch: size(t, 1, 3), groups: oneOf(t, 1, 1, 2, 3), axes: [3]Axis{Unit, Unit, Unit}}
 		c.in, c.out = c.groups*oneOf(t, 1, 2, 3, 8, 16, 21, 64), c.groups*oneOf(t, 1, 2, 5, 16, 24, 35)
 		if size(t, 0, 4) == 0 {
@@ -106,7 +106,10 @@ func TestConv(t *testing.T) {
 		}
 		return drawEpilogue(t, c)
 	})
-	check(t, cases, 300, checkConv[float32], checkConv[float64])
+}
+
+func TestConv(t *testing.T) {
+	check(t, convCases(), 300, checkConv[float32], checkConv[float64])
 }
 
 // These are large enough for several windows across the image, and along the channels.

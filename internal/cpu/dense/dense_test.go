@@ -24,9 +24,14 @@ func check[C any](t *testing.T, cases *rapid.Generator[C], count int, single, do
 
 func run[C any](t *testing.T, seed int, c C, properties ...func(*trial, C)) {
 	t.Helper()
+	runWith(t, kernelSets(), seed, c, properties...)
+}
+
+func runWith[C any](t *testing.T, sets []kernelSet, seed int, c C, properties ...func(*trial, C)) {
+	t.Helper()
 	threads := []int{1, 2, 3, 4, 7, 16}[seed%6]
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(threads))
-	for _, set := range kernelSets() {
+	for _, set := range sets {
 		for _, property := range properties {
 			restore := set.use()
 			tr := &trial{T: t, rng: rand.New(rand.NewPCG(uint64(seed), 1))}
@@ -81,7 +86,7 @@ func (t *trial) checkFences() {
 	}
 }
 
-func blank[T Float](t *trial, n int) []T { return unsafe.Slice((*T)(t.fenced(n*sizeOf[T]())), n) }
+func blank[T Element](t *trial, n int) []T { return unsafe.Slice((*T)(t.fenced(n*sizeOf[T]())), n) }
 
 func random[T Float](t *trial, n int) []T {
 	s := blank[T](t, n)

@@ -39,6 +39,7 @@ const (
 	withBias
 	withAddend
 	withReLU
+	unrounded // for [plainFinishSums]
 )
 
 // The Winograd transforms.

@@ -32,8 +32,8 @@ func randomOperand[T Float](t *trial, l operandLayout, batch, rows, cols int) Op
 	return o
 }
 
-func checkMatMul[T Float](t *trial, c matMulCase) {
-	m := MatMul[T]{
+func randomMatMul[T Float](t *trial, c matMulCase) *MatMul[T] {
+	m := &MatMul[T]{
 		Batch: c.batch, M: c.m, N: c.n, K: c.k, C: blank[T](t, c.batch*c.m*c.n),
 		A: randomOperand[T](t, c.a, c.batch, c.m, c.k), B: randomOperand[T](t, c.b, c.batch, c.k, c.n),
 	}
@@ -41,20 +41,30 @@ func checkMatMul[T Float](t *trial, c matMulCase) {
 	if c.isKept {
 		m.Keep = keepAll(new(int))
 	}
+	return m
+}
+
+func (m *MatMul[T]) byDefinition() []float64 {
 	want := make([]float64, len(m.C))
 	for i := range want {
-		item, row, col := i/c.n/c.m, i/c.n%c.m, i%c.n
-		for k := range c.k {
+		item, row, col := i/m.N/m.M, i/m.N%m.M, i%m.N
+		for k := range m.K {
 			want[i] += float64(m.A.Data[item*m.A.Batch+row*m.A.Row+k*m.A.Col]) * float64(m.B.Data[item*m.B.Batch+k*m.B.Row+col*m.B.Col])
 		}
 	}
-	m.applyTo(want, c.n)
+	m.applyTo(want, m.N)
+	return want
+}
+
+func checkMatMul[T Float](t *trial, c matMulCase) {
+	m := randomMatMul[T](t, c)
+	want := m.byDefinition()
 	m.Run(t.memory)
 	agree(t, "C", m.C, want)
 }
 
-func TestMatMul(t *testing.T) {
-	cases := rapid.Custom(func(t *rapid.T) matMulCase {
+func matMulCases() *rapid.Generator[matMulCase] {
+	return rapid.Custom(func(t *rapid.T) matMulCase {
 		layout := func() operandLayout {
 			return operandLayout{oneOf(t, true, false), oneOf(t, true, false, false), oneOf(t, 0, 0, 3)}
 		}
@@ -64,7 +74,10 @@ func TestMatMul(t *testing.T) {
 			layout(), layout(), drawEnding(t), oneOf(t, true, false),
 		}
 	})
-	check(t, cases, 300, checkMatMul[float32], checkMatMul[float64])
+}
+
+func TestMatMul(t *testing.T) {
+	check(t, matMulCases(), 300, checkMatMul[float32], checkMatMul[float64])
 }
 
 func TestMatMulOfFewRows(t *testing.T) {

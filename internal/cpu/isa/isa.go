@@ -3,6 +3,9 @@
 // The default is the best one that the processor has. The environment variable
 // SPOOL_ISA ("go", "avx2", "avx512" or "neon") names another. Under the build
 // tag purego there is only [Go].
+//
+// AMX adds to AVX-512, and only for products of bfloat16, so it is not a [Set].
+// SPOOL_ISA=amx insists on it, and any other name turns it off.
 package isa
 
 import (
@@ -32,12 +35,17 @@ func (s Set) String() string {
 
 var (
 	active atomic.Int32
+	hasAMX bool
 	errEnv error
 )
 
 func init() {
+	name := os.Getenv("SPOOL_ISA")
+	if (name == "" || strings.EqualFold(name, "amx")) && slices.Contains(Available(), AVX512) && requestAMX() {
+		name, hasAMX = "", true
+	}
 	var s Set
-	s, errEnv = choose(os.Getenv("SPOOL_ISA"), Available())
+	s, errEnv = choose(name, Available())
 	active.Store(int32(s))
 }
 
@@ -61,6 +69,9 @@ func Available() []Set { return append([]Set{Go}, detect()...) }
 
 // Active returns the set that kernels should use. An operation reads it once.
 func Active() Set { return Set(active.Load()) }
+
+// AMX reports whether kernels should use AMX's tiles, and AVX-512's conversion to bfloat16.
+func AMX() bool { return hasAMX && Active() == AVX512 }
 
 // Err reports a value of SPOOL_ISA that could not be followed.
 func Err() error { return errEnv }

@@ -7,6 +7,7 @@ const (
 	withBias
 	withAddend
 	withReLU
+	unrounded
 )
 
 const (
