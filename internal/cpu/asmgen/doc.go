@@ -5,5 +5,6 @@
 //	go -C internal/cpu/asmgen generate ./...
 //
 // The amd64 code is written with avo. avo has no arm64, so the same commands
-// write NEON as text, with the help of package neon.
+// write NEON as text, with the help of package neon. avo has no AMX either, so
+// that is text too.
 package asmgen

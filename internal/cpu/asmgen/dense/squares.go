@@ -215,7 +215,7 @@ func (f *amxFile) writeFinishSums() {
 		c, sums, gain, bias, addend, cRows, rows = "DI", "SI", "R8", "R9", "R10", "R11", "R12"
 		mode, column, place, last                = "R13", "AX", "DX", "BX"
 	)
-	// both emits an instruction for each of two vectors, given its number, its mask and its offset in a line of size bytes.
+	// both emits an instruction for each of two vectors, of size bytes in memory, given its number, its mask and its offset.
 	both := func(size int, format string) {
 		for v := range 2 {
 			f.op(format, v, v+1, v*size)
