@@ -130,7 +130,7 @@ func plainFinishSums(c []BFloat, wide, sums, gain, bias []float32, addend []BFlo
 	for i, row := range cRows {
 		for j, sum := range sums[i*stride:][:width] {
 			if mode&withGain != 0 {
-				sum = float32(sum * gain[j]) //nolint:unconvert // it keeps the compiler from fusing this with the next sum
+				sum = float32(sum * gain[j]) // the conversion keeps the compiler from fusing this with the next sum
 			}
 			if mode&withBias != 0 {
 				sum += bias[j]
