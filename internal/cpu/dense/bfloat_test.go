@@ -24,7 +24,9 @@ func squareSets() []kernelSet {
 func checkSquares[C any](t *testing.T, cases *rapid.Generator[C], large []C, property func(*trial, C)) {
 	t.Helper()
 	count := 120
-	if testing.Short() || raceDetector() {
+	if raceDetector() { // under which the plain kernels are very slow
+		count, large = count/12, large[len(large)-2:]
+	} else if testing.Short() {
 		count /= 4
 	}
 	for seed := range count {
