@@ -55,7 +55,9 @@ func fusingDevice(t *testing.T) tensor.Device {
 	if testdev.GPU() {
 		return testdev.Shared(t)
 	}
-	return teststep.Fusing(cpu.New(), kernel.Fusion{Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true, Batches: true}, func(*kernel.Fused) {})
+	return teststep.Fusing(cpu.New(), kernel.Fusion{
+		Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true, Batches: true, Curves: true, Bands: true, Remakes: 1, Forks: true,
+	}, func(*kernel.Fused) {})
 }
 
 // Without determinism a GPU fuses sums too, in another order.

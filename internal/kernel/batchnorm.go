@@ -10,6 +10,9 @@ import "github.com/spoolml/spool/tensor"
 // float type and one dense layout, which in memory is [Outer, Channels, Inner]:
 // NHWC has Inner 1, and CHWN has Outer 1. Per-channel tensors are contiguous and
 // of X's Wide type. Scale and Bias may each be nil.
+//
+// Where Fusion has Bands and Inner is 1, each of X, Y, DY and Addend may instead be a matrix
+// [Outer, Channels] whose rows are further apart.
 type Norm struct {
 	Outer, Channels, Inner int
 
@@ -29,7 +32,20 @@ type Norm struct {
 	// Curve, where Fusion allows one, stands in for Act and a Residual. The forward's
 	// gives y, and the backward's gives g.
 	Curve Curve
+	// Filter [Channels, depth, 1…], where Fusion allows one, makes X only a factor: what is
+	// normalised is X·Filterᵀ + Offset, for X laid out as [Outer, depth]. All three are of one
+	// half type, and Offset may be nil. Such a call is in training, has an Inner of 1, and
+	// makes Y, Mean and InvStd, or DX, which is the product's gradient. It has no Total, no
+	// Addend and no bands, and 8 divides Channels and depth. Its filter and its
+	// activation-sized tensors start their buffers.
+	Filter, Offset *tensor.Tensor
 }
+
+// The bounds of a Norm's Filter.
+const (
+	MaxFilterChannels = 8192
+	MaxFilterDepth    = 128
+)
 
 // A Curve is an element-wise function, computed in the Wide type: the last of its terms.
 // The first two are its arguments, and its steps make the others.
@@ -80,8 +96,8 @@ type BatchNorm struct {
 // and n values for each channel:
 //
 //	DResidual = g      DBias = Σ g      DScale = Σ g·x̂
-//	DX = Scale·InvStd·(g − DBias/n − x̂·DScale/n)   in training
-//	DX = Scale·InvStd·g                            in evaluation
+//	DX = Scale·InvStd·(g − DBias/n − x̂·DScale/n) + Addend   in training
+//	DX = Scale·InvStd·g + Addend                            in evaluation
 //
 // Mean and InvStd are always given. Act′ comes from Mask or else is recomputed,
 // from Residual too if that is given. It reads all of Norm, and writes DX,
@@ -92,7 +108,11 @@ type BatchNormGrad struct {
 	// saves two passes over memory.
 	DY, DY2       *tensor.Tensor
 	DX, DResidual *tensor.Tensor
+	Addend        *tensor.Tensor // only where Fusion has Bands
 	DScale, DBias *tensor.Tensor // never nil
+	// DYFilter [depth, Channels, 1…] does for DY what a Filter does for X, on the same terms:
+	// the gradient is DY·DYFilter.
+	DYFilter *tensor.Tensor
 	// Total, a scalar of the Wide type, makes DScale and DBias inputs: the sums
 	// over a larger batch of that many values for each channel. Synchronised
 	// BatchNorm uses it.

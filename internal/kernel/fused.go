@@ -78,6 +78,13 @@ type Fusion struct {
 	Finishes bool
 	// Curves says that BatchNorm takes a Curve, and has no use for a Mask without a Residual.
 	Curves bool
+	// Bands says that BatchNorm takes slices of wider tensors, and its gradient an Addend.
+	Bands bool
+	// Remakes, unless it is 0, says that BatchNorm takes a Filter and a DYFilter, and that they
+	// pay for a product of at least so many bytes.
+	Remakes int
+	// Forks says that a replay can run two kernels at once, on a Forker.
+	Forks bool
 }
 
 // FoldSupport says how many Folds one kernel may have.

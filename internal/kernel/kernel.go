@@ -123,6 +123,15 @@ type Capturer interface {
 	Capture(record func(Backend)) Graph
 }
 
+// A Forker is a Backend that can run two kernels at once.
+type Forker interface {
+	// Fork returns a back end whose work follows all that has been queued here, and may run
+	// beside what is queued next. It takes products, convolutions, Maps and Reduces.
+	Fork() Backend
+	// Join makes the work that is queued next follow that of the forks.
+	Join()
+}
+
 // A Planner is a Backend that can get ready for a whole step at once.
 type Planner interface {
 	// Plan compiles what a step needs and chooses its engines, in parallel and in

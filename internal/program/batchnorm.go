@@ -17,10 +17,7 @@ func foldBatchNorms(p *program) {
 	u := p.usages()
 	before, instead := make([][]*instruction, len(p.instructions)), map[int][]*instruction{}
 	for j, in := range p.instructions {
-		if in.call == nil {
-			continue
-		}
-		if k, ok := in.call.args.(*kernel.BatchNorm); ok {
+		if k, ok := callOf[kernel.BatchNorm](in); ok {
 			if f, i := p.folding(u, j, k); f != nil {
 				before[i], instead[j] = f.scale(), f.finish()
 			}

@@ -1,6 +1,8 @@
 package program
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -15,7 +17,25 @@ func (p *program) check() error {
 			return fmt.Errorf("instruction %d, %s: %w", i, p.text(in), err)
 		}
 	}
-	return p.checkArena()
+	return cmp.Or(p.checkAside(), p.checkArena())
+}
+
+// checkAside looks for a value that both sides use before a join, and one of them changes.
+func (p *program) checkAside() error {
+	var open run
+	for i, in := range p.instructions {
+		if _, joins := callOf[join](in); joins {
+			open = run{}
+		} else if in.aside {
+			open.add(in)
+		} else if open.clashes(in) {
+			return fmt.Errorf("instruction %d, %s, must wait for work that is set aside", i, p.text(in))
+		}
+	}
+	if len(open.members) > 0 {
+		return errors.New("work that is set aside is never joined")
+	}
+	return nil
 }
 
 func (p *program) checkInstruction(in *instruction, written []bool) error {

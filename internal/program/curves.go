@@ -16,10 +16,7 @@ func takeCurves(p *program) {
 	}
 	u := p.usages()
 	for _, in := range p.instructions {
-		if in == nil || in.call == nil {
-			continue
-		}
-		k, ok := in.call.args.(*kernel.BatchNorm)
+		k, ok := callOf[kernel.BatchNorm](in)
 		if !ok || in.field(&k.Y) == nil || in.field(&k.Residual) != nil {
 			continue
 		}
@@ -49,11 +46,19 @@ func (p *program) dropMask(u []usage, mask *operand) {
 }
 
 func normGrad(in *instruction) *kernel.BatchNormGrad {
-	if in == nil || in.call == nil {
-		return nil
-	}
-	k, _ := in.call.args.(*kernel.BatchNormGrad)
+	k, _ := callOf[kernel.BatchNormGrad](in)
 	return k
+}
+
+// normOf returns the Norm of a call of BatchNorm or of its gradient, or nil.
+func normOf(in *instruction) *kernel.Norm {
+	if k, ok := callOf[kernel.BatchNorm](in); ok {
+		return &k.Norm
+	}
+	if g := normGrad(in); g != nil {
+		return &g.Norm
+	}
+	return nil
 }
 
 // A curveFinder looks at what follows from the result of one BatchNorm.

@@ -79,10 +79,7 @@ func (e *epilogues) reorder(result *operand) (at int, ok bool) {
 
 // takesOutput reports whether in is attention's adjoint, and o the result of its forward call.
 func (in *instruction) takesOutput(o *operand) bool {
-	if in.call == nil {
-		return false
-	}
-	k, ok := in.call.args.(*kernel.AttentionGrad)
+	k, ok := callOf[kernel.AttentionGrad](in)
 	return ok && o.slot == &k.Y
 }
 

@@ -24,6 +24,9 @@ func (p *program) list(title string) {
 			place += " backward"
 		}
 		fmt.Fprintf(&b, "\n%s  // %s", p.text(in), strings.TrimSpace(in.origin.Op+" "+strings.TrimSpace(place)))
+		if in.aside {
+			b.WriteString("; aside")
+		}
 		if in.call == nil && in.group != nil {
 			fmt.Fprintf(&b, "; in the kernel at %g", in.group.position)
 		}

@@ -43,6 +43,10 @@ var passes = []pass{
 	{"residuals", takeResiduals, true},
 	{"curves", takeCurves, true},
 	{"dead work", dropDeadWork, true},
+	{"addends", takeAddends, true},
+	{"bands", nestBands, true},
+	{"remake", remakeProducts, true},
+	{"strided", addStrided, true},
 	{"rescale", rescale, true},
 	{"group", groupLoops, true},
 	{"recompute", recompute, true},
@@ -50,6 +54,7 @@ var passes = []pass{
 	{"group", groupLoops, true},
 	{"fuse", fuse, true},
 	{"batch", batchCasts, true},
+	{"aside", setAside, true},
 	{"overwrite", overwrite, true},
 	{"memory", planMemory, false},
 }

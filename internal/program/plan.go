@@ -133,7 +133,10 @@ func (e *execution) take(s *step, b kernel.Backend, observe func(Event)) {
 			s.handles[k].Buffer = nil
 		}
 	}()
-	if observe == nil {
+	if forker, ok := b.(kernel.Forker); ok && s.aside {
+		b = forker.Fork()
+	}
+	if _, joins := s.call.args.(*join); joins || observe == nil {
 		s.call.run(b)
 		return
 	}
@@ -148,9 +151,7 @@ func (e *execution) take(s *step, b kernel.Backend, observe func(Event)) {
 	if _, fused := s.call.args.(*kernel.Fused); fused {
 		event.Engine = "fused"
 	}
-	for k := range s.operands {
-		event.Bytes += int64(s.operands[k].bytes())
-	}
+	event.Bytes = int64(s.bytes())
 	observe(event)
 }
 

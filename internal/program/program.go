@@ -57,6 +57,8 @@ type instruction struct {
 	// A barrier can fail or take effect in ways that its operands do not show, so
 	// nothing moves across it.
 	barrier bool
+	// aside says that it may run beside what follows, up to the next join.
+	aside bool
 
 	origin Origin
 	at     int // its place in the recording
@@ -91,6 +93,14 @@ func (in *instruction) isFold() bool { return in.call == nil && in.length != 0 }
 // places returns the length of a loop.
 func (in *instruction) places() int { return in.operands[0].len() }
 
+// bytes returns how much memory the instruction moves.
+func (in *instruction) bytes() (n int) {
+	for k := range in.operands {
+		n += in.operands[k].bytes()
+	}
+	return n
+}
+
 // clone returns a loop like in with operands of its own.
 func (in *instruction) clone() *instruction {
 	twin := *in
@@ -106,6 +116,19 @@ func (in *instruction) field(slot **tensor.Tensor) *operand {
 		}
 	}
 	return nil
+}
+
+// has reports whether a call has an operand in any of the fields.
+func (in *instruction) has(fields ...**tensor.Tensor) bool {
+	return slices.ContainsFunc(fields, func(field **tensor.Tensor) bool { return in.field(field) != nil })
+}
+
+// callOf returns the arguments of in, if it is a call that has such.
+func callOf[K any](in *instruction) (k *K, ok bool) {
+	if in != nil && in.call != nil {
+		k, ok = in.call.args.(*K)
+	}
+	return k, ok
 }
 
 // newTemporary returns a flat view of all of a new value.
@@ -199,6 +222,15 @@ func follow(to []int, from int) int {
 		from, to[from] = to[from], end
 	}
 	return end
+}
+
+// insert puts new instructions before those at the given places.
+func (p *program) insert(before map[int][]*instruction) {
+	var all []*instruction
+	for i, in := range p.instructions {
+		all = append(append(all, before[i]...), in)
+	}
+	p.instructions = all
 }
 
 // dropNil removes the instructions that a pass has set to nil.

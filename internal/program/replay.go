@@ -73,10 +73,7 @@ func (r *Recorder) leavesState() bool {
 }
 
 func (in *instruction) fills() bool {
-	if in.call == nil {
-		return false
-	}
-	k, ok := in.call.args.(*kernel.Map)
+	k, ok := callOf[kernel.Map](in)
 	return ok && k.Op == kernel.Fill
 }
 

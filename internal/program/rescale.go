@@ -27,11 +27,7 @@ func rescale(p *program) {
 		}
 		again[late] = append(again[late], twin)
 	}
-	var all []*instruction
-	for i, in := range p.instructions {
-		all = append(append(all, again[i]...), in)
-	}
-	p.instructions = all
+	p.insert(again)
 }
 
 // scales reports whether the map at a place joins a small tensor to one that lasts until

@@ -14,10 +14,7 @@ import (
 func takeResiduals(p *program) {
 	e := epilogues{p, p.usages()}
 	for i, in := range p.instructions {
-		if in == nil || in.call == nil {
-			continue
-		}
-		k, ok := in.call.args.(*kernel.BatchNorm)
+		k, ok := callOf[kernel.BatchNorm](in)
 		if !ok || k.Act.On() || in.field(&k.Y) == nil || in.field(&k.Residual) != nil {
 			continue
 		}
@@ -29,6 +26,39 @@ func takeResiduals(p *program) {
 			e.absorb(i, &k.Y, at)
 			e.maskGradient(in, k)
 		}
+	}
+	p.dropNil()
+}
+
+// takeAddends gives BatchNorm's gradient the sum that follows it, where its input has
+// another reader too: a skip connection, or a concatenation.
+func takeAddends(p *program) {
+	if !p.fusion.Bands {
+		return
+	}
+	e := epilogues{p, p.usages()}
+	for i, in := range p.instructions {
+		g := normGrad(in)
+		if g == nil || in.field(&g.DX) == nil {
+			continue
+		}
+		m, at, others := e.next(i, &g.DX)
+		if m == nil || m.op != kernel.Add || !e.ready(&others[0], i, at) {
+			continue
+		}
+		other := &others[0]
+		if def, _ := e.definition(e.usages, other.value); def != nil && len(e.usages[other.value].reads) == 1 {
+			continue // it would fuse with the sum
+		}
+		switch {
+		case e.like(other, in.field(&g.DX).view):
+			in.add(in.field(&g.DX).view, other.value, store.Read, &g.Addend)
+		case g.Inner == 1 && other.rank == 2 && other.dims[1] == g.Channels && other.steps[1] == 1 && other.steps[0] > g.Channels:
+			in.add(other.view, other.value, store.Read, &g.Addend)
+		default:
+			continue
+		}
+		e.absorb(i, &g.DX, at)
 	}
 	p.dropNil()
 }
@@ -65,7 +95,7 @@ func (e *epilogues) maskGradient(forward *instruction, k *kernel.BatchNorm) {
 	i := e.usages[mean.value].reads[0]
 	in := e.instructions[i]
 	g := normGrad(in)
-	if g == nil || g.Act.On() || slices.ContainsFunc([]**tensor.Tensor{&g.DY2, &g.DResidual, &g.Total}, func(f **tensor.Tensor) bool { return in.field(f) != nil }) {
+	if g == nil || g.Act.On() || in.has(&g.DY2, &g.DResidual, &g.Total) {
 		return
 	}
 	dy := in.field(&g.DY).view

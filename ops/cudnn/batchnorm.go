@@ -40,8 +40,9 @@ type normProblem struct {
 	Backward, Training     bool
 	Residual               bool // is added, or its gradient wanted
 	Mask, Second           bool
+	Bands, Addend          bool
 	// Unusual marks what cuDNN has no call for: statistics or sums alone, sums over a
-	// larger batch, a curve, or memory that is not aligned.
+	// larger batch, a curve, bands, an addend, or memory that is not aligned.
 	Unusual bool
 }
 
@@ -57,7 +58,8 @@ func newNormProblem(n *kernel.Norm, data ...*tensor.Tensor) normProblem {
 	for _, x := range data {
 		addrs |= kernel.Addr(x)
 	}
-	p.Unusual = addrs%graphAlignment != 0 || p.Curve != ""
+	p.Bands = hasBands(n, n.X) || hasBands(n, data...)
+	p.Unusual = addrs%graphAlignment != 0 || p.Curve != "" || p.Bands
 	return p
 }
 
@@ -89,6 +91,9 @@ func (p normProblem) families(b *backend, call any) []family {
 }
 
 func (b *backend) BatchNorm(f *kernel.BatchNorm) string {
+	if f.Filter != nil {
+		return b.normalizeProduct(f)
+	}
 	p := newNormProblem(&f.Norm, f.Residual, f.Y)
 	p.Residual = f.Residual != nil
 	p.Unusual = p.Unusual || f.Y == nil || f.Training && (f.Mean == nil || f.InvStd == nil)
@@ -96,8 +101,11 @@ func (b *backend) BatchNorm(f *kernel.BatchNorm) string {
 }
 
 func (b *backend) BatchNormGrad(g *kernel.BatchNormGrad) string {
-	p := newNormProblem(&g.Norm, g.DY, g.DY2, g.DX, g.DResidual, g.DScale, g.DBias)
-	p.Backward, p.Residual, p.Second = true, g.DResidual != nil, g.DY2 != nil
-	p.Unusual = p.Unusual || g.DX == nil || g.Total != nil
+	if g.Filter != nil || g.DYFilter != nil {
+		return b.normalizeProductGrad(g)
+	}
+	p := newNormProblem(&g.Norm, g.DY, g.DY2, g.Addend, g.DX, g.DResidual, g.DScale, g.DBias)
+	p.Backward, p.Residual, p.Second, p.Addend = true, g.DResidual != nil, g.DY2 != nil, g.Addend != nil
+	p.Unusual = p.Unusual || g.DX == nil || g.Total != nil || p.Addend
 	return b.solve(p, g)
 }

@@ -3,6 +3,8 @@ package cudnn
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/spoolml/spool/internal/cuda/driver"
 	"github.com/spoolml/spool/internal/kernel"
@@ -10,7 +12,7 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// ownNorm is Spool's own BatchNorm, which kernels/batchnorm.cuh describes.
+// ownNorm is Spool's own BatchNorm, which kernels/batchnorm_walk.cuh describes.
 type ownNorm struct {
 	rowBytes int // 0 for normRowBytes' guess
 }
@@ -57,49 +59,103 @@ func normRowBytes(tensorBytes int) int {
 	return 128
 }
 
-type normKernel struct {
-	entry                  string
+// A normFormula is what kernels/batchnorm.cuh computes.
+type normFormula struct {
 	dtype                  tensor.DType
-	width                  width
-	lanes, unroll          int
 	act                    activation
 	curve                  string // its source
-	planar, residual, mask bool
-	second, relay          bool
-	stashBytes             int
+	residual, mask, second bool
 }
 
-func (k normKernel) program() program {
-	m := macros{
-		"T": k.dtype, "V": k.width, "THREADS": normThreads, "LANES": k.lanes, "UNROLL": k.unroll, "ACT": k.act,
-		"PLANAR": k.planar, "RESIDUAL": k.residual, "MASK": k.mask, "SECOND": k.second, "RELAY": k.relay, "CURVE": k.curve != "",
-	}
-	if k.curve != "" && k.dtype.Size() == 2 {
+func newNormFormula(n *kernel.Norm, second *tensor.Tensor) normFormula {
+	return normFormula{n.X.DType(), activationOf(n.Act), curveSource(n.Curve), n.Residual != nil, n.Mask != nil, second != nil}
+}
+
+// program adds the formula to a kernel's own macros.
+func (f normFormula) program(file, entry string, m macros) program {
+	maps.Copy(m, macros{"T": f.dtype, "ACT": f.act, "CURVE": f.curve != "", "RESIDUAL": f.residual, "MASK": f.mask, "SECOND": f.second})
+	if f.curve != "" && f.dtype.Size() == 2 {
 		m["ROUGH"] = 1
 	}
-	p := newProgram(k.entry+".cu", k.entry, m)
-	if p.shared = k.stashBytes; k.curve != "" {
-		p.text = kernelText(p.file) + "INLINE W curve(W t0, [[maybe_unused]] W t1) {\n" + k.curve + "}\n"
+	p := newProgram(file, entry, m)
+	if f.curve != "" {
+		p.text = kernelText(file) + "INLINE W curve(W t0, [[maybe_unused]] W t1) {\n" + f.curve + "}\n"
 	}
 	return p
 }
 
+type normKernel struct {
+	normFormula
+	entry                        string
+	width                        width
+	lanes, unroll                int
+	planar, relay, bands, addend bool
+	stashBytes                   int
+}
+
+func (k normKernel) program() program {
+	p := k.normFormula.program(k.entry+".cu", k.entry, macros{
+		"V": k.width, "THREADS": normThreads, "LANES": k.lanes, "UNROLL": k.unroll,
+		"PLANAR": k.planar, "RELAY": k.relay, "BANDS": k.bands, "ADDEND": k.addend,
+	})
+	p.shared = k.stashBytes
+	return p
+}
+
 type normArgs struct {
-	x, residual, scale, bias, mean, invStd, mask, parts, barriers uintptr
+	x, residual, scale, bias, mean, invStd, mask, parts uintptr
 
 	channels, rows    int
-	inner, sweep      divisor
 	share, slope, top float64
-	leap              int
-	stashed           int32
 	training          bool
+}
+
+func newNormArgs(n *kernel.Norm) normArgs {
+	return normArgs{
+		x: kernel.Addr(n.X), residual: kernel.Addr(n.Residual), scale: kernel.Addr(n.Scale), bias: kernel.Addr(n.Bias),
+		mean: kernel.Addr(n.Mean), invStd: kernel.Addr(n.InvStd), mask: kernel.Addr(n.Mask), channels: n.Channels, rows: n.Outer,
+		share: 1 / float64(n.Outer*n.Inner), slope: n.Act.Slope, top: n.Act.Max, training: n.Training,
+	}
+}
+
+type walkedNormArgs struct {
+	normArgs
+	barriers             uintptr
+	inner, sweep         divisor
+	leap, pitch, stashed int
+}
+
+// pitchOf returns the distance between the rows of one of a call's tensors.
+func pitchOf(n *kernel.Norm, x *tensor.Tensor) int {
+	if x == nil || n.Inner > 1 || n.Outer == 1 || x.Rank() != 2 || x.Len() != n.Outer*n.Channels {
+		return n.Channels
+	}
+	return kernel.Strides(x)[0]
+}
+
+func hasBands(n *kernel.Norm, xs ...*tensor.Tensor) bool {
+	return slices.ContainsFunc(xs, func(x *tensor.Tensor) bool { return pitchOf(n, x) != n.Channels })
+}
+
+// newNormKernel returns one whose accesses suit the call's tensors.
+func newNormKernel(entry string, f normFormula, n *kernel.Norm, xs ...*tensor.Tensor) normKernel {
+	k := normKernel{normFormula: f, entry: entry, width: widthOf(f.dtype).aligned(xs...), bands: hasBands(n, xs...)}
+	if k.planar = n.Inner > 1; k.planar {
+		k.width = k.width.dividing(n.Inner)
+		return k
+	}
+	for _, x := range xs {
+		k.width = k.width.dividing(pitchOf(n, x))
+	}
+	k.width = k.width.dividing(n.Channels)
+	return k
 }
 
 // A normLaunch is one call's kernel, grid and scratch memory.
 type normLaunch struct {
 	kernel normKernel
 	config driver.Config
-	args   normArgs
+	args   walkedNormArgs
 	parts  *store.Buffer
 }
 
@@ -112,16 +168,13 @@ type normPasses struct {
 
 func (e ownNorm) plan(b *backend, k normKernel, n *kernel.Norm, passes normPasses) normLaunch {
 	size, wide := n.X.DType().Size(), kernel.Wide(n.X.DType()).Size()
-	k.dtype, k.planar, k.residual, k.mask = n.X.DType(), n.Inner > 1, n.Residual != nil, n.Mask != nil
-	k.act, k.curve, k.unroll = activationOf(n.Act), curveSource(n.Curve), ceilDiv(normInFlight, passes.reads)
+	k.unroll = ceilDiv(normInFlight, passes.reads)
 
 	rows, inner, group := n.Outer, 1, 1 // group is a block's channels
 	if k.planar {
-		k.width, k.lanes = k.width.dividing(n.Inner), 1
-		inner = n.Inner / int(k.width)
+		k.lanes, inner = 1, n.Inner/int(k.width)
 		rows *= inner
 	} else {
-		k.width = k.width.dividing(n.Channels)
 		k.lanes = min(ceilPow2(n.Channels/int(k.width)), cmp.Or(e.rowBytes, normRowBytes(n.X.Len()*size))/size/int(k.width), 32)
 		group = k.lanes * int(k.width)
 	}
@@ -134,16 +187,15 @@ func (e ownNorm) plan(b *backend, k normKernel, n *kernel.Norm, passes normPasse
 	k.stashBytes = max(min(normShared, b.info.MaxShared)-tables, 0)
 
 	l := normLaunch{kernel: k, config: driver.Config{Grid: driver.Dim{groups, splits}, Block: driver.Dim{normThreads}}}
-	l.args = normArgs{
-		x: kernel.Addr(n.X), residual: kernel.Addr(n.Residual), scale: kernel.Addr(n.Scale), bias: kernel.Addr(n.Bias),
-		mean: kernel.Addr(n.Mean), invStd: kernel.Addr(n.InvStd), mask: kernel.Addr(n.Mask), barriers: b.barriers(),
-		channels: n.Channels, rows: rows, inner: newDivisor(inner), sweep: newDivisor(splits * step), leap: splits * step * n.Channels,
-		share: 1 / float64(n.Outer*n.Inner), slope: n.Act.Slope, top: n.Act.Max, training: n.Training,
+	l.args = walkedNormArgs{
+		normArgs: newNormArgs(n), barriers: b.barriers(), inner: newDivisor(inner),
+		sweep: newDivisor(splits * step), leap: splits * step * n.Channels, pitch: pitchOf(n, n.X),
 	}
+	l.args.rows = rows
 	if passes.sums && passes.writes {
 		stepBytes := passes.stashes * normThreads * int(k.width) * size
 		stashed := min(k.stashBytes/stepBytes, ceilDiv(rows, splits*step))
-		l.args.stashed, l.config.Shared = int32(stashed), stashed*stepBytes
+		l.args.stashed, l.config.Shared = stashed, stashed*stepBytes
 	}
 	if passes.sums && splits > 1 {
 		l.parts = b.scratch(groups * splits * 2 * group * wide)
@@ -173,41 +225,49 @@ func (b *backend) running(f *kernel.BatchNorm) runningArgs {
 }
 
 type normForwardArgs struct {
-	norm        normArgs
-	y, variance uintptr
-	eps         float64
-	running     runningArgs
+	norm     walkedNormArgs
+	y        uintptr
+	yPitch   int
+	variance uintptr
+	eps      float64
+	running  runningArgs
 }
 
 func (e ownNorm) forward(b *backend, f *kernel.BatchNorm) {
-	k := normKernel{entry: "batchnorm_forward", width: widthOf(f.X.DType()).aligned(f.X, f.Residual, f.Y)}
+	k := newNormKernel("batchnorm_forward", newNormFormula(&f.Norm, nil), &f.Norm, f.X, f.Residual, f.Y)
 	l := e.plan(b, k, &f.Norm, normPasses{sums: f.Training, writes: f.Y != nil, reads: given(f.X, f.Residual), stashes: 1})
 	defer l.release()
 	if f.Mask != nil && l.kernel.width < 8 {
 		b.Map(&kernel.Map{Op: kernel.Fill, Out: f.Mask}) // threads share its bytes
 	}
-	enqueue(b, l.kernel, l.config, &normForwardArgs{l.args, kernel.Addr(f.Y), kernel.Addr(f.Variance), f.Eps, b.running(f)})
+	enqueue(b, l.kernel, l.config, &normForwardArgs{l.args, kernel.Addr(f.Y), pitchOf(&f.Norm, f.Y), kernel.Addr(f.Variance), f.Eps, b.running(f)})
 }
 
 type normBackwardArgs struct {
-	norm                                         normArgs
-	dy, dy2, dx, dResidual, dScale, dBias, total uintptr
+	norm                                walkedNormArgs
+	dy, dy2, addend                     uintptr
+	dyPitch, addendPitch                int
+	dx, dResidual, dScale, dBias, total uintptr
+}
+
+// backwardNorm returns g's Norm, with a residual only if the activation must be computed again.
+func backwardNorm(g *kernel.BatchNormGrad) kernel.Norm {
+	n := g.Norm
+	if n.Mask != nil || !n.Act.On() {
+		n.Residual = nil
+	}
+	return n
 }
 
 func (e ownNorm) backward(b *backend, g *kernel.BatchNormGrad) {
-	n, sums := g.Norm, g.Total == nil
-	if g.Mask != nil || !n.Act.On() {
-		n.Residual = nil
-	}
-	k := normKernel{
-		entry: "batchnorm_backward", second: g.DY2 != nil, relay: sums && g.DResidual != nil,
-		width: widthOf(g.X.DType()).aligned(n.X, n.Residual, g.DY, g.DY2, g.DX, g.DResidual),
-	}
-	l := e.plan(b, k, &n, normPasses{sums: sums, writes: g.DX != nil, reads: given(n.X, n.Residual, g.DY, g.DY2), stashes: 2})
+	n, sums := backwardNorm(g), g.Total == nil
+	k := newNormKernel("batchnorm_backward", newNormFormula(&n, g.DY2), &n, n.X, n.Residual, g.DY, g.DY2, g.Addend, g.DX, g.DResidual)
+	k.relay, k.addend = sums && g.DResidual != nil, g.Addend != nil
+	l := e.plan(b, k, &n, normPasses{sums: sums, writes: g.DX != nil, reads: given(n.X, n.Residual, g.DY, g.DY2, g.Addend), stashes: 2})
 	defer l.release()
 	enqueue(b, l.kernel, l.config, &normBackwardArgs{
-		l.args, kernel.Addr(g.DY), kernel.Addr(g.DY2), kernel.Addr(g.DX), kernel.Addr(g.DResidual),
-		kernel.Addr(g.DScale), kernel.Addr(g.DBias), kernel.Addr(g.Total),
+		l.args, kernel.Addr(g.DY), kernel.Addr(g.DY2), kernel.Addr(g.Addend), pitchOf(&n, g.DY), pitchOf(&n, g.Addend),
+		kernel.Addr(g.DX), kernel.Addr(g.DResidual), kernel.Addr(g.DScale), kernel.Addr(g.DBias), kernel.Addr(g.Total),
 	})
 }
 

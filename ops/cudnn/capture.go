@@ -1,6 +1,7 @@
 package cudnn
 
 import (
+	"errors"
 	"sync/atomic"
 
 	"github.com/spoolml/spool/internal/cuda/driver"
@@ -12,7 +13,7 @@ import (
 type capture struct {
 	card     *card
 	graph    driver.Graph
-	pool     *store.Allocator
+	pools    []*store.Allocator
 	buffers  []*store.Buffer
 	plans    []*cachedPlan
 	released atomic.Bool
@@ -22,13 +23,7 @@ func (b *backend) Capture(record func(kernel.Backend)) kernel.Graph {
 	if b.capture != nil {
 		kernel.Failf("a step that is being captured cannot capture another")
 	}
-	g, memory := &capture{card: b.card}, &source{card: b.card}
-	g.pool = b.alloc.Pool(&store.Home{Device: b.device, Read: func(dst []byte, src store.Region) error {
-		if memory.recording.Load() != nil {
-			return store.Invalid("a value cannot be read while its step is being captured: nothing has run yet")
-		}
-		return b.read(dst, src)
-	}}, memory)
+	g := &capture{card: b.card}
 	b.makeRoom()
 	b.own(g)
 	defer func() {
@@ -37,37 +32,88 @@ func (b *backend) Capture(record func(kernel.Backend)) kernel.Graph {
 		}
 	}()
 
-	recorder := &backend{card: b.card, alloc: g.pool, capture: g, measured: b.measured}
+	var recording atomic.Bool
+	home := &store.Home{Device: b.device, Read: func(dst []byte, src store.Region) error {
+		if recording.Load() {
+			return store.Invalid("a value cannot be read while its step is being captured: nothing has run yet")
+		}
+		return b.read(dst, src)
+	}}
+	f := forker{main: g.newLane(b, home, b.tickets)}
+	defer f.main.close()
+	f.side = g.newLane(b, home, b.tickets+ticketBytes)
+	defer f.side.close()
+	f.backend = f.main.backend
+
+	kernel.Check(b.with(f.stream.BeginCapture))
+	recording.Store(true)
+	defer func() {
+		if recording.Swap(false) { // a panic has cut it short
+			b.cleanUp(f.stream.AbandonCapture)
+		}
+	}()
+	record(&f)
+	recording.Store(false)
 	kernel.Check(b.with(func() (err error) {
-		recorder.stream, err = driver.NewStream()
-		return err
-	}))
-	defer recorder.closeStream()
-	kernel.Check(b.with(recorder.stream.BeginCapture))
-	memory.recording.Store(recorder)
-	defer memory.recording.Store(nil)
-	record(recorder)
-	memory.recording.Store(nil)
-	kernel.Check(b.with(func() (err error) {
-		g.graph, err = recorder.stream.EndCapture()
+		g.graph, err = f.stream.EndCapture()
 		return err
 	}))
 	return g
 }
 
-// closeStream ends a capture's stream, abandoning the recording if a panic cut it short.
-func (b *backend) closeStream() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.cleanUp(func() {
-		if b.capture.graph == 0 {
-			b.stream.AbandonCapture()
+// A lane is one of a capture's two streams. Kernels use scratch memory and tickets in
+// the order of their stream, so each has its own.
+type lane struct {
+	*backend
+	memory *source
+	mark   driver.Event
+}
+
+func (g *capture) newLane(b *backend, home *store.Home, tickets uintptr) lane {
+	l := lane{memory: &source{card: b.card}}
+	l.backend = &backend{card: b.card, alloc: b.alloc.Pool(home, l.memory), tickets: tickets, capture: g, measured: b.measured}
+	g.pools = append(g.pools, l.alloc)
+	kernel.Check(b.with(func() (err error) {
+		if l.mark, err = driver.NewEvent(false); err != nil {
+			return err
 		}
+		if l.stream, err = driver.NewStream(); err != nil {
+			_ = l.mark.Destroy()
+		}
+		return err
+	}))
+	l.memory.recording.Store(l.backend)
+	return l
+}
+
+// follow makes the lane's next work wait for all of another's.
+func (l lane) follow(other lane) {
+	kernel.Check(l.with(func() error { return errors.Join(other.mark.Record(other.stream), l.stream.Wait(other.mark)) }))
+}
+
+// A forker is the back end that a capture records on.
+type forker struct {
+	*backend
+	main, side lane
+}
+
+func (f *forker) Fork() kernel.Backend {
+	f.side.follow(f.main)
+	return f.side.backend
+}
+
+func (f *forker) Join() { f.main.follow(f.side) }
+
+func (l lane) close() {
+	l.memory.recording.Store(nil)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.cleanUp(func() {
 		// cuDNN must not be left with a stream that is gone.
-		if b.dnnStream == b.stream && b.dnn.SetStream(b.main.stream) == nil {
-			b.dnnStream = b.main.stream
+		if l.dnnStream == l.stream && l.dnn.SetStream(l.main.stream) == nil {
+			l.dnnStream = l.main.stream
 		}
-		_ = b.stream.Destroy()
+		_, _ = l.stream.Destroy(), l.mark.Destroy()
 	})
 }
 
@@ -91,7 +137,9 @@ func (g *capture) destroy() {
 	for _, buf := range g.buffers {
 		buf.Release()
 	}
-	g.pool.Retire()
+	for _, pool := range g.pools {
+		pool.Retire()
+	}
 	g.card.mu.Lock()
 	defer g.card.mu.Unlock()
 	for _, p := range g.plans {

@@ -32,10 +32,6 @@ type card struct {
 
 	overlaps bool // a kernel may start before the last has ended
 
-	// tickets is ticketBytes of zeros, for kernels that count their finished
-	// blocks and leave zeros behind. Replays are ordered with all other work, so
-	// captures share it.
-	tickets uintptr
 	// fault is the device's address of the faultWord.
 	fault uintptr
 

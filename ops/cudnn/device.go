@@ -72,6 +72,10 @@ type backend struct {
 	stream  driver.Stream
 	alloc   *store.Allocator
 	capture *capture // nil on the device's own stream
+	// tickets is ticketBytes of zeros, for kernels that count their finished blocks and
+	// leave zeros behind. Replays are ordered with all other work, so captures share the
+	// device's, and their forks a second set that follows it.
+	tickets uintptr
 
 	measured  bool       // its engines are those that were chosen by timing
 	rehearsal *rehearsal // nil unless it is dry

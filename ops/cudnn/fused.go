@@ -12,7 +12,7 @@ import (
 
 var (
 	// A row of that length fills the registers of a block.
-	fusion = kernel.Fusion{Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true, Batches: true}
+	fusion = kernel.Fusion{Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true, Batches: true, Forks: true}
 	// Folds would add in another order than Reduce does.
 	exactFusion = kernel.Fusion{Exact: true, Repeats: true, Batches: true}
 )
@@ -22,7 +22,12 @@ func (b *backend) Fusion() kernel.Fusion {
 		return exactFusion
 	}
 	all := fusion
-	all.Curves = b.engine == EngineAuto || b.engine == EngineSpool
+	if b.engine == EngineAuto || b.engine == EngineSpool {
+		all.Curves, all.Bands = true, true
+		if b.info.Arch >= 80 {
+			all.Remakes = leastRemade
+		}
+	}
 	return all
 }
 

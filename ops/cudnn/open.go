@@ -149,7 +149,7 @@ func (c *card) open() (err error) {
 	return err
 }
 
-// ticketBytes is the size of card.tickets.
+// ticketBytes is the size of backend.tickets.
 const ticketBytes = 16 << 10
 
 // start makes what the device holds for its whole life.
@@ -165,11 +165,11 @@ func (c *card) start() (err error) {
 		return err
 	}
 	c.atClose(c.blas.Destroy)
-	if c.tickets, err = driver.Alloc(ticketBytes); err != nil {
+	if c.main.tickets, err = driver.Alloc(2 * ticketBytes); err != nil {
 		return err
 	}
-	c.atClose(func() error { return driver.Free(c.tickets) })
-	return errors.Join(c.main.stream.Memset(c.tickets, 0, ticketBytes), c.startReads(), c.startUploads())
+	c.atClose(func() error { return driver.Free(c.main.tickets) })
+	return errors.Join(c.main.stream.Memset(c.main.tickets, 0, 2*ticketBytes), c.startReads(), c.startUploads())
 }
 
 func (c *card) openStream() (driver.Stream, error) {

@@ -46,12 +46,12 @@ func enqueue[K specialization, A any](b *backend, k K, config driver.Config, arg
 	launch(b, functionFor(b.card, k, k.program), config, args)
 }
 
-// The first half of card.tickets is tickets. The second is barriers, and its last word
+// The first half of backend.tickets is tickets. The second is barriers, and its last word
 // says that a fault is suspected; those two do not return to zero.
 const ticketCount = ticketBytes / 2 / 4
 
-func (c *card) barriers() uintptr { return c.tickets + ticketBytes/2 }
+func (b *backend) barriers() uintptr { return b.tickets + ticketBytes/2 }
 
 type faultArgs struct{ word, suspected uintptr }
 
-func (c *card) faults() faultArgs { return faultArgs{c.fault, c.tickets + ticketBytes - 4} }
+func (c *card) faults() faultArgs { return faultArgs{c.fault, c.main.tickets + ticketBytes - 4} }

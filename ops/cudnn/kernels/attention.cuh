@@ -9,7 +9,7 @@
 //   RECALL                  dropout's mask is read from args.kept, and not drawn
 //   FOLD                    the scale, which is positive, joins the exponential's own factor
 #pragma once
-#include "attention_tile.cuh"
+#include "tile.cuh"
 #include "philox.cuh"
 
 #define ATTENTION_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)

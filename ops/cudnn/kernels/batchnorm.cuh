@@ -1,21 +1,14 @@
-// What BatchNorm's forward and backward share. Each is one launch with two passes:
-// the first sums over the batch, and the second writes.
+// BatchNorm's arithmetic, which all of its kernels share.
 //
 //   T, V      the element type, and the elements in one access
-//   PLANAR    whether an access runs within one channel, or else across channels
-//   LANES     the accesses side by side in a block, a power of two up to 32
-//   UNROLL    the accesses to each tensor that a thread has in flight
 //   ACT       NONE, RELU or RECTIFIER
 //   RESIDUAL  whether a residual is added before the activation
 //   MASK      whether the activation has a bit mask
 //   CURVE     whether the activation is the function curve, which the host adds
-//
-// blockIdx.x picks a group of channels, whose rows gridDim.y blocks share; these are
-// all resident, and meet between the passes. The first pass starts at the end of
-// the tensor, which its producer left in L2. The second retraces it, so that it too
-// starts in L2, and ends on the rows that the first put by in shared memory.
+//   SECOND    whether a second gradient is added to dy
 #pragma once
 #include "formulas.cuh"
+#include "running.cuh"
 
 // A block has its multiprocessor, and so all of the registers, to itself.
 #define SOLE_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
@@ -24,41 +17,6 @@ using W = Wide<T>;
 using Vector = Pack<T, V>;
 
 enum Activation { NONE, RELU, RECTIFIER };
-
-constexpr int OWN = PLANAR ? 1 : V; // a thread's channels
-constexpr int WIDTH = LANES * OWN;  // a block's channels
-constexpr int WARPS = THREADS / 32;
-
-extern __shared__ uint4 stash_memory[];
-
-struct Norm {
-  const T *x, *residual;
-  const W *scale, *bias;
-  W *mean, *inv_std;
-  u8 *mask;
-  W *parts;      // [group][block][2·WIDTH], or null if blocks do not meet
-  u32 *barriers; // one for each group
-  i64 channels;
-  i64 rows;      // the accesses to one channel
-  Divisor inner; // under PLANAR, the accesses in one run of a channel
-  Divisor sweep; // the rows that a group's blocks take in one step
-  double share;  // 1/n, for the n values of a channel
-  double slope, top;
-  i64 leap;    // unless PLANAR, the elements in a sweep
-  int stashed; // the steps that fit in shared memory
-  bool training;
-
-  INLINE W scale_of(i64 c) const { return scale ? scale[c] : 1; }
-  INLINE W bias_of(i64 c) const { return bias ? bias[c] : 0; }
-
-  INLINE i64 offset(i64 row, i64 c) const {
-    if (!PLANAR) return row * channels + c;
-    i64 within = inner.split(row);
-    return ((row * channels + c) * inner.value + within) * V;
-  }
-
-  INLINE bool passes(W v) const { return !(v <= 0) && (ACT == RELU || !(v >= W(top) && is_finite(W(top)))); }
-};
 
 // normalize is the activation's input, less the residual. The backward pass must
 // round it just as the forward did.
@@ -71,130 +29,59 @@ INLINE W curve(W v, W dy);
 INLINE W curve(W v, W) { return v; }
 #endif
 
-// A Walk is the rows that one thread takes, one in each step.
-struct Walk {
-  const Norm &norm;
-  int lane;    // its first channel within the block
-  i64 channel; // and within the tensor
-  i64 first;   // row
-  i64 origin;  // and its offset
-  int steps;
+// Incoming is what the backward reads at one access, besides x.
+struct Incoming {
+  Vector dy, dy2, residual;
+  u32 bits;
+};
 
-  INLINE Walk(const Norm &norm) : norm(norm), lane(threadIdx.x % LANES * OWN), channel(i64(blockIdx.x) * WIDTH + lane) {
-    first = norm.rows - 1 - (blockIdx.y * (THREADS / LANES) + threadIdx.x / LANES);
-    origin = norm.offset(first, channel);
-    i64 later = first;
-    norm.sweep.split(later);
-    steps = first >= 0 && channel < norm.channels ? later + 1 : 0;
-  }
+struct Norm {
+  const T *x, *residual;
+  const W *scale, *bias;
+  W *mean, *inv_std;
+  u8 *mask;
+  W *parts; // each block's two sums for its channels, or null if it has all of their rows
+  i64 channels;
+  i64 rows;     // the accesses to one channel
+  double share; // 1/n, for the n values of a channel
+  double slope, top;
+  alignas(8) bool training;
+  u8 unused[7]; // or a derived struct would begin here
 
-  INLINE i64 offset(int step) const {
-    if (PLANAR) return norm.offset(first - step * norm.sweep.value, channel);
-    return origin - u32(step) * norm.leap;
-  }
+  INLINE W scale_of(i64 c) const { return scale ? scale[c] : 1; }
+  INLINE W bias_of(i64 c) const { return bias ? bias[c] : 0; }
 
-  INLINE bool stashes(int step) const { return step < norm.stashed; }
-  INLINE Vector &stash(int slot) const { return ((Vector *)stash_memory)[slot * THREADS + threadIdx.x]; }
+  INLINE bool passes(W v) const { return !(v <= 0) && (ACT == RELU || !(v >= W(top) && is_finite(W(top)))); }
 
-  // each calls f for the UNROLL steps from start, as far as there are any.
-  template <class Item, class F> INLINE void each(Item (&items)[UNROLL], int start, F f) const {
-    UNROLLED for (int u = 0; u < UNROLL; u++) if (start + u < steps) f(items[u], start + u);
-  }
-
-  // out is the first pass. It calls prepare once, while the first reads are in flight.
-  template <class Item, class Prepare, class Read, class Take> INLINE void out(Prepare prepare, Read read, Take take) const {
-    for (int start = 0; start < steps; start += UNROLL) {
-      Item items[UNROLL];
-      each(items, start, read);
-      if (start == 0) prepare();
-      each(items, start, take);
+  // activate turns the normalised values into the result, and returns their mask.
+  INLINE u32 activate(W (&v)[V], const Vector &added) const {
+    u32 bits = 0;
+    UNROLLED for (int j = 0; j < V; j++) {
+      if (RESIDUAL) v[j] += added[j];
+      if constexpr (CURVE) v[j] = curve(v[j], 0);
+      bits |= u32(passes(v[j])) << j;
+      v[j] = ACT == NONE ? v[j] : ACT == RELU ? (v[j] <= 0 ? 0 : v[j]) : rectify<W>(v[j], slope, top);
     }
+    return bits;
   }
 
-  template <class Item, class Read, class Take> INLINE void back(Read read, Take take) const {
-    for (int start = (steps + UNROLL - 1) / UNROLL * UNROLL; (start -= UNROLL) >= 0;) {
-      Item items[UNROLL];
-      each(items, start, read);
-      each(items, start, take);
-    }
+  // gradient is that of the normalised value v, which is element j of an access.
+  INLINE W gradient(W v, const Incoming &in, int j) const {
+    W g = SECOND ? in.dy[j] + in.dy2[j] : in.dy[j];
+    if constexpr (CURVE) g = curve(v, g);
+    if (RESIDUAL) v += in.residual[j];
+    if (ACT == NONE || (MASK ? in.bits >> j & 1 : passes(v))) return g;
+    return ACT == RELU ? 0 : leak<W>(g, slope);
   }
 };
 
-// A Meeting is where a group's blocks wait for each other. Their additions flip the
-// word's top bit and leave the rest as it was, so it needs no reset.
-struct Meeting {
-  static constexpr u32 TOP = 1u << 31;
-  volatile u32 *word;
-  u32 before = 0;
+// The sums are taken about a typical value of each channel, so that a large mean
+// costs the variance no accuracy. It is the median of three far apart, which no
+// single outlier can move.
+INLINE W median(W p, W q, W r) { return most(least(p, q), least(most(p, q), r)); }
 
-  INLINE Meeting(const Norm &norm) : word(norm.barriers + blockIdx.x) {
-    if (norm.parts && threadIdx.x == 0) before = *word;
-  }
-
-  INLINE void attend() const {
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      fence();
-      atomicAdd((u32 *)word, blockIdx.y == 0 ? TOP - (gridDim.y - 1) : 1);
-      while (((before ^ *word) & TOP) == 0) {}
-      fence();
-    }
-    __syncthreads();
-  }
-};
-
-// add_up totals two sums for each channel over the whole group, in a fixed order, and
-// gives those of the block's channel i to thread i.
-INLINE void add_up(const Norm &norm, const Meeting &meeting, W (&sums)[2][OWN], W (&totals)[2]) {
-  constexpr int COLUMNS = 2 * WIDTH;
-  __shared__ W table[WARPS][COLUMNS];
-  int t = threadIdx.x;
-  UNROLLED for (int s = 0; s < 2; s++) {
-    UNROLLED for (int k = 0; k < OWN; k++) {
-      UNROLLED for (int gap = 16; gap >= LANES; gap /= 2) sums[s][k] += __shfl_xor_sync(~0u, sums[s][k], gap);
-      if (t % 32 < LANES) table[t / 32][s * WIDTH + t % 32 * OWN + k] = sums[s][k];
-    }
-  }
-  __syncthreads();
-  auto column = [&](int i, int rows) {
-    W sum = 0;
-    UNROLLED for (int row = 0; row < WARPS; row++) if (row < rows) sum += table[row][i];
-    return sum;
-  };
-
-  int rows = WARPS;
-  if (gridDim.y > 1) {
-    W *parts = norm.parts + i64(blockIdx.x) * gridDim.y * COLUMNS;
-    _Pragma("unroll 1") for (int i = t; i < COLUMNS; i += THREADS) parts[blockIdx.y * COLUMNS + i] = column(i, WARPS);
-    meeting.attend();
-
-    // Every block adds up all the parts, which is quicker than meeting again.
-    constexpr int N = least<int>(COLUMNS, 16 / sizeof(W)), READERS = COLUMNS / N, DEPTH = least(WARPS, THREADS / READERS);
-    rows = DEPTH;
-    if (int row = t / READERS, i = t % READERS * N; row < DEPTH) {
-      W sum[N] = {};
-      for (int start = row; start < gridDim.y; start += 9 * DEPTH) {
-        Pack<W, N> read[9] = {};
-        UNROLLED for (int u = 0; u < 9; u++) {
-          if (int block = start + u * DEPTH; block < gridDim.y) read[u] = load<N, FOREIGN>(parts + block * COLUMNS + i);
-        }
-        UNROLLED for (int u = 0; u < 9; u++) {
-          UNROLLED for (int j = 0; j < N; j++) sum[j] += read[u][j];
-        }
-      }
-      UNROLLED for (int j = 0; j < N; j++) table[row][i + j] = sum[j];
-    }
-    __syncthreads();
-  }
-  if (t < WIDTH) totals[0] = column(t, rows), totals[1] = column(WIDTH + t, rows);
-}
-
-// hand_out gives each thread the N values that thread i holds for the block's channel i.
-template <int N> INLINE void hand_out(const Walk &walk, const W (&held)[N], W (&own)[N][OWN]) {
-  __shared__ W table[N][WIDTH];
-  UNROLLED for (int n = 0; n < N; n++) if (threadIdx.x < WIDTH) table[n][threadIdx.x] = held[n];
-  __syncthreads();
-  UNROLLED for (int n = 0; n < N; n++) {
-    UNROLLED for (int k = 0; k < OWN; k++) own[n][k] = table[n][walk.lane + k];
-  }
+// moments gives the mean and the variance from the sums of the distances from a centre, and of their squares.
+INLINE Moments<W> moments(const Norm &norm, W centre, const W (&totals)[2]) {
+  W drift = totals[0] * W(norm.share);
+  return {centre + drift, most<W>(totals[1] * W(norm.share) - drift * drift, 0)};
 }

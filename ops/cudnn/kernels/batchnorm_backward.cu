@@ -1,29 +1,27 @@
-// BatchNorm's backward pass. Besides the macros that batchnorm.cuh lists:
+// BatchNorm's backward pass. Besides the macros that batchnorm.cuh and batchnorm_walk.cuh list:
 //
-//   SECOND  whether a second gradient is added to dy
+//   ADDEND  whether a tensor is added to dx
 //   RELAY   whether the first pass writes the residual's gradient, which the second
 //           then reads in place of dy, the second gradient and the mask
 //
 // Between the passes that gradient is held as a T, just as it would be between
 // separate kernels. The sums take it before that rounding.
-#include "batchnorm.cuh"
+#include "batchnorm_walk.cuh"
 
 struct Args {
-  Norm norm;
-  const T *dy, *dy2;
+  WalkedNorm norm;
+  const T *dy, *dy2, *addend;
+  i64 dy_pitch, addend_pitch;
   T *dx, *dresidual;
   W *dscale, *dbias;
   const W *total; // if not null, dscale and dbias are given, as sums of so many values
 };
 
-struct Item {
-  Vector x, dy, dy2, residual;
-  u32 bits;
-};
+struct Item : Incoming { Vector x, addend; };
 
 SOLE_KERNEL batchnorm_backward(ARGS Args args) {
   begin();
-  const Norm &norm = args.norm;
+  const WalkedNorm &norm = args.norm;
   Walk walk(norm);
   Meeting meeting(norm);
   W mean[OWN] = {}, gain[OWN] = {}, bias[OWN] = {};
@@ -35,19 +33,13 @@ SOLE_KERNEL batchnorm_backward(ARGS Args args) {
   };
 
   // gradient is that of the activation's input.
-  auto gradient = [&](const Item &item, int step, W(&g)[V]) {
-    u32 bits = V == 8 ? item.bits : item.bits >> (walk.offset(step) & 7);
-    UNROLLED for (int j = 0; j < V; j++) {
-      g[j] = SECOND ? item.dy[j] + item.dy2[j] : item.dy[j];
-      W v = normalize(item.x[j], mean[j % OWN], gain[j % OWN], bias[j % OWN]);
-      if constexpr (CURVE) g[j] = curve(v, g[j]);
-      if (ACT == NONE) continue;
-      if (RESIDUAL) v += item.residual[j];
-      if (!(MASK ? bits >> j & 1 : norm.passes(v))) g[j] = ACT == RELU ? 0 : leak<W>(g[j], norm.slope);
-    }
+  auto gradient = [&](Item &item, int step, W(&g)[V]) {
+    if (MASK && V < 8) item.bits >>= walk.offset(step) & 7;
+    UNROLLED for (int j = 0; j < V; j++) g[j] = norm.gradient(normalize(item.x[j], mean[j % OWN], gain[j % OWN], bias[j % OWN]), item, j);
   };
-  auto read_rest = [&](Item &item, i64 offset, auto fetch) {
-    item.dy = fetch(args.dy + offset);
+  auto read_rest = [&](Item &item, int step, auto fetch) {
+    i64 offset = walk.offset(step);
+    item.dy = fetch(args.dy + walk.offset(step, args.dy_pitch));
     if (SECOND) item.dy2 = fetch(args.dy2 + offset);
     if (RESIDUAL) item.residual = fetch(norm.residual + offset);
     if (MASK) item.bits = norm.mask[offset >> 3];
@@ -68,9 +60,9 @@ SOLE_KERNEL batchnorm_backward(ARGS Args args) {
     walk.out<Item>(
         prepare,
         [&](Item &item, int step) {
-          item.x = again(norm.x + walk.offset(step));
-          if (RELAY) read_rest(item, walk.offset(step), last);
-          else read_rest(item, walk.offset(step), again);
+          item.x = again(walk.x(step));
+          if (RELAY) read_rest(item, step, last);
+          else read_rest(item, step, again);
         },
         [&](Item &item, int step) {
           W g[V];
@@ -89,13 +81,14 @@ SOLE_KERNEL batchnorm_backward(ARGS Args args) {
   hand_out(walk, {dbias * share, dscale * share * inv_std}, own);
   walk.back<Item>(
       [&](Item &item, int step) {
+        if (ADDEND) item.addend = last(args.addend + walk.offset(step, args.addend_pitch));
         if (walk.stashes(step)) {
           item.x = walk.stash(2 * step), item.dy = walk.stash(2 * step + 1);
           return;
         }
-        item.x = last(norm.x + walk.offset(step));
+        item.x = last(walk.x(step));
         if (RELAY) item.dy = last(args.dresidual + walk.offset(step));
-        else read_rest(item, walk.offset(step), last);
+        else read_rest(item, step, last);
       },
       [&](Item &item, int step) {
         W g[V];
@@ -108,7 +101,7 @@ SOLE_KERNEL batchnorm_backward(ARGS Args args) {
         UNROLLED for (int j = 0; j < V; j++) {
           int k = j % OWN;
           if (norm.training) g[j] -= fma(item.x[j] - mean[k], own[1][k], own[0][k]);
-          g[j] *= gain[k];
+          g[j] = ADDEND ? fma(g[j], gain[k], item.addend[j]) : g[j] * gain[k];
         }
         if (args.dx) store(args.dx + walk.offset(step), g);
       });

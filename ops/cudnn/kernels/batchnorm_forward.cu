@@ -1,22 +1,22 @@
-// BatchNorm's forward pass; batchnorm.cuh lists the macros.
-#include "batchnorm.cuh"
-#include "running.cuh"
+// BatchNorm's forward pass; batchnorm.cuh and batchnorm_walk.cuh list the macros.
+#include "batchnorm_walk.cuh"
 
 struct Args {
-  Norm norm;
+  WalkedNorm norm;
   T *y;
+  i64 y_pitch;
   W *variance;
   double eps;
   Running<W> running;
 };
 
-// The sums are taken about a typical value of each channel, so that a large mean
-// costs the variance no accuracy. It is the median of three far apart, which no
-// single outlier can move.
-template <int N> INLINE void typical(const Norm &norm, i64 c, W (&value)[N]) {
-  auto sample = [&](int where) { return load<N>(norm.x + norm.offset(norm.rows * where >> 10, c)); };
+template <int N> INLINE void typical(const WalkedNorm &norm, i64 c, W (&value)[N]) {
+  auto sample = [&](int where) {
+    i64 row = norm.rows * where >> 10;
+    return load<N>(norm.x + (BANDS ? row * norm.pitch + c : norm.offset(row, c)));
+  };
   auto p = sample(173), q = sample(541), r = sample(877);
-  UNROLLED for (int k = 0; k < N; k++) value[k] = most(least(p[k], q[k]), least(most(p[k], q[k]), r[k]));
+  UNROLLED for (int k = 0; k < N; k++) value[k] = median(p[k], q[k], r[k]);
 }
 
 INLINE void put_bits(u8 *mask, i64 offset, u32 bits) {
@@ -26,7 +26,7 @@ INLINE void put_bits(u8 *mask, i64 offset, u32 bits) {
 
 SOLE_KERNEL batchnorm_forward(ARGS Args args) {
   begin();
-  const Norm &norm = args.norm;
+  const WalkedNorm &norm = args.norm;
   Walk walk(norm);
   Meeting meeting(norm);
   // Besides its walk, thread i looks after the block's channel i.
@@ -39,7 +39,7 @@ SOLE_KERNEL batchnorm_forward(ARGS Args args) {
     W shift[OWN] = {}, centre[1] = {}, sums[2][OWN] = {}, totals[2] = {};
     walk.out<Vector>(
         [&] { typical(norm, walk.channel, shift); },
-        [&](Vector &x, int step) { x = load<V>(norm.x + walk.offset(step)); },
+        [&](Vector &x, int step) { x = load<V>(walk.x(step)); },
         [&](Vector &x, int step) {
           if (walk.stashes(step)) walk.stash(step) = x;
           UNROLLED for (int j = 0; j < V; j++) {
@@ -49,8 +49,7 @@ SOLE_KERNEL batchnorm_forward(ARGS Args args) {
         });
     if (keeper) typical(norm, c, centre);
     add_up(norm, meeting, sums, totals);
-    W drift = totals[0] * W(norm.share);
-    used = {centre[0] + drift, most<W>(totals[1] * W(norm.share) - drift * drift, 0)};
+    used = moments(norm, centre[0], totals);
   }
   W inv_std = 1 / sqrt(used.variance + W(args.eps));
 
@@ -60,20 +59,14 @@ SOLE_KERNEL batchnorm_forward(ARGS Args args) {
     hand_out(walk, {used.mean, scale * inv_std, bias}, own);
     walk.back<Item>(
         [&](Item &item, int step) {
-          item.x = walk.stashes(step) ? walk.stash(step) : load<V, LAST>(norm.x + walk.offset(step));
+          item.x = walk.stashes(step) ? walk.stash(step) : load<V, LAST>(walk.x(step));
           if (RESIDUAL) item.residual = load<V, LAST>(norm.residual + walk.offset(step));
         },
         [&](Item &item, int step) {
           W y[V];
-          u32 bits = 0;
-          UNROLLED for (int j = 0; j < V; j++) {
-            W v = normalize(item.x[j], own[0][j % OWN], own[1][j % OWN], own[2][j % OWN]);
-            if (RESIDUAL) v += item.residual[j];
-            if constexpr (CURVE) v = curve(v, 0);
-            bits |= u32(norm.passes(v)) << j;
-            y[j] = ACT == NONE ? v : ACT == RELU ? (v <= 0 ? 0 : v) : rectify<W>(v, norm.slope, norm.top);
-          }
-          store(args.y + walk.offset(step), y);
+          UNROLLED for (int j = 0; j < V; j++) y[j] = normalize(item.x[j], own[0][j % OWN], own[1][j % OWN], own[2][j % OWN]);
+          u32 bits = norm.activate(y, item.residual);
+          store(args.y + walk.offset(step, args.y_pitch), y);
           if (MASK) put_bits(norm.mask, walk.offset(step), bits);
         });
   }

@@ -4,10 +4,11 @@
 #include "mma.cuh"
 
 // describe says where an operand lies in shared memory. It is cut into panels whose rows
-// have 32, 64 or 128 bytes, and whose chunks are swizzled by their address.
-INLINE u64 describe(u32 address, u32 row_bytes, u32 panel_bytes) {
+// have 32, 64 or 128 bytes, and whose chunks are swizzled by their address. Its rows come
+// in runs of 8, which may have gaps between them.
+INLINE u64 describe(u32 address, u32 row_bytes, u32 panel_bytes, u32 run_bytes) {
   u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
-  return address >> 4 & 0x3fff | panel_bytes >> 4 << 16 | u64(8 * row_bytes >> 4) << 32 | swizzle << 62;
+  return address >> 4 & 0x3fff | panel_bytes >> 4 << 16 | u64(run_bytes >> 4) << 32 | swizzle << 62;
 }
 
 // pin keeps the compiler from moving the uses of some registers past this point.
@@ -51,6 +52,18 @@ template <int N> INLINE void start_dot(float (*c)[4], u64 a, u64 b, int add) {
   DOT(32, 16, 17, 18);
   DOT(64, 32, 33, 34);
   DOT(128, 64, 65, 66);
+}
+
+// This one has a in registers, and 64 rows of b.
+INLINE void start_dot(float (*c)[4], const u32 (&a)[4], u64 b, int add) {
+#define HELD(types) PRODUCT(64, types, "%37", "{%32, %33, %34, %35}, %36, add, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(add))
+  if constexpr (same<T, float16>) HELD("f16.f16");
+  else HELD("bf16.bf16");
+}
+
+// store_turned is the reverse of a transposing load_matrices.
+INLINE void store_turned(T *row, const u32 (&r)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(u32(__cvta_generic_to_shared(row))), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]) : "memory");
 }
 
 // start_mix starts c += a·b, over 16 rows of b's N columns.

@@ -34,10 +34,28 @@ INLINE void copy_chunk(void *to, const void *from, bool present) {
 #endif
 }
 
-// await_copies ends when all the block's threads have got here, and their copies are done.
-INLINE void await_copies() {
+// copy_word starts to copy 4 bytes.
+INLINE void copy_word(u32 *to, const u32 *from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
+#else
+  *to = *from;
+#endif
+}
+
+// close_copies makes a batch of the thread's copies since the last.
+INLINE void close_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// await_copies ends when all the block's threads have got here, and their copies are done,
+// but for the last PENDING batches.
+template <int PENDING = 0> INLINE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (PENDING == 0) asm volatile("cp.async.wait_all;" ::: "memory");
+  else asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 #endif
   if constexpr (WARPGROUPS) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   __syncthreads();
@@ -67,7 +85,7 @@ template <int ROWS, int WIDTH> struct alignas(WARPGROUPS ? 1024 : 16) Tile {
 #if WARPGROUPS
   // from describes what starts at a row that 8 divides.
   INLINE u64 from(u32 row, u32 column) const {
-    u64 start = describe(shared_address(elements), 2 * PANEL, 2 * PANEL * ROWS);
+    u64 start = describe(shared_address(elements), 2 * PANEL, 2 * PANEL * ROWS, 16 * PANEL);
     return start >> 32 << 32 | u32(start) + ((column / PANEL * ROWS + row) * PANEL + column % PANEL) / 8;
   }
 #endif
