@@ -83,7 +83,7 @@ func builds() (list []build) {
 			add(buildOf[normBackwardArgs](k))
 		}
 	}
-	return slices.Concat(list, attentionBuilds(), recurrentBuilds(), productNormBuilds())
+	return slices.Concat(list, attentionBuilds(), recurrentBuilds(), productNormBuilds(), groupedBuilds(), conv3x3Builds())
 }
 
 func someCurve(dtype tensor.DType) string {

@@ -1,7 +1,6 @@
 package cudnn
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -89,13 +88,13 @@ func (p *convProblem) bytes(operand int) int { return layout.Len(p.shape(operand
 
 func (p convProblem) families(b *backend, call any) (list []family) {
 	if engines := p.depthwise(); len(engines) > 0 {
-		candidates := make([]candidate, len(engines))
-		for i, e := range engines {
-			candidates[i] = ready(e.name(), e)
-		}
-		return []family{{list: listed(candidates...)}}
+		return []family{ownFamily(engines)}
 	}
-	for _, form := range p.fastForms() {
+	forms := p.fastForms()
+	if b.measured || p.dims[convW][1] < p.dims[convX][1] { // an eager call with one group would rather not wait for a compiler
+		list = p.ownFamilies(b, forms)
+	}
+	for _, form := range forms {
 		list = append(list, form.family(b))
 		if b.measured && p.bias >= graphAlignment && form.span <= 1 {
 			form.biased, form.name = true, "biased_"+form.name
@@ -111,6 +110,38 @@ func (p convProblem) families(b *backend, call any) (list []family) {
 		list = slices.Insert(list, at, productFamilies(b, p.pass, call.(*kernel.Conv))...)
 	}
 	return append(list, p.rowMajorForm().family(b))
+}
+
+// ownFamilies lists Spool's engines for the tensor cores.
+func (p convProblem) ownFamilies(b *backend, forms []convForm) (list []family) {
+	plain := convForm{convProblem: p}
+	if engines := p.conv3x3(); len(engines) > 0 && b.hasWarpgroups() {
+		list = append(list, plain.wrap(ownFamily(engines)))
+	}
+	for _, form := range append([]convForm{plain}, forms...) {
+		if engines := form.grouped(b.info); len(engines) > 0 && form.span <= 1 {
+			return append(list, form.wrap(ownFamily(engines)))
+		}
+	}
+	return list
+}
+
+func (f convForm) wrap(inner family) family {
+	return inner.wrapped(f.name, func(e engine) engine { return formedConv{e, f} })
+}
+
+// An ownConv is one of Spool's own engines.
+type ownConv interface {
+	engine
+	name() string
+}
+
+func ownFamily[E ownConv](engines []E) family {
+	candidates := make([]candidate, len(engines))
+	for i, e := range engines {
+		candidates[i] = ready(e.name(), e)
+	}
+	return family{list: listed(candidates...)}
 }
 
 // family lists cuDNN's engines for the form.
@@ -173,35 +204,30 @@ func (e *cudnnConv) destroy() {
 	e.plan.Destroy()
 }
 
-// run gives cuDNN each tensor itself or, if the form rearranges it, a copy.
 func (e *cudnnConv) run(b *backend, call any) string {
 	c, g := call.(*kernel.Conv), e.graph
-	tensors, output := [3]*tensor.Tensor{c.X, c.W, c.Y}, convOutput[g.form.pass]
-	var copies [3]*tensor.Tensor
-	defer func() {
-		for _, x := range copies {
-			x.Release()
+	g.form.through(b, c, func(formed *kernel.Conv) {
+		if b.dry() {
+			return
 		}
-	}()
-	for i, x := range tensors {
-		if copies[i] = g.form.newCopy(b, i, x); copies[i] != nil && i != output {
-			g.form.convert(b, i, x, copies[i], true)
-		}
-	}
-	if !b.dry() {
-		for i, x := range tensors {
-			g.tensors[i].bind(cmp.Or(copies[i], x))
+		for i, x := range [...]*tensor.Tensor{formed.X, formed.W, formed.Y} {
+			g.tensors[i].bind(x)
 		}
 		g.bias.bind(c.Bias)
 		g.runPlan(b, e.plan)
-	}
-	if copies[output] != nil {
-		g.form.convert(b, output, tensors[output], copies[output], false)
-	}
-	if output == convY && !g.form.biased {
-		b.addAlong(1, c.Y, c.Bias)
-	}
+	})
 	return e.name
+}
+
+// A formedConv is an engine for one of a problem's forms.
+type formedConv struct {
+	engine
+	form convForm
+}
+
+func (e formedConv) run(b *backend, call any) (name string) {
+	e.form.through(b, call.(*kernel.Conv), func(formed *kernel.Conv) { name = e.engine.run(b, formed) })
+	return name
 }
 
 // compiledLast moves back the engines that take seconds to build.

@@ -1,6 +1,7 @@
 package cudnn
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -133,6 +134,30 @@ func (f *convForm) newCopy(b *backend, operand int, x *tensor.Tensor) *tensor.Te
 		return kernel.New(b.alloc, f.dtype, layout.ChannelsLast(f.rank), f.shape(operand)...)
 	default:
 		return nil
+	}
+}
+
+// through gives convolve each operand itself or, if the form rearranges it, a copy. It adds
+// the bias afterwards, unless the form is biased.
+func (f *convForm) through(b *backend, c *kernel.Conv, convolve func(*kernel.Conv)) {
+	tensors, output := [3]*tensor.Tensor{c.X, c.W, c.Y}, convOutput[f.pass]
+	var copies [3]*tensor.Tensor
+	defer func() {
+		for _, x := range copies {
+			x.Release()
+		}
+	}()
+	for i, x := range tensors {
+		if copies[i] = f.newCopy(b, i, x); copies[i] != nil && i != output {
+			f.convert(b, i, x, copies[i], true)
+		}
+	}
+	convolve(&kernel.Conv{X: cmp.Or(copies[convX], c.X), W: cmp.Or(copies[convW], c.W), Y: cmp.Or(copies[convY], c.Y)})
+	if copies[output] != nil {
+		f.convert(b, output, tensors[output], copies[output], false)
+	}
+	if output == convY && !f.biased {
+		b.addAlong(1, c.Y, c.Bias)
 	}
 }
 
