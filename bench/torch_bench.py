@@ -17,6 +17,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -309,6 +310,10 @@ def measure(trial: Trial, bytes_per_ms: float) -> None:
     print(json.dumps(row | {"mode": trial.mode} | result), flush=True)
 
 
+def warm(trial: Trial) -> None:
+    make_step(trial)()
+
+
 def copy_bandwidth(device: str) -> float:
     src = torch.randn(2**29 if device == "cuda" else 2**26, device=device)
     dst = torch.empty_like(src)
@@ -337,7 +342,7 @@ def main() -> None:
     parser.add_argument("--formats", help="dtype:layout pairs, such as float16:nhwc,float32:nchw")
     parser.add_argument("--batch", type=int, default=0, help="batch size, in place of each workload's own")
     parser.add_argument("--first-step", action="store_true", help="take one mnist step and exit")
-    parser.add_argument("--warm", action="store_true", help="only compile, to fill PyTorch's cache")
+    parser.add_argument("--warm", type=int, metavar="N", help="only compile, N workloads at a time, to fill PyTorch's cache")
     args = parser.parse_args()
     args.only = ",".join(SETS.get(name, name) for name in args.only.split(","))
     for given, known in (args.only, set(CPU_SHAPES)), (args.modes, {"eager", "graph", "compile"}):
@@ -350,8 +355,8 @@ def main() -> None:
         return
 
     if args.warm:
-        for trial in list_trials(args):
-            make_step(trial)()
+        with ProcessPoolExecutor(args.warm, max_tasks_per_child=1) as pool:
+            list(pool.map(warm, list_trials(args)))
         return
 
     bytes_per_ms = copy_bandwidth(args.device)
