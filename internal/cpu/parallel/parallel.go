@@ -57,6 +57,12 @@ func Span(n, parts, i int) (lo, hi int) {
 	return i*size + min(i, extra), (i+1)*size + min(i+1, extra)
 }
 
+// spanOf returns the i whose [Span] holds an item. There are no more parts than items.
+func spanOf(n, parts, item int) (i int) {
+	size, extra := n/parts, n%parts
+	return max(item/(size+1), (item-extra)/size)
+}
+
 // Do calls body once for each task in [0, tasks), on at most workers
 // goroutines, and returns when all are done. Calls that overlap in time get
 // different values of worker, all in [0, workers): use it to pick scratch
@@ -85,11 +91,7 @@ func Do(tasks, workers int, body func(task, worker int)) {
 func Backwards(tasks, workers int, body func(task, worker int)) {
 	workers = min(workers, tasks)
 	Do(tasks, workers, func(task, worker int) {
-		for seat := 0; ; seat++ {
-			if lo, hi := Span(tasks, workers, seat); task < hi {
-				body(lo+hi-1-task, worker)
-				return
-			}
-		}
+		lo, hi := Span(tasks, workers, spanOf(tasks, workers, task))
+		body(lo+hi-1-task, worker)
 	})
 }

@@ -27,7 +27,13 @@ func eventually(t *testing.T, what string, ready func() bool) {
 	}
 }
 
-func idle() bool { return shared.helpers.Load() == 0 && shared.waiting.Load() == 0 }
+func helpers() int {
+	shared.mu.lock()
+	defer shared.mu.unlock()
+	return shared.helpers()
+}
+
+func idle() bool { return helpers() == 0 && shared.waiting.Load() == 0 }
 
 func TestForCoversEachItemOnce(t *testing.T) {
 	for _, threads := range []int{1, 2, 5} {
@@ -98,7 +104,7 @@ func TestCallerDoesNotWaitForAnotherJob(t *testing.T) {
 	release := make(chan struct{})
 	var hog sync.WaitGroup
 	hog.Go(func() { Do(100, 4, func(_, _ int) { <-release }) })
-	eventually(t, "the start of the helpers", func() bool { return shared.helpers.Load() > 0 })
+	eventually(t, "the start of the helpers", func() bool { return helpers() > 0 })
 	var ran atomic.Int32
 	Do(20, 4, func(_, _ int) { ran.Add(1) })
 	close(release)

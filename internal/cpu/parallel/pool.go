@@ -102,8 +102,7 @@ type pool struct {
 	mu       spinLock
 	open     []*job       // jobs with a free seat, oldest first
 	waiting  atomic.Int32 // len(open), for polling without the lock
-	helpers  atomic.Int32
-	present  []bool // which seats, from the second on, are some helper's usual one
+	present  []bool       // which seats, from the second on, are some helper's usual one
 	promises atomic.Int32
 }
 
@@ -120,7 +119,7 @@ func (p *pool) offer(j *job) {
 		wanted += len(o.seats) - 1
 	}
 	var missing []int
-	for int(p.helpers.Load()) < min(wanted, limit) {
+	for range min(wanted, limit) - p.helpers() {
 		missing = append(missing, p.enlist())
 	}
 	p.mu.unlock()
@@ -199,9 +198,17 @@ func (p *pool) retire(usual int) bool {
 	return true
 }
 
+func (p *pool) helpers() (n int) {
+	for _, present := range p.present {
+		if present {
+			n++
+		}
+	}
+	return n
+}
+
 // enlist counts a new helper, and returns the first seat that is no other's usual one.
 func (p *pool) enlist() (usual int) {
-	p.helpers.Add(1)
 	i := slices.Index(p.present, false)
 	if i < 0 {
 		i, p.present = len(p.present), append(p.present, false)
@@ -210,10 +217,7 @@ func (p *pool) enlist() (usual int) {
 	return i + 1
 }
 
-func (p *pool) dismiss(usual int) {
-	p.helpers.Add(-1)
-	p.present[usual-1] = false
-}
+func (p *pool) dismiss(usual int) { p.present[usual-1] = false }
 
 // poll reports whether ready became true within limit. It lets other goroutines
 // run meanwhile.
