@@ -165,6 +165,13 @@ func (a *array[T]) store(src []T, at, step int) {
 	}
 }
 
+// roundThrough sets dst, which may be src, to what src becomes if it is stored as a dtype.
+// room is for those stored elements.
+func roundThrough[To, From number](dst []To, src []From, dtype tensor.DType, room []byte) {
+	(&array[From]{bytes: room, dtype: dtype}).store(src, 0, 1)
+	(&array[To]{bytes: room, dtype: dtype}).load(dst, 0, 1)
+}
+
 func convert[To, From number | uint8](dst []To, dstStep int, src []From, srcStep, n int) {
 	if n == 0 {
 		return

@@ -27,9 +27,7 @@ func (c curve[T]) apply(out, input, gradient []T) {
 	defer curveRooms.Put(room)
 	round := func(values []T, dtype tensor.DType) {
 		if dtype != dtypeOf[T]() {
-			narrow := array[T]{bytes: as[byte](room[len(room)-1][:]), dtype: dtype}
-			narrow.store(values, 0, 1)
-			narrow.load(values, 0, 1)
+			roundThrough(values, values, dtype, as[byte](room[len(room)-1][:]))
 		}
 	}
 	var terms [len(room)][]T
@@ -46,14 +44,7 @@ func (c curve[T]) apply(out, input, gradient []T) {
 			for k, arg := range s.Args {
 				in[k] = terms[arg]
 			}
-			if s.Op == kernel.PowScalar {
-				s.Op, in[1] = cheaperPower(s.P), in[0]
-			}
-			if s.Op == kernel.Copy {
-				copy(dst, in[0])
-			} else {
-				loops[s.Op](dst, in[0], in[1], in[2], T(s.P), T(s.Q))
-			}
+			loops[s.Op](dst, in[0], in[1], in[2], T(s.P), T(s.Q))
 			round(dst, s.DType)
 			terms[kernel.CurveSteps+i] = dst
 		}

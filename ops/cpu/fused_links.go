@@ -158,15 +158,7 @@ func storing[T number](x *tensor.Tensor, term int) func(*hand, int, int) {
 // applying computes in T, as Map would. out, if not nil, is where the result is going.
 func applying[T number](c *chain, term, slot int, out *tensor.Tensor) func(*hand, int, int) {
 	t := c.Terms[term]
-	if t.Op == kernel.PowScalar {
-		if t.Op = cheaperPower(t.P); t.Op == kernel.Mul {
-			t.Args[1] = t.Args[0]
-		}
-	}
 	own, f, p, q := dtypeOf[T](), vec.For[T]().Map[t.Op], saturate[T](t.P), saturate[T](t.Q)
-	if t.Op == kernel.Copy {
-		f = func(out, a, _, _ []T, _, _ T) { copy(out, a) }
-	}
 	compute := func(h *hand, dst []T) {
 		var in [3][]T
 		for k, arg := range t.Args {
@@ -184,12 +176,11 @@ func applying[T number](c *chain, term, slot int, out *tensor.Tensor) func(*hand
 
 	if unrounded := own == tensor.Float32 && t.DType.Size() == 2 && !t.Round; t.DType != own && !t.Op.Compares() && !unrounded {
 		// The result goes through its type, as it would through memory.
-		back := computing(c.held[term], unpack[float32], unpack[float64], unpack[int64])
+		round := computing(c.held[term], roundToSlot[float32, T], roundToSlot[float64, T], roundToSlot[int64, T])
 		return func(h *hand, _, n int) {
-			result, packed := slotOf[T](h, 3, n), as[byte](h.room[0][:])
+			result := slotOf[T](h, 3, n)
 			compute(h, result)
-			(&array[T]{bytes: packed, dtype: t.DType}).store(result, 0, 1)
-			h.values[term] = back(h, slot, n, packed, t.DType)
+			h.values[term] = round(h, slot, result, t.DType)
 		}
 	}
 	c.held[term] = own
@@ -210,9 +201,9 @@ func applying[T number](c *chain, term, slot int, out *tensor.Tensor) func(*hand
 	}
 }
 
-// unpack fills a slot with n elements of a dtype, and returns it.
-func unpack[T number](h *hand, slot, n int, packed []byte, dtype tensor.DType) []byte {
-	dst := slotOf[T](h, slot, n)
-	(&array[T]{bytes: packed, dtype: dtype}).load(dst, 0, 1)
+// roundToSlot fills a slot with what src becomes if it is stored as a dtype, and returns it.
+func roundToSlot[To, From number](h *hand, slot int, src []From, dtype tensor.DType) []byte {
+	dst := slotOf[To](h, slot, len(src))
+	roundThrough(dst, src, dtype, as[byte](h.room[0][:]))
 	return as[byte](dst)
 }

@@ -17,12 +17,6 @@ func (*backend) Map(m *kernel.Map) {
 	case m.Op == kernel.Iota:
 		computing(dtype, count[float64], count[float64], count[int64])(m)
 		return
-	case m.Op == kernel.PowScalar:
-		short := *m
-		if short.Op = cheaperPower(m.P); short.Op == kernel.Mul {
-			short.B = m.A
-		}
-		m = &short
 	case m.Op == kernel.Copy && m.A.DType().Size() == 1:
 		// Every type holds a byte exactly, so convert on the way in.
 	case m.A != nil:
@@ -38,21 +32,6 @@ func (b *backend) CastAll(k *kernel.CastAll) {
 	for i, to := range k.To {
 		b.Map(&kernel.Map{Op: kernel.Copy, Out: to, A: k.From[i]})
 	}
-}
-
-// cheaperPower takes the short cuts that PyTorch does. A Mul is of a by itself.
-func cheaperPower(p float64) kernel.MapOp {
-	switch p {
-	case 1:
-		return kernel.Copy
-	case 2:
-		return kernel.Mul
-	case 0.5:
-		return kernel.Sqrt
-	case -0.5:
-		return kernel.Rsqrt
-	}
-	return kernel.PowScalar
 }
 
 // count is Iota.

@@ -196,11 +196,9 @@ func (r *recurrence[T]) multiplyInPlace(p *shard[T], messages []T, width int, re
 
 // narrowMessages gives a visit's messages the precision of the weights, as a product's operands have.
 func (r *recurrence[T]) narrowMessages(v *visit[T]) {
-	halves := array[T]{bytes: as[byte](v.spare[2]), dtype: r.narrow}
 	for i := range r.in {
 		part := v.message[i*r.hidden:][:v.units]
-		halves.store(part, 0, 1)
-		halves.load(part, 0, 1)
+		roundThrough(part, part, r.narrow, as[byte](v.spare[2]))
 	}
 }
 

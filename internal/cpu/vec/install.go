@@ -42,35 +42,49 @@ func install(set isa.Set, k *Kernels[float32], lanes int) {
 	for _, op := range partial {
 		k.Map[op] = mended(k, whole.Map[op], exact[op])
 	}
-	k.Map[kernel.PowScalar] = multipliedOut(k, k.Map[kernel.PowScalar])
+	k.Map[kernel.PowScalar] = withShortCuts(k, k.Map[kernel.PowScalar])
 	float32s[set] = k
 }
 
-// multipliedOut is powScalar from k's loops, with general for the other powers.
-func multipliedOut(k *Kernels[float32], general MapFunc[float32]) MapFunc[float32] {
-	fill, mul, div := k.Map[kernel.Fill], k.Map[kernel.Mul], k.Map[kernel.Div]
+// withShortCuts is powScalar from k's loops, with general for the other powers.
+func withShortCuts(k *Kernels[float32], general MapFunc[float32]) MapFunc[float32] {
 	return func(out, a, _, _ []float32, p, _ float32) {
-		if p != 3 && p != -1 && p != -2 {
+		switch p {
+		case 1:
+			copy(out, a)
+		case 2:
+			k.Map[kernel.Mul](out, a, a, nil, 0, 0)
+		case 0.5:
+			k.Map[kernel.Sqrt](out, a, nil, nil, 0, 0)
+		case -0.5:
+			k.Map[kernel.Rsqrt](out, a, nil, nil, 0, 0)
+		case 3, -1, -2:
+			multiplyOut(k, out, a, p)
+		default:
 			general(out, a, nil, nil, p, 0)
-			return
 		}
-		room := runs.Get().(*run) // since out may be a
-		defer runs.Put(room)
-		for at := 0; at < len(out); at += len(room) {
-			n := min(len(room), len(out)-at)
-			y, x, other := out[at:][:n], a[at:], room[:n]
-			if p == 3 {
-				mul(other, x, x, nil, 0, 0)
-				mul(y, other, x, nil, 0, 0)
-				continue
-			}
-			if p == -2 {
-				mul(y, x, x, nil, 0, 0)
-				x = y
-			}
-			fill(other, nil, nil, nil, 1, 0)
-			div(y, other, x, nil, 0, 0)
+	}
+}
+
+// multiplyOut raises a to the power 3, −1 or −2.
+func multiplyOut(k *Kernels[float32], out, a []float32, p float32) {
+	fill, mul, div := k.Map[kernel.Fill], k.Map[kernel.Mul], k.Map[kernel.Div]
+	room := runs.Get().(*run) // since out may be a
+	defer runs.Put(room)
+	for at := 0; at < len(out); at += len(room) {
+		n := min(len(room), len(out)-at)
+		y, x, other := out[at:][:n], a[at:], room[:n]
+		if p == 3 {
+			mul(other, x, x, nil, 0, 0)
+			mul(y, other, x, nil, 0, 0)
+			continue
 		}
+		if p == -2 {
+			mul(y, x, x, nil, 0, 0)
+			x = y
+		}
+		fill(other, nil, nil, nil, 1, 0)
+		div(y, other, x, nil, 0, 0)
 	}
 }
 

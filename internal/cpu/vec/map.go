@@ -22,7 +22,7 @@ func maps[T Number]() (loops [kernel.NumMapOps]MapFunc[T]) {
 		}
 	}
 	loops[kernel.Fill], loops[kernel.Affine], loops[kernel.Add], loops[kernel.Mul] = fill[T], affine[T], add[T], mul[T]
-	loops[kernel.Sub], loops[kernel.PowScalar] = sub[T], powScalar[T]
+	loops[kernel.Copy], loops[kernel.Sub], loops[kernel.PowScalar] = same[T], sub[T], powScalar[T]
 	loops[kernel.Equal], loops[kernel.Less] = equal[T], less[T]
 	loops[kernel.LessEqual], loops[kernel.Where] = lessEqual[T], where[T]
 	return loops
@@ -52,6 +52,8 @@ func fill[T Number](out, _, _, _ []T, p, _ T) {
 		out[i] = p
 	}
 }
+
+func same[T Number](out, a, _, _ []T, _, _ T) { copy(out, a) }
 
 func affine[T Number](out, a, _, _ []T, p, q T) {
 	for i := range out {
@@ -101,10 +103,18 @@ func mul[T Number](out, a, b, _ []T, _, _ T) {
 	}
 }
 
-// powScalar multiplies out the commonest powers, as math.Pow is slow.
+// powScalar takes the short cuts that PyTorch does, as math.Pow is slow.
 func powScalar[T Number](out, a, _, _ []T, p, _ T) {
 	for i, v := range a[:len(out)] {
-		switch p {
+		switch float64(p) {
+		case 1:
+			out[i] = v
+		case 2:
+			out[i] = v * v
+		case 0.5:
+			out[i] = T(math.Sqrt(float64(v)))
+		case -0.5:
+			out[i] = T(1 / math.Sqrt(float64(v)))
 		case 3:
 			out[i] = v * v * v
 		case -1:

@@ -19,7 +19,7 @@ type Number = kernel.Number
 // Kernels is the loops for one type and instruction set. The function that a
 // field is named after, in lower case, documents it.
 type Kernels[T Number] struct {
-	// Map lacks Iota and Copy, which are not arithmetic on T.
+	// Map lacks Iota, which depends on the place. Its Copy converts nothing.
 	Map [kernel.NumMapOps]MapFunc[T]
 
 	Sum, SumSquares, Largest, Smallest func(x []T) T
