@@ -47,9 +47,7 @@ func (m *Meter) Add(t *autograd.Tape, loss, scores, labels *tensor.Tensor) {
 		kernel.Failf("a Meter takes scores [batch classes …] and int64 labels [batch …], not %s and %s", describe(scores), describe(labels))
 	}
 	c := t.Ops()
-	if here := c.Input(m.current()); here.Device() != m.sums.Device() {
-		m.set(c.Keep(here))
-	}
+	m.sums = (*exec.Context)(c).Move(m.current())
 	if labels != nil && labels.Len() == 0 {
 		return // its mean loss is NaN
 	}

@@ -93,10 +93,7 @@ func (y *Tally) totals(c *ops.Context, m Metric, n int) *tensor.Tensor {
 	if sums.Len() != n {
 		kernel.Failf("this batch has %d sums, and earlier ones had %d: has the number of classes changed, or do two metrics share the name?", n, sums.Len())
 	}
-	if here := c.Input(sums); here.Device() != sums.Device() {
-		sums.Release()
-		sums = c.Keep(here)
-	}
+	sums = (*exec.Context)(c).Move(sums)
 	y.sums[m.Name] = sums
 	return sums
 }

@@ -39,6 +39,18 @@ func (c *Context) Import(x *tensor.Tensor) *tensor.Tensor {
 	return y
 }
 
+// Move takes over x, which outlives the Context, and returns it on the Context's device.
+// The caller releases the result in place of x.
+func (c *Context) Move(x *tensor.Tensor) *tensor.Tensor {
+	o := c.Begin("Input")
+	here := o.Fresh(o.Import(x))
+	if c.Holds(x) {
+		return x
+	}
+	x.Release()
+	return here.Retain()
+}
+
 func setShadow(x *tensor.Tensor, values []int64) {
 	kernel.Handle(x).Buffer.Derive(shadowKey{}, func() (any, func()) { return values, func() {} })
 }
