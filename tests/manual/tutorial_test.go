@@ -1,4 +1,4 @@
-package spool_test
+package manual_test
 
 import (
 	"bufio"
@@ -26,11 +26,12 @@ func write(t *testing.T, path string, content []byte) {
 }
 
 // otherModule returns the folder of a module that uses this one, as a user's would,
-// and a function that runs a command there.
+// and a function that runs a command there. It moves the test to the repository's folder.
 func otherModule(t *testing.T, name string) (dir string, run func(command ...string) string) {
 	if _, err := exec.LookPath("go"); err != nil {
 		t.Skip("needs the go command")
 	}
+	t.Chdir(root)
 	const ours = "github.com/spoolml/spool"
 	here, err1 := os.Getwd()
 	mod, err2 := os.ReadFile("go.mod")
@@ -83,7 +84,7 @@ func TestTutorial(t *testing.T) {
 	for i := range 100 {
 		write(t, filepath.Join(dir, "photos", classes[i%2], fmt.Sprint(i, ".png")), stripes(t, rng, classes[i%2]))
 	}
-	run("go", "build", "-o", "bin/", "./learn", "./serve")
+	run("go", "build", "-ldflags=-s", "-o", "bin/", "./learn", "./serve")
 	for _, want := range []string{"epoch 20/20: ", "resuming from"} {
 		if out := run(filepath.Join(dir, "bin", "learn")); !strings.Contains(out, want) {
 			t.Fatalf("want %q in:\n%s", want, out)
@@ -133,7 +134,7 @@ func TestPagesOpenWithAProgramThatRuns(t *testing.T) {
 		cases += fmt.Sprintf("case %q: %[1]s.Main()\n", name)
 	}
 	write(t, filepath.Join(dir, "main.go"), fmt.Appendf(nil, "package main\nimport \"os\"\n%s\nfunc main() {\nswitch os.Args[1] {\n%s}\n}\n", imports, cases))
-	run("go", "build", "-o", "bin/", ".")
+	run("go", "build", "-ldflags=-s", "-o", "bin/", ".")
 	for name, last := range want {
 		if out := run(filepath.Join(dir, "bin", "pages"), name); !strings.HasSuffix("\n"+out, "\n"+last+"\n") {
 			t.Errorf("%s.md says that it ends with %q, and it printed:\n%s", name, last, out)
@@ -141,11 +142,9 @@ func TestPagesOpenWithAProgramThatRuns(t *testing.T) {
 	}
 }
 
-func TestExamplesBuildInAnotherModule(t *testing.T) {
-	if testing.Short() {
-		t.Skip("compiles every example")
-	}
+// Their own tests compile the examples. Elsewhere, only an import can fail.
+func TestExamplesWorkInAnotherModule(t *testing.T) {
 	dir, run := otherModule(t, "copies")
 	expect.OK(t, errors.Join(os.CopyFS(dir, os.DirFS("examples")), os.RemoveAll(filepath.Join(dir, "internal"))))
-	run("go", "list", "-export", "./...") // which compiles, and spares the linking
+	run("go", "list", "-deps", "./...")
 }

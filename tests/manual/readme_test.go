@@ -1,4 +1,6 @@
-package spool_test
+// These tests run the programs of the README and the docs. They are not in the root package,
+// which go test starts first: their go commands would compile what it is compiling too.
+package manual_test
 
 import (
 	"os"
@@ -9,7 +11,11 @@ import (
 	"testing"
 )
 
+// root is the repository's folder.
+const root = "../.."
+
 func TestReadmeProgram(t *testing.T) {
+	t.Chdir(root)
 	if _, err := exec.LookPath("go"); err != nil {
 		t.Skip("needs the go command")
 	}
@@ -29,6 +35,7 @@ func TestReadmeProgram(t *testing.T) {
 }
 
 func TestDocLinksLeadSomewhere(t *testing.T) {
+	t.Chdir(root)
 	pages, err := filepath.Glob("docs/*.md")
 	if err != nil {
 		t.Fatal(err)
