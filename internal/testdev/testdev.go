@@ -14,7 +14,11 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-func init() { program.Checking = true }
+// Most tests keep a megabyte and allocate gigabytes, so the collector would run thousands
+// of times. It counts the ballast, which is never touched and so takes no memory.
+var ballast []byte //nolint:unused // it only has to exist
+
+func init() { program.Checking, ballast = true, make([]byte, 32<<20) }
 
 // Name returns the name of the device under test: "cpu" unless SPOOL_DEVICE is set.
 func Name() string { return cmp.Or(os.Getenv("SPOOL_DEVICE"), "cpu") }
