@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"image"
 	"image/png"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -12,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/spoolml/spool/examples/internal/traintest"
+	"github.com/spoolml/spool/models"
+	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -58,6 +61,23 @@ func imageFolder(t *testing.T, classes ...string) string {
 	return folder(t, files)
 }
 
+// withTinyNetworks is for tests of flags and files. A real network takes a second to
+// draw, and as long to save.
+func withTinyNetworks(t *testing.T, channels int) {
+	tiny := func(classes int, _ ...models.ResNetOption) *models.ResNet {
+		return &models.ResNet{
+			Conv1: nn.NewConv2d(channels, 4, 3), BN1: nn.NewBatchNorm(4), MaxPool: nn.NewIdentity(),
+			Layer1: nn.NewSequential(), Layer2: nn.NewSequential(), Layer3: nn.NewSequential(), Layer4: nn.NewSequential(),
+			AvgPool: nn.NewGlobalAvgPool(), FC: nn.NewLinear(4, classes),
+		}
+	}
+	whole := maps.Clone(depths)
+	t.Cleanup(func() { depths = whole })
+	for depth := range depths {
+		depths[depth] = tiny
+	}
+}
+
 func TestEachKindOfData(t *testing.T) {
 	cifar := map[string][]byte{"test_batch.bin": bytes.Repeat([]byte{9}, 3073)}
 	for i := range 5 {
@@ -77,6 +97,7 @@ func TestEachKindOfData(t *testing.T) {
 }
 
 func TestFilesThatAreLeftOutAreNamed(t *testing.T) {
+	withTinyNetworks(t, 3)
 	dir := imageFolder(t, "a", "b")
 	if err := os.Rename(filepath.Join(dir, "a", "1.png"), filepath.Join(dir, "1.png")); err != nil {
 		t.Fatal(err)
@@ -95,7 +116,16 @@ func TestRefusals(t *testing.T) {
 	resnet.Refuse(t, "-warmup", "-warmup", "15")
 }
 
+func TestResume(t *testing.T) {
+	args := []string{"-data", idxFolder(t), "-epochs", "1", "-lr", "0.001", "-out", t.TempDir()}
+	_, want, _ := strings.Cut(resnet.Run(t, args...), "test accuracy: ")
+	if out := resnet.Run(t, append(args, "-resume")...); !strings.Contains(out, "resuming from") || !strings.HasSuffix(out, "test accuracy: "+want) {
+		t.Errorf("want the accuracy %s from the checkpoint, in:\n%s", want, out)
+	}
+}
+
 func TestResumeRefusesOtherFlags(t *testing.T) {
+	withTinyNetworks(t, 1)
 	args := []string{"-data", idxFolder(t), "-epochs", "2", "-lr", "0.001", "-out", t.TempDir()}
 	resnet.Run(t, args...)
 	args = append(args, "-resume")
@@ -112,6 +142,7 @@ func TestResumeRefusesOtherFlags(t *testing.T) {
 }
 
 func TestResumeRefusesOtherClasses(t *testing.T) {
+	withTinyNetworks(t, 3)
 	args := []string{"-size", "8", "-epochs", "1", "-lr", "0.001", "-out", t.TempDir()}
 	resnet.Run(t, append(args, "-data", imageFolder(t, "cat/x", "dog/y"))...)
 	args = append(args, "-resume", "-data")
@@ -121,6 +152,7 @@ func TestResumeRefusesOtherClasses(t *testing.T) {
 }
 
 func TestResumeKeepsItsListOfFiles(t *testing.T) {
+	withTinyNetworks(t, 3)
 	dir := imageFolder(t, "train/a", "train/b", "val/a", "val/b")
 	argsFor := func(out string) []string {
 		return []string{"-data", dir, "-size", "8", "-epochs", "1", "-lr", "0.001", "-out", out}
