@@ -16,10 +16,8 @@ var random = map[string]operator{
 		p := c.in(0)
 		return c.Cast(c.Less(c.Uniform(c.frame.generator, p.DType(), 0, 1, p.Shape()...), p), c.dtype("dtype", p.DType()))
 	},
-	"Multinomial": func(c *call) *tensor.Tensor { // the best score, after Gumbel's noise
-		scores := c.in(0)
-		u := c.Uniform(c.frame.generator, tensor.Float64, 0, 1, scores.Dim(0), c.int("sample_size", 1), scores.Dim(1))
-		return c.ArgMax(c.Sub(c.Unsqueeze(scores, 1), c.Log(c.Neg(c.Log(u)))), 2)
+	"Multinomial": func(c *call) *tensor.Tensor {
+		return c.Categorical(c.frame.generator, c.Expand(c.Unsqueeze(c.in(0), 1), -1, c.int("sample_size", 1), -1))
 	},
 	"Dropout": func(c *call) *tensor.Tensor {
 		x := c.in(0)
