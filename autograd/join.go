@@ -5,6 +5,7 @@ import (
 
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
@@ -109,7 +110,7 @@ func (t *Tape) repeat(x *tensor.Tensor, axis, at, n int) *tensor.Tensor {
 	if n < 0 {
 		kernel.Failf("count %d is negative", n)
 	}
-	if n == 1 && t.trace == nil { // for an exporter, the count may follow the batch
+	if n == 1 && x.Rank() == layout.MaxRank { // there is no room for a new axis, and no need
 		return x
 	}
 	merged := x.Shape()
