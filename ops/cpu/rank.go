@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"unsafe"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/kernel"
@@ -28,6 +29,9 @@ func rising[T number](v T) uint64 {
 		return math.MaxUint64
 	}
 	bits := math.Float64bits(float64(v) + 0)
+	if unsafe.Sizeof(v) == 4 {
+		bits = uint64(math.Float32bits(float32(v)+0)) << 32 // a byte fewer to sort by
+	}
 	return bits ^ (uint64(int64(bits)>>63) | top)
 }
 
@@ -102,18 +106,37 @@ func sortRanked(list, spare []ranked) {
 		if byte(differ>>shift) == 0 {
 			continue
 		}
-		var next [256]int
-		for _, r := range from {
-			next[byte(r.key>>shift)]++
-		}
-		for digit, sum := 0, 0; digit < len(next); digit++ {
-			next[digit], sum = sum, sum+next[digit]
-		}
-		for _, r := range from {
-			to[next[byte(r.key>>shift)]] = r
-			next[byte(r.key>>shift)]++
-		}
+		sortByByte(to, from, uint(shift))
 		from, to = to, from
 	}
 	copy(list, from)
+}
+
+// sortByByte fills to from from, in the order of one byte of the keys. It reads four keys at a
+// time, since a processor may hold a read back until it knows where earlier writes go.
+func sortByByte(to, from []ranked, shift uint) {
+	var next [256]int
+	digit := func(i int) byte { return byte(from[i].key >> (shift & 63)) }
+	take := func(digit byte) int {
+		next[digit]++
+		return next[digit] - 1
+	}
+	whole := len(from) &^ 3
+	for i := 0; i < whole; i += 4 {
+		a, b, c, d := digit(i), digit(i+1), digit(i+2), digit(i+3)
+		_, _, _, _ = take(a), take(b), take(c), take(d)
+	}
+	for i := whole; i < len(from); i++ {
+		take(digit(i))
+	}
+	for digit, sum := 0, 0; digit < len(next); digit++ {
+		next[digit], sum = sum, sum+next[digit]
+	}
+	for i := 0; i < whole; i += 4 {
+		a, b, c, d := digit(i), digit(i+1), digit(i+2), digit(i+3)
+		to[take(a)], to[take(b)], to[take(c)], to[take(d)] = from[i], from[i+1], from[i+2], from[i+3]
+	}
+	for i := whole; i < len(from); i++ {
+		to[take(digit(i))] = from[i]
+	}
 }
