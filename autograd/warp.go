@@ -128,11 +128,15 @@ func (t *Tape) taps(at *tensor.Tensor, n int, how Interpolation, border Border) 
 func (t *Tape) interpolate(x, images *tensor.Tensor, axes [][]tap) *tensor.Tensor {
 	shape := x.Shape()
 	pixels := t.Reshape(t.toEnd(x, 1), shape[0]*layout.Len(shape[2:]), shape[1])
+	bordered := axes[0][0].outside != nil
+	if bordered { // a first row of zeros stands for every place outside
+		pixels = t.Concat(0, t.Zeros(x.DType(), 1, shape[1]), pixels)
+	}
 	choices := 1
 	for _, taps := range axes {
 		choices *= len(taps)
 	}
-	zero, sum := t.Zeros(x.DType()), t.Zeros(x.DType())
+	sum := t.Zeros(x.DType())
 	for choice := range choices {
 		sum = t.replace(sum, func() *tensor.Tensor {
 			place, weight, outside := images, t.Ones(x.DType()), t.Zeros(tensor.Bool)
@@ -140,15 +144,14 @@ func (t *Tape) interpolate(x, images *tensor.Tensor, axes [][]tap) *tensor.Tenso
 				p := taps[choice%len(taps)]
 				choice /= len(taps)
 				place, weight = t.Add(t.Scale(place, float64(shape[2+i])), p.place), t.Mul(weight, p.weight)
-				if p.outside != nil {
+				if bordered {
 					outside = t.Or(outside, p.outside)
 				}
 			}
-			values := t.Embedding(pixels, place)
-			if outside.Rank() > 0 {
-				values = t.Where(t.Unsqueeze(outside, -1), zero, values)
+			if bordered {
+				place = t.MaskedFill(t.Shift(place, 1), outside, 0)
 			}
-			return t.MulAdd(values, t.Unsqueeze(weight, -1), sum)
+			return t.MulAdd(t.Embedding(pixels, place), t.Unsqueeze(weight, -1), sum)
 		})
 	}
 	return t.Permute(sum, slices.Insert(inOrder(sum.Rank()-1), 1, -1)...)
