@@ -23,7 +23,9 @@ func (t *Tape) ELU(x *tensor.Tensor, alpha float64) *tensor.Tensor {
 // HardSigmoid returns min(max(x + 3, 0), 6)/6.
 func (t *Tape) HardSigmoid(x *tensor.Tensor) *tensor.Tensor {
 	return t.derive("HardSigmoid", x, func() *tensor.Tensor {
-		return t.Scale(t.Rectify(t.Shift(t.floating(x), 3), ops.ClampedReLU(6)), 1.0/6)
+		x := t.floating(x)
+		return t.record(call("HardSigmoid"), t.exec.Apply(kernel.Map{Op: kernel.HardSigmoid, A: x}, x.DType()),
+			grad1(x, fused("HardSigmoidBackward", kernel.Map{Op: kernel.HardSigmoidGrad}, nil), x))
 	})
 }
 

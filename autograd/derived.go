@@ -20,6 +20,12 @@ func (t *Tape) shortcut(name string, f func() *tensor.Tensor, edges ...edge) *te
 	return t.record(call("Custom", name, y), t.exec.Alias(y), edges...)
 }
 
+// formula runs a function of two operands, which have one float type, and records nothing.
+func (t *Tape) formula(op kernel.MapOp, a, b *tensor.Tensor) *tensor.Tensor {
+	o := t.exec.Begin(kernel.Formulas[op].Name, a, b)
+	return o.End(o.Apply(kernel.Map{Op: op, A: a, B: b}, a.DType()))
+}
+
 // as is Cast, with nothing recorded if x is nil or has the type already.
 func (t *Tape) as(x *tensor.Tensor, dtype tensor.DType) *tensor.Tensor {
 	if x == nil || x.DType() == dtype {

@@ -36,15 +36,13 @@ func (t *Tape) reduce(terms *tensor.Tensor, reduction ops.Reduction) *tensor.Ten
 // weigh returns weight·cost, which is 0 where the weight is even if the cost is
 // infinite: what never happens costs nothing, however unlikely it was held to be.
 func (t *Tape) weigh(weight, cost *tensor.Tensor) *tensor.Tensor {
-	most := kernel.Choose(cost.DType() == tensor.Float64, math.MaxFloat64, math.MaxFloat32)
 	// Such a cost has no slope either: a target from a masked softmax would turn an infinite one into NaN.
-	dWeight := func(t *Tape, dy, weight, cost *tensor.Tensor) *tensor.Tensor {
-		infinite := t.Equal(t.Abs(t.Detach(cost)), t.Full(cost.DType(), math.Inf(1)))
-		return t.Mul(dy, t.MaskedFill(cost, t.And(t.Not(weight), infinite), 0))
-	}
-	return t.shortcut("Weigh", func() *tensor.Tensor {
-		return t.Mul(weight, t.Where(t.Cast(weight, tensor.Bool), cost, t.Clamp(cost, -most, most)))
-	}, grad2(weight, dWeight, weight, cost), grad1(cost, (*Tape).Mul, weight))
+	return t.Mul(weight, t.waive(cost, weight))
+}
+
+// waive returns cost, but 0 where it is infinite and weight is 0.
+func (t *Tape) waive(cost, weight *tensor.Tensor) *tensor.Tensor {
+	return t.record(call("Waive"), t.formula(kernel.Waive, cost, weight), grad(cost, identity), constant(weight))
 }
 
 func reductionOf(opts []LossOption) (reduction ops.Reduction) {
@@ -78,7 +76,7 @@ func (t *Tape) Huber(x, target *tensor.Tensor, delta float64, opts ...LossOption
 		}
 		d := t.Sub(x, target) // Abs would lose the curvature at 0
 		near := t.Clamp(d, -delta, delta)
-		return t.shortcut("Huber", func() *tensor.Tensor { return t.Mul(near, t.Sub(d, t.Scale(near, 0.5))) }, grad1(d, (*Tape).Mul, near))
+		return t.shortcut("Huber", func() *tensor.Tensor { return t.Mul(near, t.MulAdd(near, t.Full(d.DType(), -0.5), d)) }, grad1(d, (*Tape).Mul, near))
 	})
 }
 
@@ -109,6 +107,9 @@ func (t *Tape) BCEWithLogits(logits, target *tensor.Tensor, opts ...BinaryLossOp
 		opt.applyBinary(&l)
 	}
 	return t.pointwise("BCEWithLogits", logits, target, l.reduction, func(x, target *tensor.Tensor) *tensor.Tensor {
+		if l.positive == nil && !t.composes(x) {
+			return t.logLoss(x, target)
+		}
 		negative := t.weigh(t.Affine(target, -1, 1), t.Softplus(x))
 		if l.positive != nil {
 			weight := t.as(t.Input(l.positive), x.DType())
@@ -117,6 +118,20 @@ func (t *Tape) BCEWithLogits(logits, target *tensor.Tensor, opts ...BinaryLossOp
 		}
 		return t.Add(t.weigh(target, t.Softplus(t.Neg(x))), negative)
 	})
+}
+
+// logLoss returns the terms of BCEWithLogits in one pass.
+func (t *Tape) logLoss(x, target *tensor.Tensor) *tensor.Tensor {
+	curvature := func(t *Tape, dy, x *tensor.Tensor) *tensor.Tensor {
+		return t.Mul(dy, t.Mul(t.Sigmoid(x), t.Sigmoid(t.Neg(x))))
+	}
+	dx := func(t *Tape, dy, x, target *tensor.Tensor) *tensor.Tensor {
+		slope := t.formula(kernel.LogLossSlope, x, target)
+		return t.Mul(dy, t.record(call("LogLossSlope"), slope, grad1(x, curvature, x), grad(target, (*Tape).Neg)))
+	}
+	dTarget := func(t *Tape, dy, x, y *tensor.Tensor) *tensor.Tensor { return t.Mul(dy, t.Neg(t.waive(x, y))) }
+	y := t.formula(kernel.LogLoss, x, target)
+	return t.record(call("LogLoss"), y, grad2(x, dx, x, target), grad2(target, dTarget, x, y))
 }
 
 // BCE is BCEWithLogits for probabilities, with each logarithm held above −100.

@@ -127,7 +127,7 @@ func checkVisible(what string, x *tensor.Tensor, n int, ignore []int64) {
 			shape[i] = 1
 		}
 	}
-	if layout.Dense(shape, strides) && !slices.ContainsFunc(data[:layout.Len(shape)], func(v int64) bool { return uint64(v) >= uint64(n) }) {
+	if layout.Dense(shape, strides) && allBelow(data[:layout.Len(shape)], n) {
 		return
 	}
 	for offset := range layout.Offsets(shape, strides) {
@@ -138,4 +138,14 @@ func checkVisible(what string, x *tensor.Tensor, n int, ignore []int64) {
 			kernel.Failf("%s %d is out of range: want 0 to %d", what, v, n-1)
 		}
 	}
+}
+
+// allBelow reports whether all the values are from 0 to n−1.
+func allBelow(values []int64, n int) bool {
+	for _, v := range values {
+		if uint64(v) >= uint64(n) {
+			return false
+		}
+	}
+	return true
 }

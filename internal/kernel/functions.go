@@ -97,3 +97,13 @@ func geluTanhSlope(a float64) float64 { return gatedSlope(geluGate(a), geluGain*
 func gatedSlope(u, au float64) float64 { return sigmoid(u) * (1 + au*sigmoid(-u)) }
 
 func hardSwishGrad(dy, x float64) float64 { return Choose(x <= -3, 0, dy*Choose(x >= 3, 1, x/3+0.5)) }
+
+func logLoss(logit, target float64) float64 {
+	miss := truth[float64](logit > 0) - target
+	return softplus(-math.Abs(logit)) + Choose(miss == 0, 0, miss*logit)
+}
+
+func logLossSlope(logit, target float64) float64 {
+	tail := sigmoid(-math.Abs(logit))
+	return Choose(logit > 0, 1-target-tail, tail-target)
+}

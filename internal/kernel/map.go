@@ -56,6 +56,8 @@ const (
 	HardSwish // a·min(max(a + 3, 0), 6)/6
 	Rectify   // Rectifier{Slope: P, Max: Q} of a
 
+	HardSigmoid // min(max(a + 3, 0), 6)/6
+
 	Expm1
 	Erf
 	Tan
@@ -76,6 +78,10 @@ const (
 	Min   // *
 	Max   // *
 	Axpby // P·a + Q·b
+	Waive // a, but 0 where it is infinite and b is 0
+
+	LogLoss      // b·softplus(−a) + (1 − b)·softplus(a), where 0·∞ is 0
+	LogLossSlope // sigmoid(a) − b, without cancellation where b is 1
 
 	Atan2    // the angle of the point (b, a)
 	Fmod     // * what is left of a by Quotient, with a's sign; for integers, 0 if b is
@@ -94,6 +100,8 @@ const (
 	HardSwishGrad // a·HardSwish′(b)
 	GELUGrad      // a·GELU′(b)
 	GELUTanhGrad  // a·GELUTanh′(b)
+
+	HardSigmoidGrad // a·HardSigmoid′(b)
 
 	MulAdd // a·b + c
 	Where  // * a where c, else b; C is bool
@@ -156,6 +164,8 @@ var Formulas = [NumMapOps]Formula{
 	HardSwish: {"HardSwish", Cheap, "a * (least(most(a + 3, W(0)), W(6)) / 6)", unary(func(a float64) float64 { return a * (min(max(a+3, 0), 6) / 6) }), nil, ""},
 	Rectify:   {"Rectify", Cheap, "rectify(a, p, q)", func(a, _, _, p, q float64) float64 { return Rectified(a, p, q) }, nil, ""},
 
+	HardSigmoid: {"HardSigmoid", Cheap, "least(most(a + 3, W(0)), W(6)) * W(1.0 / 6)", unary(func(a float64) float64 { return min(max(a+3, 0), 6) * (1.0 / 6) }), nil, ""},
+
 	Expm1: {"Expm1", Dear, "expm1(a)", unary(math.Expm1), nil, ""},
 	Erf:   {"Erf", Dear, "erf(a)", unary(math.Erf), nil, "Erf"},
 	Tan:   {"Tan", Slow, "tan(a)", unary(math.Tan), nil, "Tan"},
@@ -176,6 +186,10 @@ var Formulas = [NumMapOps]Formula{
 	Min:   {"Min", Cheap, "is_nan(b) ? b : least(a, b)", least[float64], least[int64], ""},
 	Max:   {"Max", Cheap, "is_nan(b) ? b : most(a, b)", most[float64], most[int64], ""},
 	Axpby: {"Axpby", Cheap, "mad(p, a, q * b)", func(a, b, _, p, q float64) float64 { return p*a + q*b }, nil, ""},
+	Waive: {"Waive", Cheap, "b == 0 && (a == infinity() || a == -infinity()) ? W(0) : a", binary(func(a, b float64) float64 { return Choose(b == 0 && math.IsInf(a, 0), 0, a) }), nil, ""},
+
+	LogLoss:      {"LogLoss", Dear, "softplus(-fabs(a)) + (b == (a > 0) ? W(0) : (W(a > 0) - b) * a)", binary(logLoss), nil, ""},
+	LogLossSlope: {"LogLossSlope", Dear, "a > 0 ? 1 - b - sigmoid(-a) : sigmoid(a) - b", binary(logLossSlope), nil, ""},
 
 	Fmod:     {"Fmod", Slow, "left_over(a, b)", binary(fmod), wholeFmod, ""},
 	Atan2:    {"Atan2", Dear, "atan2(a, b)", binary(math.Atan2), nil, ""},
@@ -194,6 +208,8 @@ var Formulas = [NumMapOps]Formula{
 	HardSwishGrad: {"HardSwishGrad", Cheap, "b <= -3 ? W(0) : b >= 3 ? a : a * (b / 3 + W(0.5))", binary(hardSwishGrad), nil, ""},
 	GELUGrad:      {"GELUGrad", Dear, "a * mad(b, normal_pdf(b), normal_cdf(b))", chain(geluSlope), nil, ""},
 	GELUTanhGrad:  {"GELUTanhGrad", Dear, "a * gelu_tanh_slope(b)", chain(geluTanhSlope), nil, ""},
+
+	HardSigmoidGrad: {"HardSigmoidGrad", Cheap, "b <= -3 || b >= 3 ? W(0) : a * W(1.0 / 6)", binary(func(a, b float64) float64 { return Choose(math.Abs(b) >= 3, 0, a*(1.0/6)) }), nil, ""},
 
 	MulAdd: {"MulAdd", Cheap, "mad(a, b, c)", func(a, b, c, _, _ float64) float64 { return a*b + c }, nil, ""},
 	Where:  {"Where", Cheap, "c ? a : b", where[float64], where[int64], ""},

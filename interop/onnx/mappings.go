@@ -39,17 +39,22 @@ func elementwise() map[string]mapping {
 		"Maximum": func(s *site) string { return s.arithmetic().extreme("Max", s.in(0), s.in(1)) },
 		"Minimum": func(s *site) string { return s.arithmetic().extreme("Min", s.in(0), s.in(1)) },
 		"Equal":   compare("Equal"), "Less": compare("Less"), "LessEqual": compare("LessOrEqual"),
-		"NotEqual":  func(s *site) string { return s.op("Not", compare("Equal")(s)) },
-		"And":       func(s *site) string { return s.op("And", s.all()...) },
-		"Or":        func(s *site) string { return s.op("Or", s.all()...) },
-		"Where":     func(s *site) string { return s.op("Where", s.raw(0), s.arithmetic().in(1), s.in(2)) },
-		"MulAdd":    func(s *site) string { return s.op("Add", s.op("Mul", s.arithmetic().in(0), s.in(1)), s.in(2)) },
-		"Affine":    func(s *site) string { return s.affine(s.arithmetic().in(0), s.float(0), s.float(1)) },
-		"PowScalar": func(s *site) string { return s.op("Pow", s.arithmetic().in(0), s.number(s.float(0))) },
-		"Clamp":     func(s *site) string { return s.clip(s.arithmetic().in(0), s.float(0), s.float(1)) },
-		"Rsqrt":     func(s *site) string { return s.op("Reciprocal", s.op("Sqrt", s.in(0))) },
-		"Rectify":   func(s *site) string { return s.rectify(s.in(0), s.Args[0].(ops.Rectifier)) },
-		"SiLU":      func(s *site) string { return s.op("Mul", s.in(0), s.op("Sigmoid", s.in(0))) },
+		"NotEqual":    func(s *site) string { return s.op("Not", compare("Equal")(s)) },
+		"And":         func(s *site) string { return s.op("And", s.all()...) },
+		"Or":          func(s *site) string { return s.op("Or", s.all()...) },
+		"Where":       func(s *site) string { return s.op("Where", s.raw(0), s.arithmetic().in(1), s.in(2)) },
+		"MulAdd":      func(s *site) string { return s.op("Add", s.op("Mul", s.arithmetic().in(0), s.in(1)), s.in(2)) },
+		"Affine":      func(s *site) string { return s.affine(s.arithmetic().in(0), s.float(0), s.float(1)) },
+		"PowScalar":   func(s *site) string { return s.op("Pow", s.arithmetic().in(0), s.number(s.float(0))) },
+		"Clamp":       func(s *site) string { return s.clip(s.arithmetic().in(0), s.float(0), s.float(1)) },
+		"Rsqrt":       func(s *site) string { return s.op("Reciprocal", s.op("Sqrt", s.in(0))) },
+		"Rectify":     func(s *site) string { return s.rectify(s.in(0), s.Args[0].(ops.Rectifier)) },
+		"SiLU":        func(s *site) string { return s.op("Mul", s.in(0), s.op("Sigmoid", s.in(0))) },
+		"HardSigmoid": func(s *site) string { return s.affine(s.clip(s.affine(s.in(0), 1, 3), 0, 6), 1.0/6, 0) },
+		"Waive": func(s *site) string {
+			infinite := s.op("Equal", s.op("Abs", s.in(0)), s.number(math.Inf(1)))
+			return s.op("Where", s.op("And", infinite, s.op("Equal", s.in(1), s.number(0))), s.number(0), s.in(0))
+		},
 		"Sign": func(s *site) string {
 			if !s.arithmetic().work.IsFloat() {
 				return s.clip(s.in(0), -1, 1)

@@ -99,6 +99,8 @@ func (a *array[T]) load(dst []T, at, step int) {
 		fill(dst, dst[0])
 	case a.own != nil && step == 1:
 		copy(dst, a.own[at:])
+	case a.own != nil && step == 2:
+		vec.For[T]().Evens(dst, a.own[at:][:2*len(dst)-1])
 	case a.dtype == tensor.Float32:
 		convert(dst, 1, as[float32](a.bytes)[at:], step, len(dst))
 	case a.dtype == tensor.Float64:
@@ -179,7 +181,15 @@ func convert[To, From number | uint8](dst []To, dstStep int, src []From, srcStep
 	_, _ = dst[(n-1)*dstStep], src[(n-1)*srcStep] // checked once, which halves the loop's time
 	to, from := unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0])
 	dstStep, srcStep = dstStep*int(unsafe.Sizeof(dst[0])), srcStep*int(unsafe.Sizeof(src[0]))
-	for i, j := 0, 0; n > 0; i, j, n = i+dstStep, j+srcStep, n-1 {
+	i, j := 0, 0
+	for ; n >= 4; i, j, n = i+4*dstStep, j+4*srcStep, n-4 {
+		to, from := unsafe.Add(to, i), unsafe.Add(from, j)
+		*(*To)(to) = To(*(*From)(from))
+		*(*To)(unsafe.Add(to, dstStep)) = To(*(*From)(unsafe.Add(from, srcStep)))
+		*(*To)(unsafe.Add(to, 2*dstStep)) = To(*(*From)(unsafe.Add(from, 2*srcStep)))
+		*(*To)(unsafe.Add(to, 3*dstStep)) = To(*(*From)(unsafe.Add(from, 3*srcStep)))
+	}
+	for ; n > 0; i, j, n = i+dstStep, j+srcStep, n-1 {
 		*(*To)(unsafe.Add(to, i)) = To(*(*From)(unsafe.Add(from, j)))
 	}
 }

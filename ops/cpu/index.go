@@ -27,39 +27,58 @@ func (*backend) Gather(out, src, index *tensor.Tensor, axis int) {
 
 // eachRun cuts a loop's innermost axis into runs of at most length, and calls
 // body on each, in parallel. An element is worth cost.
-func eachRun(l layout.Loop, length, cost int, body func(at, steps places, n int)) {
+func eachRun(l layout.Loop, length, cost int, body func(to, from, index, n int)) {
 	size, steps, lines := innermost(&l)
-	across := ceilDiv(size, length)
+	across, outer := ceilDiv(size, length), l.Rank-2
 	parallel.For(lines*across, indexGrain/(min(size, length)*cost), func(lo, hi int) {
-		for i := lo; i < hi; i++ {
-			at, start := locate(&l, l.Rank-1, i/across), i%across*length
-			for k := range at {
-				at[k] += start * steps[k]
+		var at places
+		// Dividing takes longer than a short run, so it is done only when the next axis ends.
+		for i, line, start, left := lo, lo/across, lo%across*length, 0; i < hi; line, start, left = line+1, 0, left-1 {
+			if left > 0 {
+				at[0], at[1], at[2] = at[0]+l.Strides[0][outer], at[1]+l.Strides[1][outer], at[2]+l.Strides[2][outer]
+			} else if at = locate(&l, l.Rank-1, line); outer >= 0 {
+				left = l.Shape[outer] - line%l.Shape[outer]
 			}
-			body(at, steps, min(length, size-start))
+			for ; start < size && i < hi; start, i = start+length, i+1 {
+				body(at[0]+start*steps[0], at[1]+start*steps[1], at[2]+start*steps[2], min(length, size-start))
+			}
 		}
 	})
 }
 
 func gather[T any](out, src, index *tensor.Tensor, axis int) {
-	to, from, indices := kernel.Data[T](out), kernel.Data[T](src), kernel.Data[int64](index)
+	dst, table, indices := kernel.Data[T](out), kernel.Data[T](src), kernel.Data[int64](index)
 	strides := src.Strides()
 	pitch := strides[axis]
 	strides[axis] = 0
 	loop := layout.NewLoop(kernel.Shape(out), kernel.Strides(out), strides, kernel.Strides(index))
-	eachRun(loop, tile, 1, func(at, steps places, n int) {
-		if steps == (places{1, 1, 0}) { // a row of an embedding
-			copy(to[at[0]:][:n], from[at[1]+int(indices[at[2]])*pitch:])
-			return
-		}
-		if steps == (places{1, 0, 1}) { // along the last axis
-			pick(to[at[0]:][:n], from[at[1]:], indices[at[2]:], pitch)
-			return
-		}
+	size, steps, _ := innermost(&loop)
+	run := func(to, from, index, n int) {
 		for i := range n {
-			to[at[0]+i*steps[0]] = from[at[1]+i*steps[1]+int(indices[at[2]+i*steps[2]])*pitch]
+			dst[to+i*steps[0]] = table[from+i*steps[1]+int(indices[index+i*steps[2]])*pitch]
 		}
-	})
+	}
+	switch alongLast := steps == (places{1, 0, 1}); {
+	case steps == (places{1, 1, 0}): // a row of an embedding
+		run = func(to, from, index, n int) { copy(dst[to:][:n], table[from+int(indices[index])*pitch:]) }
+	case alongLast && pitch == 1 && out.DType().Size() == 4 && len(indices) == size && countsDown(indices): // a flip
+		reverse := vec.For[float32]().Reverse
+		run = func(to, from, index, n int) {
+			reverse(as[float32](dst[to:][:n]), as[float32](table[from+int(indices[index+n-1]):][:n]))
+		}
+	case alongLast:
+		run = func(to, from, index, n int) { pick(dst[to:][:n], table[from:], indices[index:], pitch) }
+	}
+	eachRun(loop, tile, 1, run)
+}
+
+func countsDown(indices []int64) bool {
+	for i, v := range indices {
+		if v != indices[0]-int64(i) {
+			return false
+		}
+	}
+	return true
 }
 
 // pick and deal are functions of their own so that their loops stay in registers.
@@ -94,19 +113,21 @@ func (b *backend) ScatterAdd(dst, src, index *tensor.Tensor, axis int) {
 // scatterAdd shares out the other axes and walks the indexed one in order, so
 // no two workers meet and the sums do not depend on timing.
 func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
-	to, from, indices := kernel.Data[T](dst), kernel.Data[T](src), kernel.Data[int64](index)
+	sums, terms, indices := kernel.Data[T](dst), kernel.Data[T](src), kernel.Data[int64](index)
 	shape := src.Shape()
 	depth, add := shape[axis], vec.For[T]().Map[kernel.Add]
 	shape[axis] = 1
 	pitch := places{kernel.Strides(dst)[axis], kernel.Strides(src)[axis], kernel.Strides(index)[axis]}
 	loop := layout.NewLoop(shape, kernel.Strides(dst), kernel.Strides(src), kernel.Strides(index))
 	// Runs are as long as the workers allow, since memory serves long ones best.
-	size, _, lines := innermost(&loop)
+	size, steps, lines := innermost(&loop)
 	length := max(dense.Padded(ceilDiv(size, ceilDiv(parallel.Workers(), lines))), 64)
-	eachRun(loop, length, depth, func(at, steps places, n int) {
-		if pitch[1] < steps[1] || n == 1 { // each place's terms lie together
+	wholeRows := steps == places{1, 1, 0}
+	eachRun(loop, length, depth, func(to, from, index, n int) {
+		switch {
+		case pitch[1] < steps[1] || n == 1: // each place's terms lie together
 			for i := range n {
-				row, values, picks := to[at[0]+i*steps[0]:], from[at[1]+i*steps[1]:], indices[at[2]+i*steps[2]:]
+				row, values, picks := sums[to+i*steps[0]:], terms[from+i*steps[1]:], indices[index+i*steps[2]:]
 				if pitch[1] == 1 && pitch[2] == 1 {
 					deal(row, values[:depth], picks, pitch[0])
 					continue
@@ -115,17 +136,17 @@ func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 					row[int(picks[d*pitch[2]])*pitch[0]] += values[d*pitch[1]]
 				}
 			}
-			return
-		}
-		for d := range depth {
-			values, picks := from[at[1]+d*pitch[1]:], indices[at[2]+d*pitch[2]:]
-			if steps == (places{1, 1, 0}) {
-				row := to[at[0]+int(picks[0])*pitch[0]:][:n]
-				add(row, row, values[:n], nil, 0, 0)
-				continue
+		case wholeRows:
+			for d := range depth {
+				row := sums[to+int(indices[index+d*pitch[2]])*pitch[0]:][:n]
+				add(row, row, terms[from+d*pitch[1]:][:n], nil, 0, 0)
 			}
-			for i := range n {
-				to[at[0]+i*steps[0]+int(picks[i*steps[2]])*pitch[0]] += values[i*steps[1]]
+		default:
+			for d := range depth {
+				values, picks := terms[from+d*pitch[1]:], indices[index+d*pitch[2]:]
+				for i := range n {
+					sums[to+i*steps[0]+int(picks[i*steps[2]])*pitch[0]] += values[i*steps[1]]
+				}
 			}
 		}
 	})

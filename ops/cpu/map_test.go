@@ -98,6 +98,17 @@ func mapCases() map[kernel.MapOp]mapCase {
 			return a * (1 + tanh(b) + b*(1-tanh(b)*tanh(b))*math.Sqrt(2/math.Pi)*(1+3*0.044715*b*b)) / 2
 		}),
 
+		kernel.HardSigmoid:     unary(func(a number) number { return pick(a <= -3, 0, pick(a >= 3, 1, a/6+0.5)) }),
+		kernel.HardSigmoidGrad: binary(false, func(a, b number) number { return pick(b <= -3 || b >= 3, 0, a/6) }),
+		kernel.Waive:           binary(false, func(a, b number) number { return pick(b != 0 || finite(a) || math.IsNaN(a), a, 0) }),
+		kernel.LogLoss: binary(false, func(a, b number) number {
+			if math.IsInf(a, 0) || math.IsInf(b, 0) {
+				return pick(b == oneIf(a > 0), 0, (oneIf(a > 0)-b)*a)
+			}
+			return math.Log(1+math.Exp(a)) - a*b
+		}),
+		kernel.LogLossSlope: binary(false, func(a, b number) number { return sigmoid(a) - b }),
+
 		kernel.MulAdd: {3, false, func(a, b, c, _, _ number) number { return a*b + c }},
 		kernel.Where:  {3, true, func(a, b, c, _, _ number) number { return pick(c != 0, a, b) }},
 	}

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"github.com/spoolml/spool/internal/cpu/vec"
+	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 )
 
@@ -24,6 +25,11 @@ func (a *array[T]) readPatch(buf []T, p patch) []T {
 	case a.own != nil && p.narrow():
 		for c := range p.cols {
 			convert(buf[c:], p.cols, a.own[p.at+c*p.colStep:], p.rowStep, p.rows)
+		}
+	case a.own != nil && p.colStep == 0:
+		fill := vec.For[T]().Map[kernel.Fill]
+		for r := range p.rows {
+			fill(buf[r*p.cols:][:p.cols], nil, nil, nil, a.own[p.at+r*p.rowStep], 0)
 		}
 	case a.own != nil && p.rowStep == 1 && p.colStep > 1:
 		vec.For[T]().Transpose(buf[:n], a.own[p.at:], p.rows, p.cols, p.cols, p.colStep)

@@ -19,6 +19,7 @@ func init() {
 	k.Map[kernel.Floor] = mapFloorAVX2
 	k.Map[kernel.Round] = mapRoundAVX2
 	k.Map[kernel.Erf] = mapErfAVX2
+	k.Map[kernel.HardSigmoid] = mapHardSigmoidAVX2
 	k.Map[kernel.HardSwish] = mapHardSwishAVX2
 	k.Map[kernel.Exp] = mapExpAVX2
 	k.Map[kernel.Log] = mapLogAVX2
@@ -39,6 +40,9 @@ func init() {
 	k.Map[kernel.Min] = mapMinAVX2
 	k.Map[kernel.Max] = mapMaxAVX2
 	k.Map[kernel.Axpby] = mapAxpbyAVX2
+	k.Map[kernel.Waive] = mapWaiveAVX2
+	k.Map[kernel.LogLoss] = mapLogLossAVX2
+	k.Map[kernel.LogLossSlope] = mapLogLossSlopeAVX2
 	k.Map[kernel.Equal] = mapEqualAVX2
 	k.Map[kernel.NotEqual] = mapNotEqualAVX2
 	k.Map[kernel.Less] = mapLessAVX2
@@ -48,6 +52,7 @@ func init() {
 	k.Map[kernel.TanhGrad] = mapTanhGradAVX2
 	k.Map[kernel.SigmoidGrad] = mapSigmoidGradAVX2
 	k.Map[kernel.SiLUGrad] = mapSiLUGradAVX2
+	k.Map[kernel.HardSigmoidGrad] = mapHardSigmoidGradAVX2
 	k.Map[kernel.HardSwishGrad] = mapHardSwishGradAVX2
 	k.Map[kernel.GELUGrad] = mapGELUGradAVX2
 	k.Map[kernel.GELUTanhGrad] = mapGELUTanhGradAVX2
@@ -94,6 +99,8 @@ func init() {
 	k.RMSprop = rmspropAVX2
 	k.Uniforms = uniformsAVX2
 	k.Transpose = transposeAVX2
+	k.Evens = evensAVX2
+	k.Reverse = reverseAVX2
 	k.ScaleRows = scaleRowsAVX2
 	k.FromBytes = fromBytesAVX2
 	k.ToTruths = toTruthsAVX2
@@ -127,6 +134,9 @@ func mapRoundAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapErfAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapHardSigmoidAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapHardSwishAVX2(out, a, b, c []float32, p, q float32)
@@ -189,6 +199,15 @@ func mapMaxAVX2(out, a, b, c []float32, p, q float32)
 func mapAxpbyAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
+func mapWaiveAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapLogLossAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapLogLossSlopeAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
 func mapEqualAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
@@ -214,6 +233,9 @@ func mapSigmoidGradAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapSiLUGradAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapHardSigmoidGradAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapHardSwishGradAVX2(out, a, b, c []float32, p, q float32)
@@ -352,6 +374,12 @@ func uniformsAVX2(dst []float32, key0, key1, count0, count1 uint32)
 
 //go:noescape
 func transposeAVX2(dst, src []float32, rows, cols, dstStep, srcStep int)
+
+//go:noescape
+func evensAVX2(dst, src []float32)
+
+//go:noescape
+func reverseAVX2(dst, src []float32)
 
 //go:noescape
 func scaleRowsAVX2(dst, src, scales []float32, width, dstStep, srcStep int)

@@ -19,6 +19,7 @@ func init() {
 	k.Map[kernel.Floor] = mapFloorAVX512
 	k.Map[kernel.Round] = mapRoundAVX512
 	k.Map[kernel.Erf] = mapErfAVX512
+	k.Map[kernel.HardSigmoid] = mapHardSigmoidAVX512
 	k.Map[kernel.HardSwish] = mapHardSwishAVX512
 	k.Map[kernel.Exp] = mapExpAVX512
 	k.Map[kernel.Log] = mapLogAVX512
@@ -39,6 +40,9 @@ func init() {
 	k.Map[kernel.Min] = mapMinAVX512
 	k.Map[kernel.Max] = mapMaxAVX512
 	k.Map[kernel.Axpby] = mapAxpbyAVX512
+	k.Map[kernel.Waive] = mapWaiveAVX512
+	k.Map[kernel.LogLoss] = mapLogLossAVX512
+	k.Map[kernel.LogLossSlope] = mapLogLossSlopeAVX512
 	k.Map[kernel.Equal] = mapEqualAVX512
 	k.Map[kernel.NotEqual] = mapNotEqualAVX512
 	k.Map[kernel.Less] = mapLessAVX512
@@ -48,6 +52,7 @@ func init() {
 	k.Map[kernel.TanhGrad] = mapTanhGradAVX512
 	k.Map[kernel.SigmoidGrad] = mapSigmoidGradAVX512
 	k.Map[kernel.SiLUGrad] = mapSiLUGradAVX512
+	k.Map[kernel.HardSigmoidGrad] = mapHardSigmoidGradAVX512
 	k.Map[kernel.HardSwishGrad] = mapHardSwishGradAVX512
 	k.Map[kernel.GELUGrad] = mapGELUGradAVX512
 	k.Map[kernel.GELUTanhGrad] = mapGELUTanhGradAVX512
@@ -94,6 +99,8 @@ func init() {
 	k.RMSprop = rmspropAVX512
 	k.Uniforms = uniformsAVX512
 	k.Transpose = transposeAVX512
+	k.Evens = evensAVX512
+	k.Reverse = reverseAVX512
 	k.ScaleRows = scaleRowsAVX512
 	k.FromBytes = fromBytesAVX512
 	k.ToTruths = toTruthsAVX512
@@ -127,6 +134,9 @@ func mapRoundAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapErfAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapHardSigmoidAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapHardSwishAVX512(out, a, b, c []float32, p, q float32)
@@ -189,6 +199,15 @@ func mapMaxAVX512(out, a, b, c []float32, p, q float32)
 func mapAxpbyAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
+func mapWaiveAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapLogLossAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapLogLossSlopeAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
 func mapEqualAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
@@ -214,6 +233,9 @@ func mapSigmoidGradAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapSiLUGradAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapHardSigmoidGradAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapHardSwishGradAVX512(out, a, b, c []float32, p, q float32)
@@ -352,6 +374,12 @@ func uniformsAVX512(dst []float32, key0, key1, count0, count1 uint32)
 
 //go:noescape
 func transposeAVX512(dst, src []float32, rows, cols, dstStep, srcStep int)
+
+//go:noescape
+func evensAVX512(dst, src []float32)
+
+//go:noescape
+func reverseAVX512(dst, src []float32)
 
 //go:noescape
 func scaleRowsAVX512(dst, src, scales []float32, width, dstStep, srcStep int)

@@ -15,6 +15,20 @@ func transpose[T Number](dst, src []T, rows, cols, dstStep, srcStep int) {
 	}
 }
 
+// evens sets dst[i] = src[2i].
+func evens[T Number](dst, src []T) {
+	for i := range dst {
+		dst[i] = src[2*i]
+	}
+}
+
+// reverse fills dst with as many of src's first elements, last first. The two do not overlap.
+func reverse[T Number](dst, src []T) {
+	for i, v := range src[:len(dst)] {
+		dst[len(dst)-1-i] = v
+	}
+}
+
 // scaleRows sets dst[r·dstStep + c] = scales[r]·src[r·srcStep + c] for each c below width.
 func scaleRows[T Number](dst, src, scales []T, width, dstStep, srcStep int) {
 	for r, scale := range scales {

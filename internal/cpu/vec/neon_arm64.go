@@ -19,6 +19,7 @@ func init() {
 	k.Map[kernel.Floor] = mapFloorNEON
 	k.Map[kernel.Round] = mapRoundNEON
 	k.Map[kernel.Erf] = mapErfNEON
+	k.Map[kernel.HardSigmoid] = mapHardSigmoidNEON
 	k.Map[kernel.HardSwish] = mapHardSwishNEON
 	k.Map[kernel.Exp] = mapExpNEON
 	k.Map[kernel.Log] = mapLogNEON
@@ -39,6 +40,9 @@ func init() {
 	k.Map[kernel.Min] = mapMinNEON
 	k.Map[kernel.Max] = mapMaxNEON
 	k.Map[kernel.Axpby] = mapAxpbyNEON
+	k.Map[kernel.Waive] = mapWaiveNEON
+	k.Map[kernel.LogLoss] = mapLogLossNEON
+	k.Map[kernel.LogLossSlope] = mapLogLossSlopeNEON
 	k.Map[kernel.Equal] = mapEqualNEON
 	k.Map[kernel.NotEqual] = mapNotEqualNEON
 	k.Map[kernel.Less] = mapLessNEON
@@ -48,6 +52,7 @@ func init() {
 	k.Map[kernel.TanhGrad] = mapTanhGradNEON
 	k.Map[kernel.SigmoidGrad] = mapSigmoidGradNEON
 	k.Map[kernel.SiLUGrad] = mapSiLUGradNEON
+	k.Map[kernel.HardSigmoidGrad] = mapHardSigmoidGradNEON
 	k.Map[kernel.HardSwishGrad] = mapHardSwishGradNEON
 	k.Map[kernel.GELUGrad] = mapGELUGradNEON
 	k.Map[kernel.GELUTanhGrad] = mapGELUTanhGradNEON
@@ -94,6 +99,8 @@ func init() {
 	k.RMSprop = rmspropNEON
 	k.Uniforms = uniformsNEON
 	k.Transpose = transposeNEON
+	k.Evens = evensNEON
+	k.Reverse = reverseNEON
 	k.ScaleRows = scaleRowsNEON
 	k.FromBytes = fromBytesNEON
 	k.ToTruths = toTruthsNEON
@@ -127,6 +134,9 @@ func mapRoundNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapErfNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapHardSigmoidNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapHardSwishNEON(out, a, b, c []float32, p, q float32)
@@ -189,6 +199,15 @@ func mapMaxNEON(out, a, b, c []float32, p, q float32)
 func mapAxpbyNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
+func mapWaiveNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapLogLossNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapLogLossSlopeNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
 func mapEqualNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
@@ -214,6 +233,9 @@ func mapSigmoidGradNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapSiLUGradNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapHardSigmoidGradNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapHardSwishGradNEON(out, a, b, c []float32, p, q float32)
@@ -352,6 +374,12 @@ func uniformsNEON(dst []float32, key0, key1, count0, count1 uint32)
 
 //go:noescape
 func transposeNEON(dst, src []float32, rows, cols, dstStep, srcStep int)
+
+//go:noescape
+func evensNEON(dst, src []float32)
+
+//go:noescape
+func reverseNEON(dst, src []float32)
 
 //go:noescape
 func scaleRowsNEON(dst, src, scales []float32, width, dstStep, srcStep int)

@@ -43,6 +43,7 @@ type Kernels[T Number] struct {
 	Uniforms func(dst []T, key0, key1, count0, count1 uint32)
 
 	Transpose                 func(dst, src []T, rows, cols, dstStep, srcStep int)
+	Evens, Reverse            func(dst, src []T)
 	ScaleRows                 func(dst, src, scales []T, width, dstStep, srcStep int)
 	FromBytes                 func(dst []T, src []byte)
 	ToTruths                  func(dst []byte, src []T) // 1 for all but 0
@@ -58,7 +59,7 @@ func plain[T Number]() *Kernels[T] {
 		RectifyMask: rectifyMask[T], ApplyMask: applyMask[T],
 		PoolMax: poolMax[T], PoolSum: poolSum[T], PoolRoute: poolRoute[T],
 		SGD: sgd[T], Adam: adam[T], RMSprop: rmsprop[T],
-		Uniforms: uniforms[T], Transpose: transpose[T], ScaleRows: scaleRows[T],
+		Uniforms: uniforms[T], Transpose: transpose[T], Evens: evens[T], Reverse: reverse[T], ScaleRows: scaleRows[T],
 		FromBytes: fromBytes[T], ToTruths: toTruths[T],
 		FromFloat16: fromFloat16[T], FromBFloat16: fromBFloat16[T], ToFloat16: toFloat16[T], ToBFloat16: toBFloat16[T],
 	}

@@ -323,6 +323,11 @@ func TestTranspose(t *testing.T) {
 	})
 }
 
+func TestShuffles(t *testing.T) {
+	twins(t, "evens", 0, func(k *Kernels[float32], a *arena, n, _ int) { k.Evens(a.floats(n), lend(a, 2*n-1, a.Float32)) })
+	twins(t, "reverse", 0, func(k *Kernels[float32], a *arena, n, more int) { k.Reverse(a.floats(n), lend(a, n+more, a.Float32)) })
+}
+
 func TestHalves(t *testing.T) {
 	halves := func(a *arena, n int) []uint16 { return lend(a, n, func() uint16 { return uint16(a.Uint32()) }) }
 	floats := func(a *arena, n int) []float32 {

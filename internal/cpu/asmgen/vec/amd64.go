@@ -284,13 +284,30 @@ func (m *amd64) shiftRight(v vector, bits int) vector {
 	return m.make(m.c.VPSRAD, operand.U8(bits), vr(v))
 }
 
+// pick fills each lane from that of a, or from 16 on of b, which from names. It needs AVX-512.
+func (m *amd64) pick(name string, a, b vector, from func(lane int) int) vector {
+	v := m.make(m.c.VMOVUPS, m.table(name, 16, func(i int) uint32 { return uint32(from(i)) }))
+	m.c.VPERMI2PS(vr(b), vr(a), v) // the result replaces the indices
+	return v
+}
+
+func (m *amd64) evens(a, b vector) vector {
+	if m.avx512() {
+		return m.pick("evens", a, b, func(i int) int { return 2 * i })
+	}
+	// The shuffle stays within each half, so the middle quarters then change places.
+	return m.make(m.c.VPERMPD, operand.U8(0b11_01_10_00), m.make(m.c.VSHUFPS, operand.U8(0b10_00_10_00), vr(b), vr(a)))
+}
+
+func (m *amd64) reverse(v vector) vector {
+	from := m.table("reversed", m.width, func(i int) uint32 { return uint32(m.width - 1 - i) })
+	return m.make(m.c.VPERMPS, vr(v), m.make(m.c.VMOVUPS, from))
+}
+
 func (m *amd64) zip(a, b vector) (lo, hi vector) {
 	if m.avx512() {
 		half := func(name string, start int) vector {
-			// An index of 16 or more picks from b. The result replaces the indices.
-			v := m.make(m.c.VMOVUPS, m.table(name, 16, func(i int) uint32 { return uint32(start + i/2 + i%2*16) }))
-			m.c.VPERMI2PS(vr(b), vr(a), v)
-			return v
+			return m.pick(name, a, b, func(i int) int { return start + i/2 + i%2*16 })
 		}
 		return half("zipLow", 0), half("zipHigh", 8)
 	}

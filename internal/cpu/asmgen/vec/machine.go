@@ -101,6 +101,8 @@ type machine interface {
 	shiftRight(v vector, bits int) vector // copies the sign
 	// zip interleaves a and b, and returns the first and the second half.
 	zip(a, b vector) (lo, hi vector)
+	evens(a, b vector) vector // lanes 0, 2 and so on of a, and then of b
+	reverse(v vector) vector
 
 	compare(c comparison, a, b vector) mask
 	choose(m mask, a, b vector) vector // a where m, else b

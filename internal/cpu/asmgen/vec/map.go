@@ -7,7 +7,7 @@ import (
 
 // lengthy lists the common maps whose formulas are long enough to gain from [abreast],
 // and short enough to fit twice into AVX2's registers.
-var lengthy = []string{"Exp", "Log", "Tanh", "Sigmoid", "SiLU", "GELU", "GELUTanh", "Erf", "SiLUGrad", "GELUGrad"}
+var lengthy = []string{"Exp", "Log", "Tanh", "Sigmoid", "Softplus", "SiLU", "GELU", "GELUTanh", "Erf", "SiLUGrad", "GELUGrad", "LogLoss"}
 
 // A formula is an element-wise function of operands a, b and c, which it gets
 // from x(0), x(1) and x(2).
@@ -34,9 +34,8 @@ func mapLoops() []loop {
 			return w.choose(w.compare(less, w.abs(a), w.c(0x1p23)), w.nearest(a), a)
 		}),
 		unary("Erf", (*writer).erf),
-		unary("HardSwish", func(w *writer, a vector) vector {
-			return w.mul(a, w.div(w.do(atMost, w.do(atLeast, w.add(a, w.c(3)), w.c(0)), w.c(6)), w.c(6)))
-		}),
+		unary("HardSigmoid", func(w *writer, a vector) vector { return w.mul(w.ramp(a), w.c(1.0/6)) }),
+		unary("HardSwish", func(w *writer, a vector) vector { return w.mul(a, w.div(w.ramp(a), w.c(6))) }),
 		unary("Exp", (*writer).exp),
 		unary("Log", (*writer).log),
 		unary("Log1p", (*writer).log1p),
@@ -44,9 +43,7 @@ func mapLoops() []loop {
 		unary("Rsqrt", func(w *writer, a vector) vector { return w.div(w.c(1), w.sqrt(a)) }),
 		unary("Tanh", (*writer).tanh),
 		unary("Sigmoid", (*writer).sigmoid),
-		unary("Softplus", func(w *writer, a vector) vector {
-			return w.add(w.log1p(w.decay(w.negAbs(a))), w.do(atLeast, a, w.c(0)))
-		}),
+		unary("Softplus", func(w *writer, a vector) vector { return w.add(w.softTail(a), w.do(atLeast, a, w.c(0))) }),
 		unary("SiLU", func(w *writer, a vector) vector { return w.mul(a, w.sigmoid(a)) }),
 		unary("GELU", func(w *writer, a vector) vector {
 			cdf, _ := w.normal(a)
@@ -67,6 +64,18 @@ func mapLoops() []loop {
 		tuned("Axpby", 2, func(w *writer, p, q vector) formula {
 			return func(x func(int) vector) vector { return w.fma(p, x(0), w.mul(q, x(1))) }
 		}),
+		binary("Waive", func(w *writer, a, b vector) vector {
+			return w.drop(w.compare(equal, w.keep(w.compare(equal, b, w.c(0)), w.abs(a)), w.c(math.Inf(1))), a)
+		}),
+		binary("LogLoss", func(w *writer, a, b vector) vector {
+			tail := w.softTail(a)
+			miss := w.sub(w.truth(less, w.c(0), a), b)
+			return w.add(tail, w.drop(w.compare(equal, miss, w.c(0)), w.mul(miss, a)))
+		}),
+		binary("LogLossSlope", func(w *writer, a, b vector) vector {
+			tail := w.sigmoid(w.negAbs(a))
+			return w.choose(w.compare(less, w.c(0), a), w.sub(w.sub(w.c(1), b), tail), w.sub(tail, b))
+		}),
 
 		binary("Equal", func(w *writer, a, b vector) vector { return w.truth(equal, a, b) }),
 		binary("NotEqual", func(w *writer, a, b vector) vector { return w.truth(notEqual, a, b) }),
@@ -86,6 +95,9 @@ func mapLoops() []loop {
 		binary("TanhGrad", func(w *writer, a, b vector) vector { return w.mul(a, w.sub(w.c(1), w.mul(b, b))) }),
 		binary("SigmoidGrad", func(w *writer, a, b vector) vector { return w.mul(w.mul(a, b), w.sub(w.c(1), b)) }),
 		binary("SiLUGrad", func(w *writer, a, b vector) vector { return w.mul(a, w.gatedSlope(b, b)) }),
+		binary("HardSigmoidGrad", func(w *writer, a, b vector) vector {
+			return w.drop(w.compare(lessEqual, w.c(3), w.abs(b)), w.mul(a, w.c(1.0/6)))
+		}),
 		binary("HardSwishGrad", func(w *writer, a, b vector) vector {
 			slope := w.choose(w.compare(lessEqual, w.c(3), b), w.c(1), w.add(w.div(b, w.c(3)), w.c(0.5)))
 			return w.drop(w.compare(lessEqual, b, w.c(-3)), w.mul(a, slope))
@@ -109,6 +121,11 @@ func mapLoops() []loop {
 }
 
 func (w *writer) truth(c comparison, a, b vector) vector { return w.keep(w.compare(c, a, b), w.c(1)) }
+
+// ramp returns six times the hard sigmoid.
+func (w *writer) ramp(v vector) vector {
+	return w.do(atMost, w.do(atLeast, w.add(v, w.c(3)), w.c(0)), w.c(6))
+}
 
 func (w *writer) limit(v vector, size float64) vector {
 	return w.do(atMost, w.do(atLeast, v, w.c(-size)), w.c(size))

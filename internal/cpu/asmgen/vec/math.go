@@ -85,6 +85,14 @@ func (w *writer) log1p(x vector) vector {
 	return w.add(w.log(u), w.drop(w.isNaN(lost), lost))
 }
 
+// softTail is log(1 + e) for e = exp(−|x|). That is 2·atanh(s/2) for s = e/(1 + e/2), whose series is short.
+func (w *writer) softTail(x vector) vector {
+	e := w.decay(w.negAbs(x))
+	s := w.div(e, w.fma(e, w.c(0.5), w.c(1)))
+	square := w.mul(s, s)
+	return w.fma(w.mul(s, square), w.polynomial(square, 0x1p-2/3, 0x1p-4/5, 0x1p-6/7, 0x1p-8/9, 0x1p-10/11, 0x1p-12/13), s)
+}
+
 // tanh is t/(t + 2) for t = e²ˣ − 1, which splitExp gives without cancellation.
 func (w *writer) tanh(x vector) vector {
 	size := w.do(atMost, w.abs(x), w.c(10))

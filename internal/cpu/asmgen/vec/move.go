@@ -6,6 +6,8 @@ func moveLoops() []loop {
 	return []loop{
 		{"Uniforms", "(dst []float32, key0, key1, count0, count1 uint32)", uniforms},
 		{"Transpose", "(dst, src []float32, rows, cols, dstStep, srcStep int)", transpose},
+		{"Evens", "(dst, src []float32)", evens},
+		{"Reverse", "(dst, src []float32)", reverse},
 		{"ScaleRows", "(dst, src, scales []float32, width, dstStep, srcStep int)", scaleRows},
 		{"FromBytes", "(dst []float32, src []byte)", conversion(f32, u8, (*writer).intToFloat)},
 		{"ToTruths", "(dst []byte, src []float32)", conversion(u8, f32, func(w *writer, v vector) vector {
@@ -32,6 +34,35 @@ func conversion(to, from element, f func(*writer, vector) vector) func(*writer) 
 			w.store(to, dst, at, f(w, w.load(from, src, at)))
 		})
 	}
+}
+
+func evens(w *writer) {
+	dst, src, n, i := w.base("dst"), w.base("src"), w.length("dst"), w.number(0)
+	// The last element is left to the second loop, since src may end with it.
+	w.vectors(i, w.offset(n, nil, 1, -1), 1, func(at []position) {
+		w.deliver(dst, at[0], w.evens(w.stream(src, position{}), w.stream(src, position{offset: w.lanes()})))
+		w.advance(src, nil, 1, 2*4*w.lanes())
+	})
+	w.singles(i, n, func(at []position) {
+		w.put(dst, at[0], w.field(src, 0))
+		w.advance(src, nil, 1, 2*4)
+	})
+}
+
+func reverse(w *writer) {
+	const ahead = 512 // elements
+	dst, n := w.base("dst"), w.length("dst")
+	src := w.offset(w.base("src"), n, 4, 0)
+	w.each(n, func(at position) {
+		if at.single {
+			w.advance(src, nil, 1, -4)
+			w.put(dst, at, w.field(src, 0))
+			return
+		}
+		w.advance(src, nil, 1, -4*w.lanes())
+		w.prefetch(f32, src, position{offset: -ahead})
+		w.deliver(dst, at, w.reverse(w.get(src, position{})))
+	})
 }
 
 // scaleRows fetches a later row as it goes, since the rows may be too far apart for the processor to do so.
