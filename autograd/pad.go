@@ -65,19 +65,32 @@ func (t *Tape) PadBorder(x *tensor.Tensor, border Border, widths ...int) *tensor
 			if size == 0 || length < 0 || border == Reflect && wide >= size || border == Circular && wide > size {
 				kernel.Failf("widths %d and %d are too large for axis %d, of size %d", before[axis], after[axis], axis, size)
 			}
-			x = t.pick(x, axis, length, func(i int) int { return border.source(i-before[axis], size) })
+			x = t.extend(x, border, axis, max(before[axis], 0), max(after[axis], 0))
+			if start := max(-before[axis], 0); length < x.Dim(axis) {
+				x = t.Slice(x, axis, start, start+length, 1)
+			}
+			x = t.laidOutLike(x, given)
 		}
 		return t.whole("PadBorder", list(given), x, border, before[:], after[:])
 	})
 }
 
-// source returns the place, among n, that stands for place i.
-func (b Border) source(i, n int) int {
-	switch b {
-	case Reflect:
-		return min(max(i, -i), 2*(n-1)-i)
-	case Circular:
-		return (i + n) % n
+// extend joins to x the borders of one axis.
+func (t *Tape) extend(x *tensor.Tensor, border Border, axis, before, after int) *tensor.Tensor {
+	n := x.Dim(axis)
+	// side returns a border from where it would start in x if reflected, replicated or wrapped.
+	side := func(width, reflected, replicated, wrapped int) *tensor.Tensor {
+		switch {
+		case border == Replicate:
+			shape := x.Shape()
+			shape[axis] = width
+			return t.Expand(t.Slice(x, axis, replicated, replicated+1, 1), shape...)
+		case border == Circular:
+			return t.Slice(x, axis, wrapped, wrapped+width, 1)
+		case width < 2:
+			return t.Slice(x, axis, reflected, reflected+width, 1)
+		}
+		return t.Flip(t.Slice(x, axis, reflected, reflected+width, 1), axis)
 	}
-	return min(max(i, 0), n-1)
+	return t.Concat(axis, side(before, 1, 0, n-before), x, side(after, n-1-after, n-1, 0))
 }

@@ -135,7 +135,7 @@ func (t *Tape) filter(x *tensor.Tensor, axis, out int, weights func(i int) (firs
 	sum := t.Zeros(x.DType())
 	for k, shares := range taps {
 		sum = t.replace(sum, func() *tensor.Tensor {
-			inputs := t.pick(x, axis, out, func(i int) int { return Replicate.source(firsts[i]+min(k, counts[i]-1), x.Dim(axis)) })
+			inputs := t.pick(x, axis, out, func(i int) int { return min(max(firsts[i]+min(k, counts[i]-1), 0), x.Dim(axis)-1) })
 			return t.MulAdd(inputs, t.along(t.as(t.Input(tensor.FromSlice(shares)), x.DType()), axis, x.Rank()), sum)
 		})
 	}
