@@ -149,9 +149,10 @@ func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 
 // inRange returns places among n with the negative ones counted from the end.
 func (t *Tape) inRange(index *tensor.Tensor, n int) *tensor.Tensor {
-	backwards := t.And(t.Less(index, t.Zeros(tensor.Int64)), t.LessEqual(t.Full(tensor.Int64, float64(-n)), index))
+	backwards := t.Equal(t.Clamp(index, float64(-n), -1), index)
 	// The look-up checks the range, which the sum over several axes would hide.
-	return t.Embedding(t.count(n), t.Where(backwards, t.Shift(index, float64(n)), index))
+	places := t.Reshape(t.Where(backwards, t.Shift(index, float64(n)), index), -1)
+	return t.Reshape(t.Gather(t.count(n), 0, places), index.Shape()...)
 }
 
 // spread returns values as one row for each place.

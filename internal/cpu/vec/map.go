@@ -24,7 +24,7 @@ func maps[T Number]() (loops [kernel.NumMapOps]MapFunc[T]) {
 	loops[kernel.Fill], loops[kernel.Affine], loops[kernel.Add], loops[kernel.Mul] = fill[T], affine[T], add[T], mul[T]
 	loops[kernel.Copy], loops[kernel.Sub], loops[kernel.PowScalar] = same[T], sub[T], powScalar[T]
 	loops[kernel.Equal], loops[kernel.Less] = equal[T], less[T]
-	loops[kernel.LessEqual], loops[kernel.Where] = lessEqual[T], where[T]
+	loops[kernel.LessEqual], loops[kernel.Where], loops[kernel.Clamp] = lessEqual[T], where[T], clamp[T]
 	return loops
 }
 
@@ -58,6 +58,12 @@ func same[T Number](out, a, _, _ []T, _, _ T) { copy(out, a) }
 func affine[T Number](out, a, _, _ []T, p, q T) {
 	for i := range out {
 		out[i] = p*a[i] + q
+	}
+}
+
+func clamp[T Number](out, a, _, _ []T, p, q T) {
+	for i := range out {
+		out[i] = min(max(a[i], p), q)
 	}
 }
 
