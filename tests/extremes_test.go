@@ -165,6 +165,52 @@ func TestWhatHasNoWeightCostsNothingEvenIfInfinite(t *testing.T) {
 	}
 }
 
+// Without a weight the loss has a formula of its own, and with one it is composed.
+func TestBCEWithLogitsKeepsItsTailsWithOrWithoutAWeight(t *testing.T) {
+	for _, logit := range []float32{0, 0.5, -3, 20, -20, 60, -60, float32(math.Inf(1)), float32(math.Inf(-1)), float32(math.NaN())} {
+		for _, target := range []float32{0, 0.25, 1} {
+			results := func(opts ...autograd.BinaryLossOption) (values []float64) {
+				coreTrain(t, testdev.Shared(t), func(tp *autograd.Tape) {
+					x, y := tp.Watch(tp.Input(tensor.Scalar(logit))), tp.Watch(tp.Input(tensor.Scalar(target)))
+					loss := tp.BCEWithLogits(x, y, opts...)
+					grads := tp.Grad(loss, x, y)
+					values = coreValues(tp.Stack(0, loss, grads[0], grads[1], tp.Grad(grads[0], y)[0]))
+				})
+				return values
+			}
+			got, want := results(), results(autograd.WithPositiveWeight(tensor.Scalar[float32](1)))
+			for i, what := range []string{"loss", "slope for the logit", "slope for the target", "mixed derivative"} {
+				if math.IsNaN(want[i]) && (i == 3 || math.IsNaN(got[i])) { // the mixed one is −1 for any logit
+					continue
+				}
+				if got[i] != want[i] && !(math.Abs(got[i]/want[i]-1) < 1e-5) {
+					t.Errorf("logit %v, target %v: the %s is %v, and with a weight of 1 it is %v", logit, target, what, got[i], want[i])
+				}
+			}
+		}
+	}
+}
+
+func TestLongCumProdsAreThoseOfALoop(t *testing.T) {
+	for _, n := range []int{8, 9, 64, 75, 600} {
+		coreTrain(t, testdev.Shared(t), func(tp *autograd.Tape) {
+			factors := tensor.ToSlice[float64](coreRandom(1, 2, n, 3))
+			for i, v := range factors {
+				factors[i] = 1 + v/8
+			}
+			factors[3*(n-2)] = 0
+			x := tp.Watch(tp.Input(tensor.FromSlice(factors, 2, n, 3)))
+			steps := []*tensor.Tensor{tp.Select(x, 1, 0)}
+			for i := 1; i < n; i++ {
+				steps = append(steps, tp.Mul(steps[i-1], tp.Select(x, 1, i)))
+			}
+			got, want := tp.CumProd(x, 1), tp.Stack(1, steps...)
+			coreClose(t, "the products", coreValues(got), coreValues(want), 1e-13)
+			coreClose(t, "the gradient", coreValues(tp.Grad(tp.Sum(got), x)[0]), coreValues(tp.Grad(tp.Sum(want), x)[0]), 1e-13)
+		})
+	}
+}
+
 // Output padding gives back what padding cropped, and adds zeros beyond that.
 func TestOutputPaddingOfAWholeStride(t *testing.T) {
 	cfg := ops.ConvConfig{Stride: []int{1, 2}, Dilation: []int{3, 4}, Padding: []int{1, 1}, OutputPadding: []int{2, 3}}

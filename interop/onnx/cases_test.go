@@ -204,6 +204,7 @@ var cases = map[string]func(t tape, x ten) []ten{
 			t.Ceil(x), t.Round(x), t.ELU(x, 0.5), t.GLU(x, 1), t.HardSigmoid(x), t.HardSwish(x), t.LogSigmoid(x), t.Mish(x), t.LogSumExp(x, 1),
 			t.PReLU(x, t.Input(noise(4))), t.PadBorder(x, autograd.Reflect, 2, 1), t.PixelShuffle(x, 2), t.BiasedVar(x, 0, 2), t.Var(x, 0, 2), t.Scale(x, float64(x.Dim(0)-1)), t.BCE(p, t.Sigmoid(x)),
 			t.NLL(x, t.ArgMin(x, 1)), t.SoftCrossEntropy(x, p), t.AttentionWeights(x, p, autograd.AttentionConfig{}),
+			t.BCEWithLogits(t.Scale(t.Shift(t.Abs(x), 1), math.Inf(1)), t.Affine(x, 0, 1)), // an infinite cost with no weight
 			t.L1(x, p), t.Huber(x, p, 0.5), t.BCEWithLogits(x, p), t.KLDiv(t.LogSoftmax(t.Neg(x), 1), p),
 		}
 	},

@@ -35,6 +35,22 @@ func TestGather(t *testing.T) {
 	})
 }
 
+func TestGatherCountingDown(t *testing.T) {
+	trials(t, func(l *lab) {
+		rows, n, first := 1+l.IntN(3), oneOf(l, 1+l.IntN(40), tile+9), l.IntN(3)
+		picks := tabulate(n, func(i int) float64 { return float64(first + n - 1 - i) })
+		if l.coin() {
+			picks[l.IntN(n)] = 0
+		}
+		index := tensor.FromSlice(tensor.ToSlice[int64](tensor.FromSlice(picks))).Expand(rows, n)
+		dtype := oneOf(l, tensor.Float32, oneOf(l, everyDType...))
+		src, out := l.contiguous(dtype, rows, n+3), l.contiguous(dtype, rows, n)
+		l.b.Gather(out, src, index, 1)
+		values := valuesOf(src)
+		l.expect("out", out, tabulate(rows*n, func(i int) float64 { return values[i/n*(n+3)+int(picks[i%n])] }), 0)
+	})
+}
+
 func TestScatterAdd(t *testing.T) {
 	trials(t, func(l *lab) {
 		index, axis, table, picks := l.indexing()
