@@ -122,7 +122,10 @@ func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 	// Runs are as long as the workers allow, since memory serves long ones best.
 	size, steps, lines := innermost(&loop)
 	length := max(dense.Padded(ceilDiv(size, ceilDiv(parallel.Workers(), lines))), 64)
-	wholeRows := steps == places{1, 1, 0}
+	wholeRows, shares := steps == places{1, 1, 0}, 1
+	if each := parallel.Workers() / (lines * ceilDiv(size, length)); each > 1 {
+		shares = min(each, ceilDiv(depth*min(size, length), grain))
+	}
 	eachRun(loop, length, depth, func(to, from, index, n int) {
 		switch {
 		case pitch[1] < steps[1] || n == 1: // each place's terms lie together
@@ -136,11 +139,16 @@ func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 					row[int(picks[d*pitch[2]])*pitch[0]] += values[d*pitch[1]]
 				}
 			}
-		case wholeRows:
-			for d := range depth {
-				row := sums[to+int(indices[index+d*pitch[2]])*pitch[0]:][:n]
-				add(row, row, terms[from+d*pitch[1]:][:n], nil, 0, 0)
-			}
+		case wholeRows: // if the runs are too few for the workers, those share out dst's rows too
+			parallel.Do(shares, shares, func(share, _ int) {
+				lo, hi := parallel.Span(dst.Dim(axis), shares, share)
+				for d := range depth {
+					if place := int(indices[index+d*pitch[2]]); lo <= place && place < hi {
+						row := sums[to+place*pitch[0]:][:n]
+						add(row, row, terms[from+d*pitch[1]:][:n], nil, 0, 0)
+					}
+				}
+			})
 		default:
 			for d := range depth {
 				values, picks := terms[from+d*pitch[1]:], indices[index+d*pitch[2]:]

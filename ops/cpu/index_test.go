@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -61,6 +62,22 @@ func TestScatterAdd(t *testing.T) {
 			want[picks[i]] += v
 		}
 		l.b.ScatterAdd(dst, src, index, axis)
+		l.expect("dst", dst, want, 0)
+	})
+}
+
+func TestScatterAddOfManyShortRows(t *testing.T) {
+	inEveryLab(t, func(l *lab) {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(3))
+		rows, width := 1+l.IntN(50), 2+l.IntN(60)
+		depth := 3 * grain / width
+		index := l.strided(tensor.Int64, []int{depth, width}, []int{1, 0}, func() float64 { return float64(l.IntN(rows)) })
+		dst, src := l.contiguous(tensor.Int64, rows, width), l.contiguous(tensor.Int64, depth, width)
+		want, picks := valuesOf(dst), valuesOf(index)
+		for i, v := range valuesOf(src) {
+			want[int(picks[i])*width+i%width] += v
+		}
+		l.b.ScatterAdd(dst, src, index, 0)
 		l.expect("dst", dst, want, 0)
 	})
 }
