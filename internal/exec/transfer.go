@@ -39,6 +39,18 @@ func (c *Context) Import(x *tensor.Tensor) *tensor.Tensor {
 	return y
 }
 
+// Move takes over x, which outlives the Context, and returns it on the Context's device.
+// The caller releases the result in place of x.
+func (c *Context) Move(x *tensor.Tensor) *tensor.Tensor {
+	o := c.Begin("Input")
+	here := o.Fresh(o.Import(x))
+	if c.Holds(x) {
+		return x
+	}
+	x.Release()
+	return here.Retain()
+}
+
 func setShadow(x *tensor.Tensor, values []int64) {
 	kernel.Handle(x).Buffer.Derive(shadowKey{}, func() (any, func()) { return values, func() {} })
 }
@@ -115,7 +127,7 @@ func checkVisible(what string, x *tensor.Tensor, n int, ignore []int64) {
 			shape[i] = 1
 		}
 	}
-	if layout.Dense(shape, strides) && !slices.ContainsFunc(data[:layout.Len(shape)], func(v int64) bool { return uint64(v) >= uint64(n) }) {
+	if layout.Dense(shape, strides) && allBelow(data[:layout.Len(shape)], n) {
 		return
 	}
 	for offset := range layout.Offsets(shape, strides) {
@@ -126,4 +138,14 @@ func checkVisible(what string, x *tensor.Tensor, n int, ignore []int64) {
 			kernel.Failf("%s %d is out of range: want 0 to %d", what, v, n-1)
 		}
 	}
+}
+
+// allBelow reports whether all the values are from 0 to n−1.
+func allBelow(values []int64, n int) bool {
+	for _, v := range values {
+		if uint64(v) >= uint64(n) {
+			return false
+		}
+	}
+	return true
 }

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -35,6 +36,22 @@ func TestGather(t *testing.T) {
 	})
 }
 
+func TestGatherCountingDown(t *testing.T) {
+	trials(t, func(l *lab) {
+		rows, n, first := 1+l.IntN(3), oneOf(l, 1+l.IntN(40), tile+9), l.IntN(3)
+		picks := tabulate(n, func(i int) float64 { return float64(first + n - 1 - i) })
+		if l.coin() {
+			picks[l.IntN(n)] = 0
+		}
+		index := tensor.FromSlice(tensor.ToSlice[int64](tensor.FromSlice(picks))).Expand(rows, n)
+		dtype := oneOf(l, tensor.Float32, oneOf(l, everyDType...))
+		src, out := l.contiguous(dtype, rows, n+3), l.contiguous(dtype, rows, n)
+		l.b.Gather(out, src, index, 1)
+		values := valuesOf(src)
+		l.expect("out", out, tabulate(rows*n, func(i int) float64 { return values[i/n*(n+3)+int(picks[i%n])] }), 0)
+	})
+}
+
 func TestScatterAdd(t *testing.T) {
 	trials(t, func(l *lab) {
 		index, axis, table, picks := l.indexing()
@@ -45,6 +62,22 @@ func TestScatterAdd(t *testing.T) {
 			want[picks[i]] += v
 		}
 		l.b.ScatterAdd(dst, src, index, axis)
+		l.expect("dst", dst, want, 0)
+	})
+}
+
+func TestScatterAddOfManyShortRows(t *testing.T) {
+	inEveryLab(t, func(l *lab) {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(3))
+		rows, width := 1+l.IntN(50), 2+l.IntN(60)
+		depth := 3 * grain / width
+		index := l.strided(tensor.Int64, []int{depth, width}, []int{1, 0}, func() float64 { return float64(l.IntN(rows)) })
+		dst, src := l.contiguous(tensor.Int64, rows, width), l.contiguous(tensor.Int64, depth, width)
+		want, picks := valuesOf(dst), valuesOf(index)
+		for i, v := range valuesOf(src) {
+			want[int(picks[i])*width+i%width] += v
+		}
+		l.b.ScatterAdd(dst, src, index, 0)
 		l.expect("dst", dst, want, 0)
 	})
 }
