@@ -72,7 +72,7 @@ func (w *widening) field(in *instruction) (reader *operand) {
 	}
 	for k := range in.operands {
 		o := &in.operands[k]
-		if large := o.len() == w.wide.len(); (large || o.slot == &n.Mask) && !(w.startsBuffer(o) && o.dense()) {
+		if large := o.len() == w.wide.len(); (large || o.slot == &n.Mask) && (!w.startsBuffer(o) || !o.dense()) {
 			return nil
 		}
 		if o.value == w.wide.value {

@@ -112,38 +112,6 @@ func (p convProblem) families(b *backend, call any) (list []family) {
 	return append(list, p.rowMajorForm().family(b))
 }
 
-// ownFamilies lists Spool's engines for the tensor cores.
-func (p convProblem) ownFamilies(b *backend, forms []convForm) (list []family) {
-	plain := convForm{convProblem: p}
-	if engines := p.conv3x3(); len(engines) > 0 && b.hasWarpgroups() {
-		list = append(list, plain.wrap(ownFamily(engines)))
-	}
-	for _, form := range append([]convForm{plain}, forms...) {
-		if engines := form.grouped(b.info); len(engines) > 0 && form.span <= 1 {
-			return append(list, form.wrap(ownFamily(engines)))
-		}
-	}
-	return list
-}
-
-func (f convForm) wrap(inner family) family {
-	return inner.wrapped(f.name, func(e engine) engine { return formedConv{e, f} })
-}
-
-// An ownConv is one of Spool's own engines.
-type ownConv interface {
-	engine
-	name() string
-}
-
-func ownFamily[E ownConv](engines []E) family {
-	candidates := make([]candidate, len(engines))
-	for i, e := range engines {
-		candidates[i] = ready(e.name(), e)
-	}
-	return family{list: listed(candidates...)}
-}
-
 // family lists cuDNN's engines for the form.
 func (f convForm) family(b *backend) family {
 	return family{prefix: f.name + "eng", spare: f.rowMajor, list: func() ([]candidate, resource, error) {
@@ -217,17 +185,6 @@ func (e *cudnnConv) run(b *backend, call any) string {
 		g.runPlan(b, e.plan)
 	})
 	return e.name
-}
-
-// A formedConv is an engine for one of a problem's forms.
-type formedConv struct {
-	engine
-	form convForm
-}
-
-func (e formedConv) run(b *backend, call any) (name string) {
-	e.form.through(b, call.(*kernel.Conv), func(formed *kernel.Conv) { name = e.engine.run(b, formed) })
-	return name
 }
 
 // compiledLast moves back the engines that take seconds to build.

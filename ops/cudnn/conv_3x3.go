@@ -1,8 +1,6 @@
 package cudnn
 
 import (
-	"math"
-
 	"github.com/spoolml/spool/internal/cuda/dnn"
 	"github.com/spoolml/spool/internal/cuda/driver"
 	"github.com/spoolml/spool/internal/kernel"
@@ -70,12 +68,6 @@ func (p convProblem) conv3x3() []conv3x3 {
 		e.in, e.out, e.padding = e.out, e.in, [2]int{2 - e.padding[0], 2 - e.padding[1]}
 	}
 	return []conv3x3{e}
-}
-
-// suitsTensorCores reports whether Spool's kernels for those can read p's operands, and count their elements.
-func (p convProblem) suitsTensorCores() bool {
-	return p.rank == 4 && p.dtype.Size() == 2 && min(p.alignment[convX], p.alignment[convW], p.alignment[convY]) >= accessBytes &&
-		max(p.bytes(convX), p.bytes(convY)) <= math.MaxInt32
 }
 
 func (e conv3x3) run(b *backend, call any) string {

@@ -8,7 +8,6 @@ import (
 	"github.com/spoolml/spool/internal/cuda/dnn"
 	"github.com/spoolml/spool/internal/cuda/driver"
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -194,15 +193,6 @@ func (e *groupedConv) name() string { return fmt.Sprintf("grouped_s%d_b%d", e.sh
 type groupedArgs struct {
 	first, second, result uintptr
 	geometry              groupedGeometry
-}
-
-// sumParts sets dw to the sum of so many float32 parts, which fill writes.
-func (b *backend) sumParts(dw *tensor.Tensor, count int, fill func(parts *tensor.Tensor)) {
-	n := dw.Len()
-	parts := kernel.New(b.alloc, tensor.Float32, layout.RowMajor, count, n)
-	defer parts.Release()
-	fill(parts)
-	b.Reduce(&kernel.Reduce{Op: kernel.Sum, Out: dw.Strided(0, []int{1, n}, []int{n, 1}), X: parts, Scale: 1})
 }
 
 func (e *groupedConv) run(b *backend, call any) string {
