@@ -86,6 +86,11 @@ func (g *capture) newLane(b *backend, home *store.Home, tickets uintptr) lane {
 	return l
 }
 
+func (l lane) close() {
+	l.memory.recording.Store(nil)
+	l.cleanUp(func() { _, _ = l.stream.Destroy(), l.mark.Destroy() })
+}
+
 // follow makes the lane's next work wait for all of another's.
 func (l lane) follow(other lane) {
 	kernel.Check(l.with(func() error { return errors.Join(other.mark.Record(other.stream), l.stream.Wait(other.mark)) }))
@@ -103,19 +108,6 @@ func (f *forker) Fork() kernel.Backend {
 }
 
 func (f *forker) Join() { f.main.follow(f.side) }
-
-func (l lane) close() {
-	l.memory.recording.Store(nil)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.cleanUp(func() {
-		// cuDNN must not be left with a stream that is gone.
-		if l.dnnStream == l.stream && l.dnn.SetStream(l.main.stream) == nil {
-			l.dnnStream = l.main.stream
-		}
-		_, _ = l.stream.Destroy(), l.mark.Destroy()
-	})
-}
 
 func (g *capture) Launch() {
 	g.card.pin()

@@ -40,11 +40,10 @@ type card struct {
 	uploads         uploads
 	reads           reads
 
-	mu        sync.Mutex // backend.lock
-	dnn       dnn.Handle
-	dnnStream driver.Stream
-	blas      blaslt.Handle
-	plans     planCache
+	mu    sync.Mutex // backend.lock
+	dnn   dnn.Handle
+	blas  blaslt.Handle
+	plans planCache
 
 	settling sync.Mutex // one caller at a time times engines
 	choices  sync.Map   // from a problem to the name of its fastest engine
@@ -110,7 +109,7 @@ func (c *card) cleanUp(f func()) {
 func (b *backend) lock() {
 	b.mu.Lock()
 	err := b.enter()
-	if err == nil && b.dnnStream != b.stream {
+	if err == nil && b.capture != nil {
 		if err = b.explain(b.dnn.SetStream(b.stream)); err != nil {
 			b.unpin()
 		}
@@ -119,10 +118,14 @@ func (b *backend) lock() {
 		b.mu.Unlock()
 		kernel.Fail(err)
 	}
-	b.dnnStream = b.stream
 }
 
+// unlock leaves cuDNN's handle on the device's own stream. The next change of stream looks
+// at the old one, and would crash if another goroutine were ending a capture on that.
 func (b *backend) unlock() {
+	if b.capture != nil {
+		_ = b.dnn.SetStream(b.main.stream) // only a lost device refuses
+	}
 	b.unpin()
 	b.mu.Unlock()
 }

@@ -161,6 +161,9 @@ func (c *card) start() (err error) {
 		return err
 	}
 	c.atClose(c.dnn.Destroy)
+	if err := c.dnn.SetStream(c.main.stream); err != nil {
+		return err
+	}
 	if c.blas, err = blaslt.NewHandle(); err != nil {
 		return err
 	}

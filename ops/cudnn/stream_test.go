@@ -103,6 +103,47 @@ func TestCaptureReplays(t *testing.T) {
 	agree(t, dev, "after a failed capture", convCases[0].scenario(tensor.Float32))
 }
 
+func TestForkedCapturesBesideEagerCalls(t *testing.T) {
+	dev := openGPU(t)
+	var wg sync.WaitGroup
+	for range 4 {
+		b := newBench(dev)
+		defer b.release()
+		eager, beside := convCases[0].operands(tensor.Float32, b.random), b.random(tensor.Float32, nhwc, convCases[0].w...)
+		dw, doubled := *eager, b.like(beside)
+		dw.W = beside
+		b.ConvWeightGrad(&dw)
+		want := tensor.ToSlice[float64](beside)
+		for i := range want {
+			want[i] *= 2
+		}
+		dx := &kernel.Conv{X: b.like(eager.X), W: eager.W, Y: eager.Y, Window: eager.Window, Groups: 1}
+		wg.Go(func() {
+			for round := range 40 {
+				err := attempt(func() {
+					b.ConvInputGrad(dx)
+					graph := dev.b.Capture(func(on kernel.Backend) {
+						on.Map(&kernel.Map{Op: kernel.Fill, Out: beside})
+						on.(kernel.Forker).Fork().ConvWeightGrad(&dw)
+						if on.ConvInputGrad(dx); round%8 == 3 {
+							kernel.Failf("cut short")
+						}
+						on.(kernel.Forker).Join()
+						on.Map(&kernel.Map{Op: kernel.Affine, Out: doubled, A: beside, P: 2})
+					})
+					defer graph.Release()
+					graph.Launch()
+					compare(t, "after the join", tensor.ToSlice[float64](doubled), want, tolerance(tensor.Float32))
+				})
+				if (err != nil) != (round%8 == 3) {
+					t.Errorf("round %d: %v", round, err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+}
+
 func TestConcurrentUse(t *testing.T) {
 	dev := openGPU(t)
 	run := func() []float64 {
