@@ -53,7 +53,8 @@ func (s *settings) trace(ctx context.Context, dev tensor.Device, f Func, example
 		tr.flow.use(outputs...)
 		return nil
 	})
-	if err != nil {
+	// A GPU reports an index that is out of range only now, and a survey's sizes may well give one.
+	if err = cmp.Or(err, dev.Synchronize()); err != nil {
 		return nil, err
 	}
 	if what := tr.flow.read.Load(); what != nil && !s.reads {
