@@ -252,9 +252,9 @@ func dropped(listing, pass string) int {
 }
 
 func TestBatchNormWithRandomNeighbours(t *testing.T) {
-	dev, passes := fusingDevice(t), []string{"addends", "bands", "strided", "remake"}
-	if testdev.GPU() { // products this small stay in its cache
-		passes = passes[:3]
+	passes, seeds := []string{"addends", "bands", "strided", "remake"}, *randomSteps
+	if testdev.GPU() { // products this small stay in its cache, and each network takes seconds to tune
+		passes, seeds = passes[:3], seeds/5
 	}
 	var used [4]atomic.Int64
 	t.Cleanup(func() {
@@ -265,8 +265,12 @@ func TestBatchNormWithRandomNeighbours(t *testing.T) {
 		}
 	})
 	eachSeed(t, func(seed uint64) error {
-		if seed%5 >= 2 {
+		if seed%5 >= 2 || seed >= *firstSeed+seeds {
 			return nil
+		}
+		dev := fusingDevice(t)
+		if testdev.GPU() { // one device tunes one step at a time
+			dev = testdev.Open(t)
 		}
 		dtype, grain := tensor.Float32, 3
 		if seed%5 == 1 {

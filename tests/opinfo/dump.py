@@ -319,6 +319,7 @@ def main() -> None:
     parser.add_argument("names", metavar="NAME", nargs="*", help="entries to write, in place of all")
     options = parser.parse_args()
 
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # or an entry makes samples on the card, which a forked process cannot
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     if unknown := [name for name in options.names if name not in entries()]:
