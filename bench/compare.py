@@ -73,8 +73,8 @@ def compare(args: argparse.Namespace, spool: str) -> bool:
     modes = args.modes or "eager,graph"
     torch_modes = args.torch_modes or (modes + ",compile" if cuda else "eager")
     commands = [
+        [sys.executable, str(HERE / "torch_bench.py"), *shared, f"--modes={torch_modes}", f"--jobs={args.jobs}"],
         [spool, *shared, f"--modes={modes}", *args.spool_flags],
-        [sys.executable, str(HERE / "torch_bench.py"), *shared, f"--modes={torch_modes}"],
     ]
     results: list[list[Row]] = [[], []]
     passed = True
@@ -85,7 +85,8 @@ def compare(args: argparse.Namespace, spool: str) -> bool:
                 rows, ok = run([*command, f"--only={only}"])
                 side.extend(rows)
                 passed &= ok
-    print(table(*map(medians, results)))
+    theirs, ours = map(medians, results)
+    print(table(ours, theirs))
     return passed
 
 
@@ -98,6 +99,7 @@ def main() -> None:
     parser.add_argument("--modes", help="default: eager,graph")
     parser.add_argument("--torch-modes", help="default: eager, and on a GPU the same and compile")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1, help="how many workloads PyTorch compiles side by side")
     parser.add_argument("--spool", help="a built benchmark, for a machine without Go")
     parser.add_argument("spool_flags", nargs="*")
     args = parser.parse_args()

@@ -12,13 +12,15 @@ import contextlib
 import itertools
 import json
 import math
+import multiprocessing
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import torch
@@ -260,8 +262,7 @@ def make_step(trial: Trial) -> Step:
     return makers.get(trial.name, training)(trial)
 
 
-def time_job(trial: Trial) -> dict[str, float]:
-    work = make_step(trial)
+def time_job(trial: Trial, work: Step) -> dict[str, float]:
     if trial.cuda:
         torch.cuda.empty_cache()
     start = time.perf_counter()
@@ -297,21 +298,56 @@ def time_start(trial: Trial) -> dict[str, float]:
     return {"ms": round(statistics.median(times[1:]), 4)}
 
 
-def measure(trial: Trial, bytes_per_ms: float) -> None:
-    torch.compiler.reset()
+def measure(trial: Trial, bytes_per_ms: float, compiled: Step | None = None) -> None:
+    if compiled is None:
+        torch.compiler.reset()
     row: dict[str, object] = {"workload": trial.name}
     row |= {"shape": trial.shape} if trial.name in ("bn", "infer", "matmul") else {"batch": trial.shape[0]}
     row |= {"dtype": trial.dtype_name, "layout": trial.layout}
     if trial.name == "bn":
         row["floor_ms"] = round(5 * math.prod(trial.shape) * trial.dtype.itemsize / bytes_per_ms, 4)
-    result = time_start(trial) if trial.name == "start" else time_job(trial)
+    result = time_start(trial) if trial.name == "start" else time_job(trial, compiled or make_step(trial))
     if trial.name == "matmul":
         result["gflop_per_s"] = round(2e-6 * math.prod(trial.shape) * trial.shape[1] / result["ms"])
     print(json.dumps(row | {"mode": trial.mode} | result), flush=True)
 
 
-def warm(trial: Trial) -> None:
-    make_step(trial)()
+def compile_and_wait(trial: Trial, line: Connection) -> None:
+    """Compiles a trial in a process of its own, and measures it when it is told the bandwidth."""
+    # cuDNN's plans are cached by this setting too, so they are tuned afresh on the quiet card.
+    torch.backends.cudnn.deterministic = True
+    work = make_step(trial)
+    work()
+    torch.cuda.empty_cache()
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = False, True
+    line.send("compiled")
+    measure(trial, line.recv(), work)
+
+
+def compile_together(trials: list[Trial], jobs: int) -> list[tuple[BaseProcess, Connection]]:
+    context = multiprocessing.get_context("spawn")
+    waiting: list[tuple[BaseProcess, Connection]] = []
+
+    def make_room(most: int) -> None:
+        while len(busy := [line for _, line in waiting if not line.poll()]) > most:  # a failure closes the line
+            wait(busy)
+
+    for trial in trials:
+        make_room(jobs - 1)
+        ours, theirs = context.Pipe()
+        process = context.Process(target=compile_and_wait, args=(trial, theirs))
+        process.start()
+        theirs.close()
+        waiting.append((process, ours))
+    make_room(0)
+    return waiting
+
+
+def take_turn(process: BaseProcess, line: Connection, bytes_per_ms: float) -> bool:
+    with contextlib.suppress(OSError):
+        line.send(bytes_per_ms)
+    process.join()
+    return process.exitcode == 0
 
 
 def copy_bandwidth(device: str) -> float:
@@ -342,7 +378,7 @@ def main() -> None:
     parser.add_argument("--formats", help="dtype:layout pairs, such as float16:nhwc,float32:nchw")
     parser.add_argument("--batch", type=int, default=0, help="batch size, in place of each workload's own")
     parser.add_argument("--first-step", action="store_true", help="take one mnist step and exit")
-    parser.add_argument("--warm", type=int, metavar="N", help="only compile, N workloads at a time, to fill PyTorch's cache")
+    parser.add_argument("--jobs", type=int, default=1, help="how many workloads to compile side by side, before any is timed")
     args = parser.parse_args()
     args.only = ",".join(SETS.get(name, name) for name in args.only.split(","))
     for given, known in (args.only, set(CPU_SHAPES)), (args.modes, {"eager", "graph", "compile"}):
@@ -354,17 +390,17 @@ def main() -> None:
         print(training(list_trials(args)[0])().item(), flush=True)
         return
 
-    if args.warm:
-        with ProcessPoolExecutor(args.warm, max_tasks_per_child=1) as pool:
-            list(pool.map(warm, list_trials(args)))
-        return
-
+    trials = list_trials(args)
+    waiting = compile_together(trials, args.jobs) if args.jobs > 1 else []
     bytes_per_ms = copy_bandwidth(args.device)
     device = torch.cuda.get_device_name() if args.device == "cuda" else "cpu"
     machine = {"torch": torch.__version__, "threads": torch.get_num_threads(), "device": device}
     print(json.dumps(machine | {"copy_gb_per_s": round(bytes_per_ms / 1e6)}), flush=True)
-    for trial in list_trials(args):
-        measure(trial, bytes_per_ms)
+    if not waiting:
+        for trial in trials:
+            measure(trial, bytes_per_ms)
+    elif failed := [trial.name for trial, turn in zip(trials, waiting, strict=True) if not take_turn(*turn, bytes_per_ms)]:
+        sys.exit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
