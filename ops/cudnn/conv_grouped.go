@@ -17,9 +17,11 @@ const (
 	groupedWarps = 8
 	widestSheaf  = 64
 	widestWhole  = 32 // the inputs of a convolution with one group, above which cuDNN is quicker
-	// The registers that a thread's share of the filter may fill: with two blocks on a
-	// multiprocessor, and with one. That of its gradient should stay below the last.
-	lightFilter, heavyFilter, filterSums = 40, 144, 112
+
+	// The registers that a thread's share of the filter may fill.
+	lightFilter = 40  // with two blocks on a multiprocessor
+	heavyFilter = 144 // with one
+	filterSums  = 112 // for its gradient, if there are warps enough
 )
 
 type groupedKernel struct {

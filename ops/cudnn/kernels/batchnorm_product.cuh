@@ -42,7 +42,7 @@ struct Stage {
   static constexpr int PITCH = (STRIPS | 1) * 4, PLACES = ROWS * PITCH;
   Narrow<X_DEPTH> x;
   Narrow<DY_DEPTH> dy;
-  Vector streams[most<int>(STREAMS, WRITES) * PLACES + 1];
+  Vector streams[most<int>(STREAMS, WRITES) * PLACES + 1]; // an array cannot be empty
   u32 masks[MASK * PLACES + 4];
 
   INLINE Vector &stream(int n, int at) { return streams[n * PLACES + at]; }
