@@ -21,7 +21,8 @@ type Average struct {
 	ticks   []*tensor.Tensor // the kernel's step counters
 	weight  func(updates int) float64
 	updates int
-	swapped bool // the parameters hold the means
+	// swapped says that the parameters hold the means, and resumed that a checkpoint left them so.
+	swapped, resumed bool
 }
 
 // NewAverage returns a plain mean over all updates: stochastic weight averaging.
@@ -55,6 +56,9 @@ func (a *Average) Update(t *autograd.Tape) error {
 		}
 		if w := a.weight(1); !(0 <= w && w <= 1) {
 			kernel.Failf("decay %g is not between 0 and 1", 1-w)
+		}
+		if t.Ops().DependOn(&a.resumed); a.resumed {
+			kernel.Failf("the checkpoint was saved while the model held the averaged weights: after loading it, call Swap to train on from the live ones, or twice to train on from the average")
 		}
 		// mean −= weight·(mean − value) is SGD with full decay, climbing the value.
 		u := kernel.Update{Rule: kernel.Rule{Method: kernel.SGD, WeightDecay: 1, Maximize: true}}
@@ -90,8 +94,8 @@ func (a *Average) Update(t *autograd.Tape) error {
 // save the averaged model, and again to go on training. After a single Swap,
 // training goes on from the means, and the average from the last values.
 //
-// A checkpoint saved between the two resumes between them, with the means in the model.
-// If the run that saved it would have swapped back, do so after loading; see [Average.Swapped].
+// A checkpoint saved between the two resumes with the means in the model. Nothing tells
+// whether training is to go on from them, so Update refuses until Swap is called; see [Average.Swapped].
 func (a *Average) Swap() error {
 	if a.updates == 0 {
 		return &tensor.Error{Op: "Average.Swap", Err: store.Invalid("nothing has been averaged yet")}
@@ -107,7 +111,7 @@ func (a *Average) Swap() error {
 		a.means[i].Release()
 		a.means[i] = values[i]
 	}
-	a.swapped = !a.swapped
+	a.swapped, a.resumed = !a.swapped, false
 	return nil
 }
 
@@ -156,7 +160,7 @@ func (a *Average) Restore(state map[string]*tensor.Tensor) (err error) {
 	swapped := r.optionalCount("swapped") > 0
 	r.finish()
 	a.Release()
-	a.updates, a.means, a.swapped = updates, means, swapped
+	a.updates, a.means, a.swapped, a.resumed = updates, means, swapped, swapped
 	return nil
 }
 

@@ -163,8 +163,10 @@ func TestARunSavedWhileSwappedResumesAsItWentOn(t *testing.T) {
 				expect.OK(t, checkpoint.Save(path, params, checkpoint.WithState("average", average)))
 				file = expect.Must(checkpoint.Read(path))
 			}
-			if back && average.Swapped() {
+			if back {
 				expect.OK(t, average.Swap())
+			} else if resume {
+				expect.OK(t, errors.Join(average.Swap(), average.Swap()))
 			}
 			expect.OK(t, errors.Join(descend(t, opt, params, average), descend(t, opt, params, average)))
 			wantValues(t, params, want[0])

@@ -75,6 +75,7 @@ func TestAnAverageSavedWhileSwappedResumesSo(t *testing.T) {
 	expect.OK(t, err)
 	model, average = build()
 	expect.OK(t, file.Load(model, checkpoint.WithState("average", average)))
+	coreRefused(t, autograd.Train(t.Context(), dev, average.Update), tensor.ErrInvalid, "Swap")
 	for _, want := range []float64{3, 5} {
 		if got := coreState(model)[0]; got != want || average.Swapped() != (want == 3) {
 			t.Errorf("the weight is %v, want %v", got, want)
