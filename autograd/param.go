@@ -76,6 +76,9 @@ func (p *Param) Replace(x *tensor.Tensor) {
 	p.value = x.Retain()
 	h := kernel.Handle(p.value)
 	h.Node, h.Lineage = store.Untracked{From: p}, nil
+	if old != nil && kernel.Handle(old).Err() == nil {
+		kernel.Handle(old).Buffer.Written() // or its packed copies would wait for the collector
+	}
 	old.Release()
 }
 

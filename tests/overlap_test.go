@@ -80,7 +80,7 @@ func TestProductsDuringAWriteLeaveNothingStale(t *testing.T) {
 	}
 }
 
-func TestInferenceHoldsTheWeightsOnce(t *testing.T) {
+func TestCompileInferHoldsTheWeightsOnce(t *testing.T) {
 	if testdev.GPU() {
 		t.Skip("only a CPU packs weights")
 	}
@@ -96,15 +96,34 @@ func TestInferenceHoldsTheWeightsOnce(t *testing.T) {
 	} {
 		dev := testdev.Open(t)
 		expect.OK(t, nn.To(c.model, dev))
-		coreInfer(t, dev, c.model, c.x)
+		step := autograd.CompileInfer(dev, func(tp *autograd.Tape, in tensors) (tensors, error) { return tensors{c.model.Forward(tp, in[0])}, nil })
+		defer step.Release()
+		run := func() { expect.Must(step.Run(t.Context(), c.x))[0].Release() }
+		run()
 		once := dev.Memory().Reserved
-		for range 2 {
-			coreInfer(t, dev, c.model, c.x)
-		}
+		run()
+		run()
 		if grown := dev.Memory().Reserved - once; grown > 1<<20 {
 			t.Errorf("%s: later passes kept %d more bytes, for weights of 4 MiB", name, grown)
 		}
 	}
+}
+
+func TestAReplacedFilterLeavesNoPackedCopy(t *testing.T) {
+	if testdev.GPU() {
+		t.Skip("only a CPU packs weights")
+	}
+	dev, conv, x := testdev.Open(t), nn.NewConv2d(336, 336, 3), coreRandom(1, 1, 336, 10, 10)
+	coreInfer(t, dev, conv, x)
+	once := dev.Memory().Reserved
+	if coreInfer(t, dev, conv, x); dev.Memory().Reserved < once+3<<20 {
+		t.Fatal("the filter was not kept in packed form")
+	}
+	old := conv.Weight.Value().Retain()
+	if conv.Weight.Replace(coreRandom(2, old.Shape()...)); dev.Memory().Reserved > once {
+		t.Errorf("%d bytes more are held than at first", dev.Memory().Reserved-once)
+	}
+	old.Release()
 }
 
 func TestTrimGivesBackTheCacheAndPackedWeights(t *testing.T) {

@@ -19,6 +19,8 @@ type Conv struct {
 	Window
 	Groups int
 	Act    Rectifier
+	// Lean asks the back end to keep no copy of W, even if that would speed up the next call.
+	Lean bool
 }
 
 // Pool takes the maximum or the mean of each window, for each channel.

@@ -130,7 +130,9 @@ func (r *Recorder) MatMul(k *kernel.MatMul) string {
 }
 
 func (r *Recorder) Conv(k *kernel.Conv) string {
-	return record(r, "Conv", k, backend.Conv, writes(&k.Y))
+	own := *k
+	own.Lean = r.runner.Inference // a server holds its weights once
+	return record(r, "Conv", &own, backend.Conv, writes(&own.Y))
 }
 
 func (r *Recorder) ConvInputGrad(k *kernel.Conv) string {

@@ -14,11 +14,12 @@ func (b *backend) Conv(c *kernel.Conv) string {
 	}
 	w := b.widen(c.W)
 	defer w.Release()
-	return eachPortion(c, portions(c), func(p portion) (engine string) {
+	n := portions(c)
+	return eachPortion(c, n, func(p portion) (engine string) {
 		b.viaFloat32(p.of(c.Y), []*tensor.Tensor{p.of(c.X), c.Bias, p.of(c.Addend)}, func(y *tensor.Tensor, in []*tensor.Tensor) {
 			forward := *c
 			forward.Bias, forward.Addend = in[1], in[2]
-			engine = newConvolution(&forward, y, in[0], w, nil).Forward(b.lend)
+			engine = newConvolution(&forward, y, in[0], w, b.filterKeeper(c, n)).Forward(b.lend)
 		})
 		return engine
 	})
@@ -30,14 +31,10 @@ func (b *backend) ConvInputGrad(c *kernel.Conv) string {
 	}
 	w := b.widen(c.W)
 	defer w.Release()
-	var keep dense.Keeper
 	n := portions(c)
-	if n == 1 {
-		keep = b.keeper(c.W)
-	}
 	return eachPortion(c, n, func(p portion) (engine string) {
 		b.viaFloat32(p.of(c.X), []*tensor.Tensor{p.of(c.Y)}, func(dx *tensor.Tensor, in []*tensor.Tensor) {
-			engine = newConvolution(c, in[0], dx, w, keep).InputGrad(b.lend)
+			engine = newConvolution(c, in[0], dx, w, b.filterKeeper(c, n)).InputGrad(b.lend)
 		})
 		return engine
 	})
@@ -65,6 +62,14 @@ func (b *backend) ConvWeightGrad(c *kernel.Conv) (engine string) {
 		}
 	})
 	return engine
+}
+
+// filterKeeper returns what keeps the packed filter of a call that has so many portions, or nil.
+func (b *backend) filterKeeper(c *kernel.Conv, portions int) dense.Keeper {
+	if portions > 1 || c.Lean {
+		return nil
+	}
+	return b.keeper(c.W)
 }
 
 // A portion is some samples of a batch.

@@ -23,7 +23,7 @@ type ConvData[T Element] struct {
 type Conv[T Float] struct {
 	ConvData[T]
 	Epilogue[T]        // for Forward
-	Keep        Keeper // of W, for an InputGrad that is not depthwise
+	Keep        Keeper // of W, unless the convolution is depthwise
 }
 
 // Forward writes Y.
@@ -41,10 +41,10 @@ func (c *Conv[T]) Forward(mem Memory) string {
 	}
 	if c.suitsWinograd(k) {
 		w := c.filters()
-		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding}.convolve(&scratch, &w, nil, end)
+		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding}.convolve(&scratch, &w, c.Keep, end)
 		return "winograd"
 	}
-	p := product[T]{kernels: k, factors: c.forwardFactors(&scratch), end: end, grouped: true}
+	p := product[T]{kernels: k, factors: c.forwardFactors(&scratch), end: end, keep: c.Keep, grouped: true}
 	p.run(mem)
 	return c.algorithm()
 }

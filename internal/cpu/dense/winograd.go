@@ -144,7 +144,7 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 	}
 	// Transposed filters that only one task reads are packed a panel at a time, and stay in the caches.
 	var strips bank[T]
-	if blocks == 1 && filters.transposed() {
+	if packed == nil && blocks == 1 && filters.transposed() {
 		width = w.panel
 		layout.cols = straight(width, filters.cols.dims[0].stride)
 		strips = newBank[T](scratch, workers, layout.len())
