@@ -8,11 +8,13 @@ import (
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/expect"
+	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/internal/testpy"
 	"github.com/spoolml/spool/models"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
+	"github.com/spoolml/spool/ops/cpu"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -122,4 +124,31 @@ func TestDynamicRefusals(t *testing.T) {
 	expect.Error(t, export(func(t tape, x ten) ten { return t.Reshape(x, x.Dim(0), 288) }, anyImage...), "hardly any height")
 	expect.Error(t, export((tape).Exp, WithDynamicAxis("depth", 4)), "an example that has it")
 	expect.Error(t, export((tape).Exp, WithDynamicAxis("rows", 0)), "dynamic already")
+}
+
+// A lateDevice reports a bad index as a GPU does: not when it is used, but when the work is awaited.
+type lateDevice struct {
+	tensor.Device
+	fault error
+}
+
+func (d *lateDevice) Synchronize() (err error) {
+	err, d.fault = d.fault, nil
+	return err
+}
+
+func TestSizesThatAGPURefusesLateArePassedOver(t *testing.T) {
+	dev, refused := &lateDevice{Device: cpu.New()}, 0
+	f := unary(func(t tape, x ten) []ten {
+		if x.Dim(1) > 50 {
+			dev.fault, refused = store.Invalid("index %d is out of range", x.Dim(1)), refused+1
+		}
+		return []ten{t.Sin(x)}
+	})
+	path := filepath.Join(t.TempDir(), "model.onnx")
+	expect.OK(t, ExportFunc(t.Context(), dev, path, f, []ten{noise(30, 16)}, WithDynamicAxis("length", 1)))
+	if refused == 0 || dev.fault != nil {
+		t.Errorf("%d sizes were refused, and the device still holds %v", refused, dev.fault)
+	}
+	roundTrip(t, path, f, noise(70, 37))
 }

@@ -54,7 +54,10 @@ func (s *settings) trace(ctx context.Context, dev tensor.Device, f Func, example
 		return nil
 	})
 	// A GPU reports an index that is out of range only now, and a survey's sizes may well give one.
-	if err = cmp.Or(err, dev.Synchronize()); err != nil {
+	if late := dev.Synchronize(); err == nil && late != nil {
+		err = &tensor.Error{Op: "Synchronize", Err: late}
+	}
+	if err != nil {
 		return nil, err
 	}
 	if what := tr.flow.read.Load(); what != nil && !s.reads {
