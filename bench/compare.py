@@ -73,8 +73,8 @@ def compare(args: argparse.Namespace, spool: str) -> bool:
     modes = args.modes or "eager,graph"
     torch_modes = args.torch_modes or (modes + ",compile" if cuda else "eager")
     commands = [
-        [sys.executable, str(HERE / "torch_bench.py"), *shared, f"--modes={torch_modes}", f"--jobs={args.jobs}"],
         [spool, *shared, f"--modes={modes}", *args.spool_flags],
+        [sys.executable, str(HERE / "torch_bench.py"), *shared, f"--modes={torch_modes}", f"--jobs={args.jobs}"],
     ]
     results: list[list[Row]] = [[], []]
     passed = True
@@ -85,8 +85,7 @@ def compare(args: argparse.Namespace, spool: str) -> bool:
                 rows, ok = run([*command, f"--only={only}"])
                 side.extend(rows)
                 passed &= ok
-    theirs, ours = map(medians, results)
-    print(table(ours, theirs))
+    print(table(*map(medians, results)))
     return passed
 
 
