@@ -12,7 +12,7 @@ import (
 )
 
 // root is the repository's folder.
-const root = "../.."
+const root = "../../.."
 
 func TestReadmeProgram(t *testing.T) {
 	t.Chdir(root)
