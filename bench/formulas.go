@@ -87,9 +87,11 @@ func (f formula) workload(cpu, gpu []int) workload {
 func (f formula) setup(j *job, c *ops.Context) error {
 	watched, fixed := f.operands(j.shape)
 	var operands []*tensor.Tensor
-	for i, shape := range append(watched, fixed...) {
-		if operands = append(operands, j.random(c, j.dtype, shape...)); len(fixed) > 0 && len(shape) == 4 {
-			operands[i] = j.keep(c, ops.Contiguous(c, operands[i])) // its axes are no image's
+	for _, shape := range append(watched, fixed...) {
+		if len(fixed) > 0 { // its axes are no image's, so it has no layout
+			operands = append(operands, j.keep(c, ops.Normal(c, j.rng, j.dtype, 0, 1, shape...)))
+		} else {
+			operands = append(operands, j.random(c, j.dtype, shape...))
 		}
 	}
 	var dy *tensor.Tensor

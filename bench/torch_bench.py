@@ -322,6 +322,7 @@ def compile_and_wait(trial: Trial, line: Connection) -> None:
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = False, True
     line.send("compiled")
     measure(trial, line.recv(), work)
+    line.send("measured")
 
 
 def compile_together(trials: list[Trial], jobs: int) -> list[tuple[BaseProcess, Connection]]:
@@ -344,10 +345,16 @@ def compile_together(trials: list[Trial], jobs: int) -> list[tuple[BaseProcess, 
 
 
 def take_turn(process: BaseProcess, line: Connection, bytes_per_ms: float) -> bool:
-    with contextlib.suppress(OSError):
+    """Has a process measure its trial, and reports whether it did."""
+    try:
+        line.recv()
         line.send(bytes_per_ms)
+        line.recv()
+    except (EOFError, OSError):
+        return False
+    process.kill()  # it would take ten seconds to exit
     process.join()
-    return process.exitcode == 0
+    return True
 
 
 def copy_bandwidth(device: str) -> float:

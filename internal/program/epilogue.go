@@ -136,17 +136,26 @@ func (e *epilogues) bias(i int, k *kernel.MatMul) bool {
 	return e.absorb(i, &k.Out, at)
 }
 
-// add takes a sum with a tensor that is in memory anyway.
-func (e *epilogues) add(i int, result, addend **tensor.Tensor) bool {
-	in := e.instructions[i]
+// addend returns what the next map adds to a result of call i, and that map's place. It
+// returns nil unless that is a tensor which is in memory anyway.
+func (e *epilogues) addend(i int, result **tensor.Tensor) (other *operand, at int) {
 	m, at, others := e.next(i, result)
-	if m == nil || m.op != kernel.Add || !e.ready(&others[0], i, at) || !others[0].inOrder() || others[0].offset != 0 {
-		return false
+	if m == nil || m.op != kernel.Add || !e.ready(&others[0], i, at) {
+		return nil, 0
 	}
 	if def, _ := e.definition(e.usages, others[0].value); def != nil && len(e.usages[others[0].value].reads) == 1 {
-		return false // it would fuse with the sum
+		return nil, 0 // it would fuse with the sum
 	}
-	in.add(in.field(result).view, others[0].value, store.Read, addend)
+	return &others[0], at
+}
+
+func (e *epilogues) add(i int, result, addend **tensor.Tensor) bool {
+	other, at := e.addend(i, result)
+	if other == nil || !other.inOrder() || other.offset != 0 {
+		return false
+	}
+	in := e.instructions[i]
+	in.add(in.field(result).view, other.value, store.Read, addend)
 	return e.absorb(i, result, at)
 }
 

@@ -42,15 +42,10 @@ func takeAddends(p *program) {
 		if g == nil || in.field(&g.DX) == nil {
 			continue
 		}
-		m, at, others := e.next(i, &g.DX)
-		if m == nil || m.op != kernel.Add || !e.ready(&others[0], i, at) {
-			continue
-		}
-		other := &others[0]
-		if def, _ := e.definition(e.usages, other.value); def != nil && len(e.usages[other.value].reads) == 1 {
-			continue // it would fuse with the sum
-		}
+		other, at := e.addend(i, &g.DX)
 		switch {
+		case other == nil:
+			continue
 		case e.like(other, in.field(&g.DX).view):
 			in.add(in.field(&g.DX).view, other.value, store.Read, &g.Addend)
 		case g.Inner == 1 && other.rank == 2 && other.dims[1] == g.Channels && other.steps[1] == 1 && other.steps[0] > g.Channels:

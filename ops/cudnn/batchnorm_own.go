@@ -147,7 +147,7 @@ func newNormKernel(entry string, f normFormula, n *kernel.Norm, xs ...*tensor.Te
 	for _, x := range xs {
 		k.width = k.width.dividing(pitchOf(n, x))
 	}
-	k.width = k.width.dividing(n.Channels)
+	k.width = k.width.dividing(n.Channels) // bands may all be further apart
 	return k
 }
 
