@@ -27,13 +27,11 @@ func eventually(t *testing.T, what string, ready func() bool) {
 	}
 }
 
-func helpers() int {
-	shared.mu.lock()
-	defer shared.mu.unlock()
-	return shared.helpers()
+func idle() bool {
+	shared.mu.Lock()
+	defer shared.mu.Unlock()
+	return !slices.Contains(shared.present, true) && shared.jobs() == nil
 }
-
-func idle() bool { return helpers() == 0 && shared.waiting.Load() == 0 }
 
 func TestForCoversEachItemOnce(t *testing.T) {
 	for _, threads := range []int{1, 2, 5} {
@@ -104,7 +102,7 @@ func TestCallerDoesNotWaitForAnotherJob(t *testing.T) {
 	release := make(chan struct{})
 	var hog sync.WaitGroup
 	hog.Go(func() { Do(100, 4, func(_, _ int) { <-release }) })
-	eventually(t, "the start of the helpers", func() bool { return helpers() > 0 })
+	eventually(t, "the start of the helpers", func() bool { return !idle() })
 	var ran atomic.Int32
 	Do(20, 4, func(_, _ int) { ran.Add(1) })
 	close(release)
@@ -115,10 +113,11 @@ func TestCallerDoesNotWaitForAnotherJob(t *testing.T) {
 }
 
 func TestHelpersJoinTheJobWithFewestWorkers(t *testing.T) {
-	crowded, lonely := &job{seats: make([]seat, 8), seated: 3}, newJob(3, 3, nil)
-	p := pool{open: []*job{crowded, lonely}}
+	crowded, lonely := newJob(8, 8, nil), newJob(3, 3, nil)
+	crowded.take(1)
+	crowded.take(2)
 	for i, want := range []*job{lonely, lonely, crowded} {
-		if got, _ := p.join(1); got != want {
+		if got, _ := join([]*job{crowded, lonely}, 1); got != want {
 			t.Errorf("helper %d joined the wrong job", i)
 		}
 	}
@@ -127,8 +126,7 @@ func TestHelpersJoinTheJobWithFewestWorkers(t *testing.T) {
 func TestAWorkerStartsOnItsOwnShare(t *testing.T) {
 	var order []int
 	j := newJob(7, 3, func(task, _ int) { order = append(order, task) })
-	p := pool{open: []*job{j}}
-	_, worker := p.join(2)
+	_, worker := join([]*job{j}, 2)
 	if j.work(worker); !slices.Equal(order, []int{5, 6, 0, 1, 2, 3, 4}) || !j.finished() {
 		t.Errorf("the helper of seat 2 took %v", order)
 	}

@@ -1,7 +1,6 @@
 package parallel
 
 import (
-	"errors"
 	"runtime"
 	"slices"
 	"sync"
@@ -15,7 +14,11 @@ const (
 	patience = time.Millisecond       // while others finish the job it worked on
 	linger   = 100 * time.Microsecond // for the next job
 	expect   = 2 * time.Millisecond   // for the next job, while one is promised
+	courtesy = 5 * time.Microsecond   // before it takes a seat that is another's usual one
 )
+
+// yieldEach is what each thread beyond two adds to the time between a polling helper's yields.
+const yieldEach = 10 * time.Microsecond
 
 // Promise tells the helpers that more jobs are coming, until [Settle] is called, so that
 // they wait through a kernel that runs on one core. They do not if the program has fewer
@@ -25,226 +28,143 @@ func Promise() { shared.promises.Add(1) }
 // Settle ends one Promise.
 func Settle() { shared.promises.Add(-1) }
 
-func (p *pool) promised() bool { return p.promises.Load() > 0 && Workers() >= runtime.NumCPU() }
-
-var errGoexit = errors.New("parallel: a task called runtime.Goexit")
-
-// A job is one call of [Do].
-type job struct {
-	body   func(task, worker int)
-	seats  []seat
-	seated int // guarded by the pool's mutex
-
-	unfinished atomic.Int64
-	failure    atomic.Pointer[any]
-	done       sync.WaitGroup
-}
-
-// A seat is one worker's share of the tasks. Kernels cut their operands alike, so a worker
-// that keeps its seat from job to job finds its part of them in its own core's cache.
-type seat struct {
-	next  atomic.Int64 // the first unclaimed task
-	end   int64
-	taken bool      // guarded by the pool's mutex
-	_     [104]byte // the rest of a pair of cache lines
-}
-
-func newJob(tasks, workers int, body func(task, worker int)) *job {
-	j := &job{body: body, seats: make([]seat, workers), seated: 1}
-	for i := range j.seats {
-		lo, hi := Span(tasks, workers, i)
-		j.seats[i].next.Store(int64(lo))
-		j.seats[i].end = int64(hi)
-	}
-	j.seats[0].taken = true
-	j.unfinished.Store(int64(tasks))
-	j.done.Add(1)
-	return j
-}
-
-func (j *job) finished() bool { return j.unfinished.Load() == 0 }
-
-// work runs the tasks of its seat, and then those that are left at the others.
-func (j *job) work(worker int) {
-	var claimed int64
-	returned := false
-	defer func() {
-		if !returned {
-			failure := recover()
-			if failure == nil {
-				failure = errGoexit
-			}
-			j.failure.CompareAndSwap(nil, &failure)
-			for i := range j.seats {
-				s := &j.seats[i]
-				claimed += max(s.end-s.next.Swap(s.end), 0)
-			}
-		}
-		shared.withdraw(j)
-		if claimed > 0 && j.unfinished.Add(-claimed) == 0 {
-			j.done.Done()
-		}
-	}()
-	for i := range j.seats {
-		for s := &j.seats[(worker+i)%len(j.seats)]; s.next.Load() < s.end; {
-			if task := s.next.Add(1) - 1; task < s.end {
-				claimed++
-				j.body(int(task), worker)
-			}
-		}
-	}
-	returned = true
-}
-
 // A pool matches helper goroutines with jobs. Helpers start on demand and end
-// when they find no work, so an idle program has none.
+// when they find no work, so an idle program has none. They all see a new job at
+// the same moment, and so join it without a lock.
 type pool struct {
-	mu       spinLock
-	open     []*job       // jobs with a free seat, oldest first
-	waiting  atomic.Int32 // len(open), for polling without the lock
-	present  []bool       // which seats, from the second on, are some helper's usual one
+	open    atomic.Pointer[[]*job] // those with unclaimed tasks, oldest first, or nil; it is replaced, never changed
+	threads atomic.Int32           // Workers(), which takes the scheduler's lock, as of the last job
+	_       apart
+
 	promises atomic.Int32
+	mu       sync.Mutex // guards changes to open, and present
+	present  []bool     // which seats are some helper's usual one
 }
 
 var shared pool
 
+func (p *pool) promised() bool {
+	return p.promises.Load() > 0 && int(p.threads.Load()) >= runtime.NumCPU()
+}
+
+func (p *pool) jobs() []*job {
+	if open := p.open.Load(); open != nil {
+		return *open
+	}
+	return nil
+}
+
 // offer opens j to the helpers, and starts those that are missing.
 func (p *pool) offer(j *job) {
-	limit := Workers() - 1
-	p.mu.lock()
-	p.open = append(p.open, j)
-	p.waiting.Add(1)
+	threads := Workers()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	open := append(slices.Clip(p.jobs()), j)
+	if int(p.threads.Load()) != threads {
+		p.threads.Store(int32(threads))
+	}
+	p.open.Store(&open)
 	wanted := 0
-	for _, o := range p.open {
+	for _, o := range open {
 		wanted += len(o.seats) - 1
 	}
-	var missing []int
-	for range min(wanted, limit) - p.helpers() {
-		missing = append(missing, p.enlist())
-	}
-	p.mu.unlock()
-	for _, usual := range missing {
-		go p.help(usual)
+	for usual := 1; usual <= min(wanted, threads-1); usual++ {
+		for len(p.present) <= usual {
+			p.present = append(p.present, false)
+		}
+		if !p.present[usual] {
+			p.present[usual] = true
+			go p.help(usual)
+		}
 	}
 }
 
 // withdraw closes j, whose tasks are all claimed.
 func (p *pool) withdraw(j *job) {
-	if p.waiting.Load() == 0 {
-		return
-	}
-	p.mu.lock()
-	p.remove(j)
-	p.mu.unlock()
-}
-
-func (p *pool) remove(j *job) {
-	if i := slices.Index(p.open, j); i >= 0 {
-		p.open = slices.Delete(p.open, i, i+1)
-		p.waiting.Add(-1)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if open := p.jobs(); len(open) > 1 {
+		p.open.Store(new(slices.DeleteFunc(slices.Clone(open), func(o *job) bool { return o == j })))
+	} else {
+		p.open.Store(nil)
 	}
 }
 
-// join takes a seat in the open job that has the fewest workers, which is what
-// shares the helpers fairly: the usual one, if that is free. It returns nil if no job is open.
-func (p *pool) join(usual int) (j *job, worker int) {
-	p.mu.lock()
-	defer p.mu.unlock()
-	if len(p.open) == 0 {
-		return nil, 0
+// join takes a seat in the job that has the fewest workers, which is what shares the
+// helpers fairly: the usual one, if that is free. It returns nil if no job has a seat.
+func join(open []*job, usual int) (j *job, worker int) {
+	if len(open) > 1 {
+		open = slices.SortedStableFunc(slices.Values(open), func(a, b *job) int { return a.seated() - b.seated() })
 	}
-	j = slices.MinFunc(p.open, func(a, b *job) int { return a.seated - b.seated })
-	for worker = usual % len(j.seats); j.seats[worker].taken; {
-		worker = (worker + 1) % len(j.seats)
+	for _, j := range open {
+		if j.take(usual) {
+			return j, usual
+		}
+		if poll(courtesy, j.finished) {
+			continue
+		}
+		for worker := range j.seats {
+			if !j.seats[worker].taken.Load() && j.take(worker) {
+				return j, worker
+			}
+		}
 	}
-	j.seats[worker].taken = true
-	if j.seated++; j.seated == len(j.seats) {
-		p.remove(j)
-	}
-	return j, worker
+	return nil, 0
 }
 
 func (p *pool) help(usual int) {
 	retired := false
 	defer func() {
 		if !retired { // a task ended the goroutine
-			p.mu.lock()
-			p.dismiss(usual)
-			p.mu.unlock()
+			p.retire(usual, func() bool { return false })
 		}
 	}()
-	wanted := func() bool { return p.waiting.Load() > 0 }
+	var seen *[]*job
+	wanted := func() bool {
+		open := p.open.Load()
+		return open != nil && open != seen
+	}
 	for !retired {
-		if !poll(linger, wanted) && p.promised() {
-			poll(expect, func() bool { return wanted() || p.promises.Load() == 0 })
-		}
-		if !wanted() {
-			retired = p.retire(usual)
-		} else if j, worker := p.join(usual); j != nil {
-			j.work(worker)
-			poll(patience, func() bool { return j.finished() || wanted() })
-		}
-	}
-}
-
-// retire takes a helper off the count, unless a job has just counted on it.
-func (p *pool) retire(usual int) bool {
-	p.mu.lock()
-	defer p.mu.unlock()
-	if len(p.open) > 0 {
-		return false
-	}
-	p.dismiss(usual)
-	return true
-}
-
-func (p *pool) helpers() (n int) {
-	for _, present := range p.present {
-		if present {
-			n++
+		if open := p.open.Load(); open != nil && open != seen {
+			seen = open
+			if j, worker := join(*open, usual); j != nil {
+				j.work(worker)
+				poll(patience, func() bool { return wanted() || j.finished() })
+			}
+		} else if !poll(linger, wanted) && !(p.promised() && poll(expect, func() bool { return wanted() || p.promises.Load() == 0 })) {
+			retired = p.retire(usual, wanted)
 		}
 	}
-	return n
 }
 
-// enlist counts a new helper, and returns the first seat that is no other's usual one.
-func (p *pool) enlist() (usual int) {
-	i := slices.Index(p.present, false)
-	if i < 0 {
-		i, p.present = len(p.present), append(p.present, false)
-	}
-	p.present[i] = true
-	return i + 1
+// retire ends a helper's presence, unless a job has just counted on it.
+func (p *pool) retire(usual int, wanted func() bool) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.present[usual] = wanted()
+	return !p.present[usual]
 }
 
-func (p *pool) dismiss(usual int) { p.present[usual-1] = false }
-
-// poll reports whether ready became true within limit. It lets other goroutines
-// run meanwhile.
+// poll reports whether ready became true within limit. It lets other goroutines run
+// meanwhile, but the more seldom the more threads there are: those that yield together
+// queue for the scheduler's lock, and come back on each other's cores.
 func poll(limit time.Duration, ready func() bool) bool {
 	if ready() {
 		return true
 	}
-	for start := time.Now(); time.Since(start) < limit; runtime.Gosched() {
-		for range 2000 {
+	turn := time.Duration(shared.threads.Load()-2) * yieldEach
+	for start, yielded := time.Now(), time.Duration(0); ; {
+		for range 500 {
 			if ready() {
 				return true
 			}
 		}
-	}
-	return ready()
-}
-
-// A spinLock guards a few instructions that all helpers reach at the same
-// moment. A sync.Mutex would put most of them to sleep there.
-type spinLock struct{ held atomic.Bool }
-
-func (l *spinLock) lock() {
-	for tries := 1; l.held.Load() || !l.held.CompareAndSwap(false, true); tries++ {
-		if tries%2000 == 0 {
+		switch waited := time.Since(start); {
+		case waited >= limit:
+			return false
+		case waited-yielded >= turn:
 			runtime.Gosched()
+			yielded = waited
 		}
 	}
 }
-
-func (l *spinLock) unlock() { l.held.Store(false) }
