@@ -68,6 +68,18 @@ func TestLayersWrittenByHandTakeFewPasses(t *testing.T) {
 	}
 }
 
+func TestTwoLoopsReadALargeTableOnce(t *testing.T) {
+	other, table := coreRandom(2, 2, 256, 128), coreRandom(3, 256, 128)
+	f := func(tp *autograd.Tape, in tensors) (tensors, error) {
+		other, table := tp.Input(other), tp.Input(table)
+		return tensors{tp.Mul(in[0], table), tp.Add(other, table)}, nil
+	}
+	// Two tensors are read and two written, and the table is half as large.
+	if got := passes(t, f, coreRandom(1, 2, 256, 128)); got > 4.6 {
+		t.Errorf("the step takes %.2f passes, want 4.5", got)
+	}
+}
+
 func TestBackwardRepeatsCheapValuesInPlaceOfSavingThem(t *testing.T) {
 	const layers, size = 8, 256 * 64 * 4
 	peak := func(opts ...autograd.Option) int64 {

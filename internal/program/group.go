@@ -62,6 +62,9 @@ type use struct {
 
 const longestHistory = 16
 
+// leastShared is the size from which a broadcast table is worth reading once for two loops.
+const leastShared = 1 << 15
+
 type grouper struct {
 	*program
 	usages    []usage
@@ -135,7 +138,7 @@ func (g *grouper) neighbours(instructions []*instruction, mine *group) (needs, s
 				switch {
 				case (o.writes() || u.writes()) && !g.apart(&o.view, &u.view):
 					needs = append(needs, u.by.root())
-				case in.call == nil && o.distinct() == o.len():
+				case in.call == nil && (o.distinct() == o.len() || o.distinct() >= leastShared):
 					siblings = append(siblings, u.by.root())
 				}
 			}

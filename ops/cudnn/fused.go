@@ -56,6 +56,10 @@ func (l *fusedLaunch) finishedLater(t *kernel.Term) bool {
 	return t.Kind == kernel.Fold && l.reach(t) != kernel.AlongRow
 }
 
+func (l *fusedLaunch) leavesParts() bool {
+	return slices.ContainsFunc(l.Terms, func(t kernel.Term) bool { return l.finishedLater(&t) })
+}
+
 func newFusedLaunch(k *kernel.Fused, multiprocessors int) *fusedLaunch {
 	n := layout.Len(k.Shape)
 	var frame kernel.Frame
@@ -156,7 +160,7 @@ func (b *backend) Fused(k *kernel.Fused) {
 	l := newFusedLaunch(k, b.info.Multiprocessors)
 	w := writeFused(l)
 	f := b.function(w.program)
-	if slices.ContainsFunc(k.Terms, func(t kernel.Term) bool { return l.finishedLater(&t) }) {
+	if l.leavesParts() {
 		var each int
 		kernel.Check(b.with(func() (err error) {
 			each, err = f.Occupancy(blockThreads, 0)

@@ -46,8 +46,15 @@ func writeFused(l *fusedLaunch) *fusedWriter {
 	w.line("const Frame &frame = args.frame;")
 	w.line("const Seat seat(frame);")
 	w.openFolds()
-	w.line("for (I turn = 0, first = I(seat.part) * seat.teams; turn < I(frame.turns); turn++, first += I(frame.stride)) {")
+	if l.leavesParts() {
+		w.line("for (I turn = 0, first = I(seat.part) * seat.teams; turn < I(frame.turns); turn++, first += I(frame.stride)) {")
+	} else { // there is one turn, and a loop would cost registers
+		w.line("{ const I first = I(seat.part) * seat.teams;")
+	}
 	w.locate()
+	if !slices.ContainsFunc(l.Terms, func(t kernel.Term) bool { return t.Kind == kernel.Fold }) {
+		w.line("if (!live[0]) return;") // only a fold needs the whole block
+	}
 	w.load()
 	w.foldRows()
 	w.store()
