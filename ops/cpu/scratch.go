@@ -16,7 +16,7 @@ const (
 	// enough to stay near the core between one step and the next.
 	tile = 4096
 	// grain is the fewest elements of cheap work that are worth another core.
-	grain = 8 * tile
+	grain = 2 * tile
 )
 
 // scratch lends n uninitialised elements of the device's memory until the

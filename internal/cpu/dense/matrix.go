@@ -155,7 +155,7 @@ func (k *kernels[T]) transposeAll(dst, src []T, batch, rows, cols int) {
 }
 
 // copyGrain is the fewest elements to move that are worth another core.
-const copyGrain = 1 << 14
+const copyGrain = 1 << 12
 
 // A packing is a way to pack a whole matrix: in blocks of depth rows, each cut
 // into panels. It is also the key under which the result is kept.
@@ -198,7 +198,11 @@ func (k *kernels[T]) packAll(dst, src []T, p *packing) []T {
 		width /= 4
 	}
 	rows, cols := p.rows.len(), p.cols.len()
-	down, across := ceilDiv(rows, p.depth), ceilDiv(cols, width)
+	down := ceilDiv(rows, p.depth)
+	for pieces := 2 * parallel.Workers(); width > p.panel && p.batch*down*ceilDiv(cols, width) < pieces; {
+		width /= 2
+	}
+	across := ceilDiv(cols, width)
 	parallel.For(p.batch*down*across, copyGrain/(p.depth*min(width, cols)), func(lo, hi int) {
 		table := packTables.Get().(*[deepestTurned + packWidth]int)
 		defer packTables.Put(table)

@@ -9,6 +9,7 @@ const (
 	blockBytes = 256 << 10 // of b
 	chunkRows  = 96        // rows in one call of a kernel: whole tiles and whole vectors
 	bandRows   = 16 * 96   // rows that share a packed block of b
+	mostShared = 1 << 22   // elements of b that are packed once for all tasks
 	taskWork   = 1 << 19   // the fewest multiply-adds that are worth another core
 )
 
@@ -29,6 +30,7 @@ type product[T Float] struct {
 	m, n, k      int
 	depth, width int // of a block of b
 	parts        extents
+	slices       int // of each part's rows, which one worker takes in turn unless others are left idle
 	packA        bool
 	layout       packing
 	packed       []T // all of b, or nil if each task packs what it needs
@@ -50,12 +52,12 @@ func (p *product[T]) run(mem Memory) {
 	p.packA = p.a.cols.dims[0].stride > line && p.m >= p.lanes && p.a.rows.runsOf(p.lanes)
 	workers := parallel.Workers()
 	p.divide(workers)
-	tasks := p.batch * p.parts.m * p.parts.n * p.parts.k
+	tasks := p.batch * p.parts.m * p.parts.n * p.parts.k * p.slices
 	workers = min(workers, tasks)
 
 	p.layout = p.packing(&p.b, p.batch, p.depth)
 	p.packed = p.kept(p.keep, p.b.data, &p.layout)
-	if uses := p.parts.m * p.batch / p.layout.batch; p.packed == nil && uses >= 4 && p.layout.len() < 1<<22 {
+	if uses := p.parts.m * p.slices * p.batch / p.layout.batch; p.packed == nil && uses >= 4 && p.layout.len() < mostShared {
 		p.packed = p.packAll(borrow[T](&scratch, p.layout.len()), p.b.data, &p.layout)
 	}
 	p.partial = borrow[T](&scratch, (p.parts.k-1)*p.batch*p.m*p.n)
@@ -133,6 +135,18 @@ func (p *product[T]) divide(workers int) {
 	panels := ceilDiv(ceilDiv(p.n, p.panel), p.parts.n)
 	most := max(blockBytes/(p.depth*p.panel*sizeOf[T]()), 1)
 	p.width = ceilDiv(panels, ceilDiv(panels, most)) * p.panel
+	p.slices = p.slicesFor(workers)
+}
+
+// slicesFor returns into how many the rows of a part are cut. Among many cores some are slow, and the
+// others can take over a slice at little cost if b is packed for all, and a part of it stays in the cache.
+func (p *product[T]) slicesFor(workers int) int {
+	const leastRows, cached = chunkRows / 4, 1 << 20
+	rows, part := p.m/p.parts.m, ceilDiv(p.n, p.parts.n)*ceilDiv(p.k, p.parts.k)
+	if workers < 4 || p.batch > 1 || p.parts.m < 2 || 2*p.n*p.k > mostShared || part*sizeOf[T]() > cached {
+		return 1
+	}
+	return max(1, min(4*workers/(p.parts.m*p.parts.n*p.parts.k), rows/leastRows, rows*part/(2*taskWork)))
 }
 
 // blocks counts those along the shared axis. An empty axis has one.
@@ -189,10 +203,11 @@ func take[T any](from []T, used *int, n int) []T {
 }
 
 func (p *product[T]) task(w *workspace[T], task int) {
+	slice, task := task%p.slices, task/p.slices
 	nPart, task := task%p.parts.n, task/p.parts.n
 	mPart, task := task%p.parts.m, task/p.parts.m
 	kPart, item := task%p.parts.k, task/p.parts.k
-	m0, m1 := span(p.m, p.rowGrain(), p.parts.m, mPart)
+	m0, m1 := span(p.m, p.rowGrain(), p.parts.m*p.slices, mPart*p.slices+slice)
 	n0, n1 := span(p.n, p.panel, p.parts.n, nPart)
 	firstBlock, endBlock := parallel.Span(p.blocks(), p.parts.k, kPart)
 
