@@ -70,33 +70,36 @@ func (c *BFloatConv) Pays() bool {
 
 // Forward writes Y.
 func (c *BFloatConv) Forward(mem Memory) string {
-	c.check()
-	scratch := arena{mem: mem}
-	defer scratch.free()
-	p := squareProduct{factors: c.forwardFactors(&scratch), end: c.ending(c.Out, c.output().pixels()*c.Out), grouped: true}
-	p.run(mem)
-	return AMX
+	return c.pass(mem, func(scratch *arena) {
+		p := squareProduct{factors: c.forwardFactors(scratch), end: c.ending(c.Out, c.output().pixels()*c.Out), grouped: true}
+		p.run(mem)
+	})
 }
 
 // InputGrad writes the gradient of X to X, from that of Y in Y.
 func (c *BFloatConv) InputGrad(mem Memory) string {
-	c.check()
-	scratch := arena{mem: mem}
-	defer scratch.free()
-	for _, f := range c.inputGradFactors(&scratch) {
-		p := squareProduct{factors: f}
-		p.run(mem)
-	}
-	return AMX
+	return c.pass(mem, func(scratch *arena) {
+		for _, f := range c.inputGradFactors(scratch) {
+			p := squareProduct{factors: f}
+			p.run(mem)
+		}
+	})
 }
 
 // WeightGrad writes the gradient of W to W, from that of Y in Y.
 func (c *BFloatConv) WeightGrad(mem Memory) string {
+	return c.pass(mem, func(scratch *arena) {
+		p := squareProduct{factors: c.weightGradFactors(scratch)}
+		p.run(mem)
+	})
+}
+
+// pass checks c and lends run its scratch memory. It returns the algorithm's name.
+func (c *BFloatConv) pass(mem Memory, run func(scratch *arena)) string {
 	c.check()
 	scratch := arena{mem: mem}
 	defer scratch.free()
-	p := squareProduct{factors: c.weightGradFactors(&scratch)}
-	p.run(mem)
+	run(&scratch)
 	return AMX
 }
 
