@@ -98,6 +98,20 @@ func gatedSlope(u, au float64) float64 { return sigmoid(u) * (1 + au*sigmoid(-u)
 
 func hardSwishGrad(dy, x float64) float64 { return Choose(x <= -3, 0, dy*Choose(x >= 3, 1, x/3+0.5)) }
 
+func elu(x, _, _, alpha, _ float64) float64 {
+	if x > 0 {
+		return x
+	}
+	return alpha * math.Expm1(x)
+}
+
+func eluGrad(dy, x, _, alpha, _ float64) float64 {
+	if x > 0 {
+		return dy
+	}
+	return dy * (alpha * math.Exp(x))
+}
+
 func logLoss(logit, target float64) float64 {
 	miss := truth[float64](logit > 0) - target
 	return softplus(-math.Abs(logit)) + Choose(miss == 0, 0, miss*logit)

@@ -57,6 +57,7 @@ const (
 	Rectify   // Rectifier{Slope: P, Max: Q} of a
 
 	HardSigmoid // min(max(a + 3, 0), 6)/6
+	ELU         // a where that is positive, else P·(eᵃ − 1)
 
 	Expm1
 	Erf
@@ -102,6 +103,7 @@ const (
 	GELUTanhGrad  // a·GELUTanh′(b)
 
 	HardSigmoidGrad // a·HardSigmoid′(b)
+	ELUGrad         // a·ELU′(b), which is a·P at 0
 
 	MulAdd // a·b + c
 	Where  // * a where c, else b; C is bool
@@ -165,6 +167,7 @@ var Formulas = [NumMapOps]Formula{
 	Rectify:   {"Rectify", Cheap, "rectify(a, p, q)", func(a, _, _, p, q float64) float64 { return Rectified(a, p, q) }, nil, ""},
 
 	HardSigmoid: {"HardSigmoid", Cheap, "least(most(a + 3, W(0)), W(6)) * W(1.0 / 6)", unary(func(a float64) float64 { return min(max(a+3, 0), 6) * (1.0 / 6) }), nil, ""},
+	ELU:         {"ELU", Dear, "a > 0 ? a : p * expm1(a)", elu, nil, ""},
 
 	Expm1: {"Expm1", Dear, "expm1(a)", unary(math.Expm1), nil, ""},
 	Erf:   {"Erf", Dear, "erf(a)", unary(math.Erf), nil, "Erf"},
@@ -210,6 +213,7 @@ var Formulas = [NumMapOps]Formula{
 	GELUTanhGrad:  {"GELUTanhGrad", Dear, "a * gelu_tanh_slope(b)", chain(geluTanhSlope), nil, ""},
 
 	HardSigmoidGrad: {"HardSigmoidGrad", Cheap, "b <= -3 || b >= 3 ? W(0) : a * W(1.0 / 6)", binary(func(a, b float64) float64 { return Choose(math.Abs(b) >= 3, 0, a*(1.0/6)) }), nil, ""},
+	ELUGrad:         {"ELUGrad", Dear, "b > 0 ? a : a * (p * exponential(b))", eluGrad, nil, ""},
 
 	MulAdd: {"MulAdd", Cheap, "mad(a, b, c)", func(a, b, c, _, _ float64) float64 { return a*b + c }, nil, ""},
 	Where:  {"Where", Cheap, "c ? a : b", where[float64], where[int64], ""},

@@ -175,7 +175,8 @@ func roundThrough[To, From number](dst []To, src []From, dtype tensor.DType, roo
 }
 
 func convert[To, From number | uint8](dst []To, dstStep int, src []From, srcStep, n int) {
-	if n == 0 {
+	const long = 16 // pays for a call
+	if n == 0 || n >= long && dstStep == 1 && srcStep == 1 && convertFloats(dst[:n], src[:n]) {
 		return
 	}
 	_, _ = dst[(n-1)*dstStep], src[(n-1)*srcStep] // checked once, which halves the loop's time
@@ -192,6 +193,19 @@ func convert[To, From number | uint8](dst []To, dstStep int, src []From, srcStep
 	for ; n > 0; i, j, n = i+dstStep, j+srcStep, n-1 {
 		*(*To)(unsafe.Add(to, i)) = To(*(*From)(unsafe.Add(from, j)))
 	}
+}
+
+// convertFloats converts between float32 and float64, and reports whether those were the types.
+func convertFloats[To, From any](dst []To, src []From) bool {
+	switch any((func(To, From))(nil)).(type) {
+	case func(float32, float64):
+		vec.For[float32]().FromFloat64(as[float32](dst), as[float64](src))
+	case func(float64, float32):
+		vec.For[float32]().ToFloat64(as[float64](dst), as[float32](src))
+	default:
+		return false
+	}
+	return true
 }
 
 // rest returns s[at:], or nil for nil.

@@ -100,6 +100,8 @@ func mapCases() map[kernel.MapOp]mapCase {
 
 		kernel.HardSigmoid:     unary(func(a number) number { return pick(a <= -3, 0, pick(a >= 3, 1, a/6+0.5)) }),
 		kernel.HardSigmoidGrad: binary(false, func(a, b number) number { return pick(b <= -3 || b >= 3, 0, a/6) }),
+		kernel.ELU:             {1, false, func(a, _, _, p, _ number) number { return pick(a > 0, a, p*(math.Exp(a)-1)) }},
+		kernel.ELUGrad:         {2, false, func(a, b, _, p, _ number) number { return a * pick(b > 0, 1, p*math.Exp(b)) }},
 		kernel.Waive:           binary(false, func(a, b number) number { return pick(b != 0 || finite(a) || math.IsNaN(a), a, 0) }),
 		kernel.LogLoss: binary(false, func(a, b number) number {
 			if math.IsInf(a, 0) || math.IsInf(b, 0) {

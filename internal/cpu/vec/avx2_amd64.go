@@ -32,6 +32,7 @@ func init() {
 	k.Map[kernel.SiLU] = mapSiLUAVX2
 	k.Map[kernel.GELU] = mapGELUAVX2
 	k.Map[kernel.GELUTanh] = mapGELUTanhAVX2
+	k.Map[kernel.ELU] = mapELUAVX2
 	k.Map[kernel.Rectify] = mapRectifyAVX2
 	k.Map[kernel.Add] = mapAddAVX2
 	k.Map[kernel.Sub] = mapSubAVX2
@@ -54,6 +55,7 @@ func init() {
 	k.Map[kernel.SiLUGrad] = mapSiLUGradAVX2
 	k.Map[kernel.HardSigmoidGrad] = mapHardSigmoidGradAVX2
 	k.Map[kernel.HardSwishGrad] = mapHardSwishGradAVX2
+	k.Map[kernel.ELUGrad] = mapELUGradAVX2
 	k.Map[kernel.GELUGrad] = mapGELUGradAVX2
 	k.Map[kernel.GELUTanhGrad] = mapGELUTanhGradAVX2
 	k.Map[kernel.MulAdd] = mapMulAddAVX2
@@ -102,12 +104,20 @@ func init() {
 	k.Evens = evensAVX2
 	k.Reverse = reverseAVX2
 	k.ScaleRows = scaleRowsAVX2
+	k.Prefetch = prefetchAVX2
 	k.FromBytes = fromBytesAVX2
 	k.ToTruths = toTruthsAVX2
 	k.FromFloat16 = fromFloat16AVX2
 	k.ToFloat16 = toFloat16AVX2
 	k.FromBFloat16 = fromBFloat16AVX2
 	k.ToBFloat16 = toBFloat16AVX2
+	k.doubles[kernel.Add] = doubleAddAVX2
+	k.doubles[kernel.Sub] = doubleSubAVX2
+	k.doubles[kernel.Mul] = doubleMulAVX2
+	k.doubles[kernel.Div] = doubleDivAVX2
+	k.doubles[kernel.MulAdd] = doubleMulAddAVX2
+	k.FromFloat64 = fromFloat64AVX2
+	k.ToFloat64 = toFloat64AVX2
 	install(isa.AVX2, k, 8)
 }
 
@@ -175,6 +185,9 @@ func mapGELUAVX2(out, a, b, c []float32, p, q float32)
 func mapGELUTanhAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
+func mapELUAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
 func mapRectifyAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
@@ -239,6 +252,9 @@ func mapHardSigmoidGradAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapHardSwishGradAVX2(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapELUGradAVX2(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapGELUGradAVX2(out, a, b, c []float32, p, q float32)
@@ -385,6 +401,9 @@ func reverseAVX2(dst, src []float32)
 func scaleRowsAVX2(dst, src, scales []float32, width, dstStep, srcStep int)
 
 //go:noescape
+func prefetchAVX2(x []float32)
+
+//go:noescape
 func fromBytesAVX2(dst []float32, src []byte)
 
 //go:noescape
@@ -401,3 +420,24 @@ func fromBFloat16AVX2(dst []float32, src []uint16)
 
 //go:noescape
 func toBFloat16AVX2(dst []uint16, src []float32)
+
+//go:noescape
+func doubleAddAVX2(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleSubAVX2(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleMulAVX2(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleDivAVX2(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleMulAddAVX2(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func fromFloat64AVX2(dst []float32, src []float64)
+
+//go:noescape
+func toFloat64AVX2(dst []float64, src []float32)

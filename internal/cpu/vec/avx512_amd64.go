@@ -32,6 +32,7 @@ func init() {
 	k.Map[kernel.SiLU] = mapSiLUAVX512
 	k.Map[kernel.GELU] = mapGELUAVX512
 	k.Map[kernel.GELUTanh] = mapGELUTanhAVX512
+	k.Map[kernel.ELU] = mapELUAVX512
 	k.Map[kernel.Rectify] = mapRectifyAVX512
 	k.Map[kernel.Add] = mapAddAVX512
 	k.Map[kernel.Sub] = mapSubAVX512
@@ -54,6 +55,7 @@ func init() {
 	k.Map[kernel.SiLUGrad] = mapSiLUGradAVX512
 	k.Map[kernel.HardSigmoidGrad] = mapHardSigmoidGradAVX512
 	k.Map[kernel.HardSwishGrad] = mapHardSwishGradAVX512
+	k.Map[kernel.ELUGrad] = mapELUGradAVX512
 	k.Map[kernel.GELUGrad] = mapGELUGradAVX512
 	k.Map[kernel.GELUTanhGrad] = mapGELUTanhGradAVX512
 	k.Map[kernel.MulAdd] = mapMulAddAVX512
@@ -102,12 +104,20 @@ func init() {
 	k.Evens = evensAVX512
 	k.Reverse = reverseAVX512
 	k.ScaleRows = scaleRowsAVX512
+	k.Prefetch = prefetchAVX512
 	k.FromBytes = fromBytesAVX512
 	k.ToTruths = toTruthsAVX512
 	k.FromFloat16 = fromFloat16AVX512
 	k.ToFloat16 = toFloat16AVX512
 	k.FromBFloat16 = fromBFloat16AVX512
 	k.ToBFloat16 = toBFloat16AVX512
+	k.doubles[kernel.Add] = doubleAddAVX512
+	k.doubles[kernel.Sub] = doubleSubAVX512
+	k.doubles[kernel.Mul] = doubleMulAVX512
+	k.doubles[kernel.Div] = doubleDivAVX512
+	k.doubles[kernel.MulAdd] = doubleMulAddAVX512
+	k.FromFloat64 = fromFloat64AVX512
+	k.ToFloat64 = toFloat64AVX512
 	install(isa.AVX512, k, 16)
 }
 
@@ -175,6 +185,9 @@ func mapGELUAVX512(out, a, b, c []float32, p, q float32)
 func mapGELUTanhAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
+func mapELUAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
 func mapRectifyAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
@@ -239,6 +252,9 @@ func mapHardSigmoidGradAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapHardSwishGradAVX512(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapELUGradAVX512(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapGELUGradAVX512(out, a, b, c []float32, p, q float32)
@@ -385,6 +401,9 @@ func reverseAVX512(dst, src []float32)
 func scaleRowsAVX512(dst, src, scales []float32, width, dstStep, srcStep int)
 
 //go:noescape
+func prefetchAVX512(x []float32)
+
+//go:noescape
 func fromBytesAVX512(dst []float32, src []byte)
 
 //go:noescape
@@ -401,3 +420,24 @@ func fromBFloat16AVX512(dst []float32, src []uint16)
 
 //go:noescape
 func toBFloat16AVX512(dst []uint16, src []float32)
+
+//go:noescape
+func doubleAddAVX512(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleSubAVX512(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleMulAVX512(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleDivAVX512(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleMulAddAVX512(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func fromFloat64AVX512(dst []float32, src []float64)
+
+//go:noescape
+func toFloat64AVX512(dst []float64, src []float32)

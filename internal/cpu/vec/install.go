@@ -38,12 +38,38 @@ func install(set isa.Set, k *Kernels[float32], lanes int) {
 			transpose(dst[c:], src[c*srcStep:], rows, cols-c, dstStep, srcStep)
 		}
 	}
+	k.FromFloat64 = func(dst []float32, src []float64) {
+		whole.FromFloat64(dst, src)
+		done := len(dst) &^ (lanes - 1)
+		convert(dst[done:], src[done:])
+	}
+	k.ToFloat64 = func(dst []float64, src []float32) {
+		whole.ToFloat64(dst, src)
+		done := len(dst) &^ (lanes - 1)
+		convert(dst[done:], src[done:])
+	}
 	exact := maps[float32]()
 	for _, op := range partial {
 		k.Map[op] = mended(k, whole.Map[op], exact[op])
 	}
 	k.Map[kernel.PowScalar] = withShortCuts(k, k.Map[kernel.PowScalar])
-	float32s[set] = k
+	float32s[set], float64s[set] = k, withDoubles(k, lanes)
+}
+
+// withDoubles returns the loops of float64, with k's assembly for them.
+func withDoubles(k *Kernels[float32], lanes int) *Kernels[float64] {
+	wide := plain[float64]()
+	for op, whole := range k.doubles {
+		if twin := wide.Map[op]; whole != nil {
+			wide.Map[op] = func(out, a, b, c []float64, p, q float64) {
+				whole(out, a, b, c, p, q)
+				if done := len(out) &^ (lanes - 1); done < len(out) {
+					twin(out[done:], a[done:], b[done:], c[min(done, len(c)):], p, q)
+				}
+			}
+		}
+	}
+	return wide
 }
 
 // withShortCuts is powScalar from k's loops, with general for the other powers.

@@ -23,7 +23,7 @@ func maps[T Number]() (loops [kernel.NumMapOps]MapFunc[T]) {
 	}
 	loops[kernel.Fill], loops[kernel.Affine], loops[kernel.Add], loops[kernel.Mul] = fill[T], affine[T], add[T], mul[T]
 	loops[kernel.Copy], loops[kernel.Sub], loops[kernel.PowScalar] = same[T], sub[T], powScalar[T]
-	loops[kernel.Equal], loops[kernel.Less] = equal[T], less[T]
+	loops[kernel.Equal], loops[kernel.Less], loops[kernel.MulAdd] = equal[T], less[T], mulAdd[T]
 	loops[kernel.LessEqual], loops[kernel.Where], loops[kernel.Clamp] = lessEqual[T], where[T], clamp[T]
 	return loops
 }
@@ -106,6 +106,14 @@ func where[T Number](out, a, b, c []T, _, _ T) {
 func mul[T Number](out, a, b, _ []T, _, _ T) {
 	for i := range out {
 		out[i] = a[i] * b[i]
+	}
+}
+
+// mulAdd rounds a product of float64s, as their assembly does, on every processor.
+func mulAdd[T Number](out, a, b, c []T, _, _ T) {
+	a, b, c = a[:len(out)], b[:len(out)], c[:len(out)]
+	for i := range out {
+		out[i] = T(float64(float64(a[i])*float64(b[i])) + float64(c[i]))
 	}
 }
 

@@ -38,6 +38,15 @@ func scaleRows[T Number](dst, src, scales []T, width, dstStep, srcStep int) {
 	}
 }
 
+// prefetch says that x will soon be needed.
+func prefetch[T Number]([]T) {}
+
+func convert[To, From Number](dst []To, src []From) {
+	for i, v := range src[:len(dst)] {
+		dst[i] = To(v)
+	}
+}
+
 func fromFloat16[T Number](dst []T, src []uint16) {
 	for i := range dst {
 		dst[i] = T(half.Float16(src[i]).Float32())

@@ -32,6 +32,7 @@ func init() {
 	k.Map[kernel.SiLU] = mapSiLUNEON
 	k.Map[kernel.GELU] = mapGELUNEON
 	k.Map[kernel.GELUTanh] = mapGELUTanhNEON
+	k.Map[kernel.ELU] = mapELUNEON
 	k.Map[kernel.Rectify] = mapRectifyNEON
 	k.Map[kernel.Add] = mapAddNEON
 	k.Map[kernel.Sub] = mapSubNEON
@@ -54,6 +55,7 @@ func init() {
 	k.Map[kernel.SiLUGrad] = mapSiLUGradNEON
 	k.Map[kernel.HardSigmoidGrad] = mapHardSigmoidGradNEON
 	k.Map[kernel.HardSwishGrad] = mapHardSwishGradNEON
+	k.Map[kernel.ELUGrad] = mapELUGradNEON
 	k.Map[kernel.GELUGrad] = mapGELUGradNEON
 	k.Map[kernel.GELUTanhGrad] = mapGELUTanhGradNEON
 	k.Map[kernel.MulAdd] = mapMulAddNEON
@@ -102,12 +104,20 @@ func init() {
 	k.Evens = evensNEON
 	k.Reverse = reverseNEON
 	k.ScaleRows = scaleRowsNEON
+	k.Prefetch = prefetchNEON
 	k.FromBytes = fromBytesNEON
 	k.ToTruths = toTruthsNEON
 	k.FromFloat16 = fromFloat16NEON
 	k.ToFloat16 = toFloat16NEON
 	k.FromBFloat16 = fromBFloat16NEON
 	k.ToBFloat16 = toBFloat16NEON
+	k.doubles[kernel.Add] = doubleAddNEON
+	k.doubles[kernel.Sub] = doubleSubNEON
+	k.doubles[kernel.Mul] = doubleMulNEON
+	k.doubles[kernel.Div] = doubleDivNEON
+	k.doubles[kernel.MulAdd] = doubleMulAddNEON
+	k.FromFloat64 = fromFloat64NEON
+	k.ToFloat64 = toFloat64NEON
 	install(isa.NEON, k, 8)
 }
 
@@ -175,6 +185,9 @@ func mapGELUNEON(out, a, b, c []float32, p, q float32)
 func mapGELUTanhNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
+func mapELUNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
 func mapRectifyNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
@@ -239,6 +252,9 @@ func mapHardSigmoidGradNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapHardSwishGradNEON(out, a, b, c []float32, p, q float32)
+
+//go:noescape
+func mapELUGradNEON(out, a, b, c []float32, p, q float32)
 
 //go:noescape
 func mapGELUGradNEON(out, a, b, c []float32, p, q float32)
@@ -385,6 +401,9 @@ func reverseNEON(dst, src []float32)
 func scaleRowsNEON(dst, src, scales []float32, width, dstStep, srcStep int)
 
 //go:noescape
+func prefetchNEON(x []float32)
+
+//go:noescape
 func fromBytesNEON(dst []float32, src []byte)
 
 //go:noescape
@@ -401,3 +420,24 @@ func fromBFloat16NEON(dst []float32, src []uint16)
 
 //go:noescape
 func toBFloat16NEON(dst []uint16, src []float32)
+
+//go:noescape
+func doubleAddNEON(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleSubNEON(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleMulNEON(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleDivNEON(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func doubleMulAddNEON(out, a, b, c []float64, p, q float64)
+
+//go:noescape
+func fromFloat64NEON(dst []float32, src []float64)
+
+//go:noescape
+func toFloat64NEON(dst []float64, src []float32)

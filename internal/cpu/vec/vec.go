@@ -2,9 +2,9 @@
 // the matrix product and convolution.
 //
 // Each loop is a plain generic Go function, which defines what it computes. Most
-// have float32 twins in assembly, which the command asmgen/vec writes for AVX2,
-// AVX-512 and NEON from one description. The assembly checks no bounds: every
-// slice must be as long as its Go twin needs.
+// have float32 twins in assembly, and plain arithmetic has float64 ones, which the command
+// asmgen/vec writes for AVX2, AVX-512 and NEON from one description. The assembly checks
+// no bounds: every slice must be as long as its Go twin needs.
 package vec
 
 import (
@@ -49,6 +49,12 @@ type Kernels[T Number] struct {
 	ToTruths                  func(dst []byte, src []T) // 1 for all but 0
 	FromFloat16, FromBFloat16 func(dst []T, src []uint16)
 	ToFloat16, ToBFloat16     func(dst []uint16, src []T)
+	FromFloat64               func(dst []T, src []float64)
+	ToFloat64                 func(dst []float64, src []T)
+	Prefetch                  func(x []T)
+
+	// doubles has the maps of float64 that have assembly, for install to complete.
+	doubles [kernel.NumMapOps]MapFunc[float64]
 }
 
 func plain[T Number]() *Kernels[T] {
@@ -62,6 +68,7 @@ func plain[T Number]() *Kernels[T] {
 		Uniforms: uniforms[T], Transpose: transpose[T], Evens: evens[T], Reverse: reverse[T], ScaleRows: scaleRows[T],
 		FromBytes: fromBytes[T], ToTruths: toTruths[T],
 		FromFloat16: fromFloat16[T], FromBFloat16: fromBFloat16[T], ToFloat16: toFloat16[T], ToBFloat16: toBFloat16[T],
+		FromFloat64: convert[T, float64], ToFloat64: convert[float64, T], Prefetch: prefetch[T],
 	}
 	for _, by := range []Lanes{ByColumn, ByRow} {
 		n := norm[T]{by}
@@ -72,7 +79,7 @@ func plain[T Number]() *Kernels[T] {
 
 var (
 	float32s = [isa.Count]*Kernels[float32]{isa.Go: plain[float32]()} // generated code adds the rest
-	float64s = plain[float64]()
+	float64s = [isa.Count]*Kernels[float64]{isa.Go: plain[float64]()}
 	int64s   = plain[int64]()
 )
 
@@ -83,7 +90,7 @@ func For[T Number]() *Kernels[T] {
 	case float32:
 		k = float32s[isa.Active()]
 	case float64:
-		k = float64s
+		k = float64s[isa.Active()]
 	default:
 		k = int64s
 	}

@@ -42,7 +42,7 @@ type arena struct {
 	contents []func() []float64
 }
 
-func lend[T float32 | uint16 | byte](a *arena, n int, value func() T) []T {
+func lend[T float32 | float64 | uint16 | byte](a *arena, n int, value func() T) []T {
 	before := 16 + a.IntN(16)
 	all := make([]T, before+n+32)
 	for i := range all {
@@ -140,6 +140,23 @@ func TestMap(t *testing.T) {
 	}
 }
 
+func TestDoubles(t *testing.T) {
+	doubles := func(a *arena, n int) []float64 {
+		return lend(a, n, func() float64 { return float64(a.float()) * a.Float64() })
+	}
+	for _, op := range []kernel.MapOp{kernel.Add, kernel.Sub, kernel.Mul, kernel.Div, kernel.MulAdd} {
+		twins(t, kernel.Formulas[op].Name, 0, func(k *Kernels[float32], a *arena, n, _ int) {
+			x, y, z, out := doubles(a, n), doubles(a, n), doubles(a, n), doubles(a, n)
+			float64s[slices.Index(float32s[:], k)].Map[op]([][]float64{out, x, y}[a.IntN(3)], x, y, z, 0, 0)
+		})
+	}
+	twins(t, "conversions", 0, func(k *Kernels[float32], a *arena, n, _ int) {
+		k.FromFloat64(a.floats(n), doubles(a, n))
+		k.ToFloat64(doubles(a, n), a.floats(n))
+		k.Prefetch(a.floats(n))
+	})
+}
+
 // TestAccuracy covers every binade, and densely where the functions bend.
 func TestAccuracy(t *testing.T) {
 	x := specials
@@ -183,6 +200,8 @@ func TestAccuracy(t *testing.T) {
 			{"Sigmoid", kernel.Sigmoid, 3 * ulp, subnormal},
 			{"Softplus", kernel.Softplus, 3 * ulp, subnormal},
 			{"SiLU", kernel.SiLU, 3 * ulp, 128 * subnormal},
+			{"ELU", kernel.ELU, 2 * ulp, 0},
+			{"ELUGrad", kernel.ELUGrad, 2 * ulp, subnormal},
 			// GELU's far tail inherits the rounding of x², and the slopes cross zero.
 			{"GELU", kernel.GELU, 4 * ulp, 1e-8},
 			{"GELUTanh", kernel.GELUTanh, 4 * ulp, 1e-8},
@@ -194,8 +213,8 @@ func TestAccuracy(t *testing.T) {
 			if c.op >= kernel.RectifyGrad {
 				a = ones
 			}
-			k.Map[c.op](got, a, x, nil, 0, 0)
-			float32s[isa.Go].Map[c.op](want, a, x, nil, 0, 0)
+			k.Map[c.op](got, a, x, nil, 1, 0)
+			float32s[isa.Go].Map[c.op](want, a, x, nil, 1, 0)
 			for i := range x {
 				g, w := float64(got[i]), float64(want[i])
 				if !near(g, w, 0) && (math.IsInf(w, 0) || !(math.Abs(g-w) <= c.relative*math.Abs(w)+c.floor)) {

@@ -257,6 +257,7 @@ func (m *amd64) do(op operation, a, b vector) vector {
 	return m.make([...]func(...operand.Op){
 		add: m.c.VADDPS, sub: m.c.VSUBPS, mul: m.c.VMULPS, div: m.c.VDIVPS, atLeast: m.c.VMAXPS, atMost: m.c.VMINPS,
 		and: m.c.VANDPS, or: m.c.VORPS, xor: m.c.VXORPS, addInt: m.c.VPADDD, subInt: m.c.VPSUBD, mulInt: m.c.VPMULLD,
+		addDoubles: m.c.VADDPD, subDoubles: m.c.VSUBPD, mulDoubles: m.c.VMULPD, divDoubles: m.c.VDIVPD,
 	}[op], vr(b), vr(a))
 }
 
@@ -275,6 +276,31 @@ func (m *amd64) mulHigh(a, b vector) vector {
 
 func (m *amd64) sqrt(v vector) vector       { return m.make(m.c.VSQRTPS, vr(v)) }
 func (m *amd64) intToFloat(v vector) vector { return m.make(m.c.VCVTDQ2PS, vr(v)) }
+
+func (m *amd64) toDoubles(v vector) (lo, hi vector) {
+	first, second := vr(v).AsX(), m.narrow(u16)
+	if m.avx512() {
+		first = vr(v).AsY()
+		m.c.VEXTRACTF64X4(operand.U8(1), vr(v), second)
+	} else {
+		m.c.VEXTRACTF128(operand.U8(1), vr(v), second)
+	}
+	return m.make(m.c.VCVTPS2PD, first), m.make(m.c.VCVTPS2PD, second)
+}
+
+func (m *amd64) fromDoubles(lo, hi vector) vector {
+	v, second := m.fresh(), m.narrow(u16)
+	if m.avx512() {
+		m.c.VCVTPD2PS(vr(lo), v.AsY())
+		m.c.VCVTPD2PS(vr(hi), second)
+		m.c.VINSERTF64X4(operand.U8(1), second, v, v)
+		return v
+	}
+	m.c.VCVTPD2PSY(vr(lo), v.AsX())
+	m.c.VCVTPD2PSY(vr(hi), second)
+	m.c.VINSERTF128(operand.U8(1), second, v, v)
+	return v
+}
 
 func (m *amd64) shiftLeft(v vector, bits int) vector {
 	return m.make(m.c.VPSLLD, operand.U8(bits), vr(v))

@@ -255,6 +255,20 @@ func (m *arm64) choose(k mask, a, b vector) vector   { return m.onto(bsl, k, a, 
 func (m *arm64) keep(k mask, v vector) vector        { return m.do(and, v, k) }
 func (m *arm64) drop(k mask, v vector) vector        { return m.both(bic, v, k) }
 
+func (m *arm64) toDoubles(v vector) (lo, hi vector) {
+	half := func(r *register) vector { return pair{m.one(fcvtlDoubles, r), m.one(fcvtl2Doubles, r)} }
+	return half(v.(pair)[0]), half(v.(pair)[1])
+}
+
+func (m *arm64) fromDoubles(lo, hi vector) vector {
+	half := func(v vector) *register {
+		r := m.one(fcvtnDoubles, v.(pair)[0])
+		m.encoded(fcvtn2Doubles, r, v.(pair)[1])
+		return r
+	}
+	return pair{half(lo), half(hi)}
+}
+
 func (m *arm64) mulHigh(a, b vector) vector {
 	return m.both(uzp2, m.both(umull, a, b), m.both(umull2, a, b))
 }
@@ -312,7 +326,12 @@ var (
 		atLeast: {"FMAX", 0x4e20f400}, atMost: {"FMIN", 0x4ea0f400},
 		and: {"AND", 0x4e201c00}, or: {"ORR", 0x4ea01c00}, xor: {"EOR", 0x6e201c00},
 		mulInt: {"MUL", 0x4ea09c00}, addInt: {"ADD", 0x4ea08400}, subInt: {"SUB", 0x6ea08400},
+		addDoubles: {"FADD.2D", 0x4e60d400}, subDoubles: {"FSUB.2D", 0x4ee0d400},
+		mulDoubles: {"FMUL.2D", 0x6e60dc00}, divDoubles: {"FDIV.2D", 0x6e60fc00},
 	}
+
+	fcvtlDoubles, fcvtl2Doubles = instruction{"FCVTL.2D", 0x0e617800}, instruction{"FCVTL2.2D", 0x4e617800}
+	fcvtnDoubles, fcvtn2Doubles = instruction{"FCVTN.2S", 0x0e616800}, instruction{"FCVTN2.4S", 0x4e616800}
 
 	fmla, fsqrt, scvtf  = instruction{"FMLA", 0x4e20cc00}, instruction{"FSQRT", 0x6ea1f800}, instruction{"SCVTF", 0x4e21d800}
 	fcmeq, fcmge, fcmgt = instruction{"FCMEQ", 0x4e20e400}, instruction{"FCMGE", 0x6e20e400}, instruction{"FCMGT", 0x6ea0e400}

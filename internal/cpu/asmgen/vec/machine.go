@@ -46,6 +46,11 @@ const (
 	addInt
 	subInt
 	mulInt // the low half of the product
+	// These take each two lanes for a float64.
+	addDoubles
+	subDoubles
+	mulDoubles
+	divDoubles
 )
 
 // A comparison takes two vectors. Only notEqual holds for a NaN.
@@ -97,6 +102,9 @@ type machine interface {
 	mulHigh(a, b vector) vector // of the unsigned product; b is alike in all lanes
 	sqrt(v vector) vector
 	intToFloat(v vector) vector
+	// toDoubles converts the first and the second half of v to float64s, and fromDoubles rounds them back.
+	toDoubles(v vector) (lo, hi vector)
+	fromDoubles(lo, hi vector) vector
 	shiftLeft(v vector, bits int) vector
 	shiftRight(v vector, bits int) vector // copies the sign
 	// zip interleaves a and b, and returns the first and the second half.

@@ -18,7 +18,7 @@ import (
 	"strings"
 )
 
-// A loop is one float32 twin.
+// A loop is one twin.
 type loop struct {
 	field     string // of vec.Kernels
 	signature signature
@@ -27,7 +27,7 @@ type loop struct {
 
 // name returns that of the loop's function for an instruction set.
 func (l loop) name(set string) string {
-	name := strings.NewReplacer("Map[kernel.", "map", "[", "", "]", "").Replace(l.field)
+	name := strings.NewReplacer("Map[kernel.", "map", "doubles[kernel.", "double", "[", "", "]", "").Replace(l.field)
 	capitals := max(len(name)-len(strings.TrimLeft(name, "SGDRM")), 1) // as in SGD and RMSprop
 	return strings.ToLower(name[:capitals]) + name[capitals:] + set
 }
@@ -50,7 +50,7 @@ func main() {
 // generate writes the assembly, and the Go that declares and installs it.
 func generate(m machine, set, path string) error {
 	var declarations, table bytes.Buffer
-	for _, l := range slices.Concat(mapLoops(), partialLoops(), foldLoops(), normLoops(), poolLoops(), updateLoops(), moveLoops()) {
+	for _, l := range slices.Concat(mapLoops(), partialLoops(), foldLoops(), normLoops(), poolLoops(), updateLoops(), moveLoops(), doubleLoops()) {
 		m.begin(l.name(set), l.signature)
 		l.body(&writer{machine: m, signature: l.signature})
 		m.end()

@@ -7,7 +7,7 @@ import (
 
 // lengthy lists the common maps whose formulas are long enough to gain from [abreast],
 // and short enough to fit twice into AVX2's registers.
-var lengthy = []string{"Exp", "Log", "Tanh", "Sigmoid", "Softplus", "SiLU", "GELU", "GELUTanh", "Erf", "SiLUGrad", "GELUGrad", "LogLoss"}
+var lengthy = []string{"Exp", "Log", "Tanh", "Sigmoid", "Softplus", "SiLU", "GELU", "GELUTanh", "Erf", "SiLUGrad", "GELUGrad", "LogLoss", "ELU", "ELUGrad"}
 
 // A formula is an element-wise function of operands a, b and c, which it gets
 // from x(0), x(1) and x(2).
@@ -50,6 +50,12 @@ func mapLoops() []loop {
 			return w.mul(a, cdf)
 		}),
 		unary("GELUTanh", func(w *writer, a vector) vector { return w.mul(a, w.sigmoid(w.geluCubic(a, 1))) }),
+		tuned("ELU", 1, func(w *writer, p, _ vector) formula {
+			return func(x func(int) vector) vector {
+				a := x(0)
+				return w.choose(w.compare(less, w.c(0), a), a, w.mul(p, w.expm1(a)))
+			}
+		}),
 		tuned("Rectify", 1, func(w *writer, p, q vector) formula {
 			r := w.rectifier(p, q)
 			return func(x func(int) vector) vector { return r.apply(x(0)) }
@@ -101,6 +107,13 @@ func mapLoops() []loop {
 		binary("HardSwishGrad", func(w *writer, a, b vector) vector {
 			slope := w.choose(w.compare(lessEqual, w.c(3), b), w.c(1), w.add(w.div(b, w.c(3)), w.c(0.5)))
 			return w.drop(w.compare(lessEqual, b, w.c(-3)), w.mul(a, slope))
+		}),
+		tuned("ELUGrad", 2, func(w *writer, p, _ vector) formula {
+			return func(x func(int) vector) vector {
+				b := x(1)
+				slope := w.mul(p, w.decay(w.negAbs(b)))
+				return w.mul(x(0), w.choose(w.compare(less, w.c(0), b), w.c(1), slope))
+			}
 		}),
 		binary("GELUGrad", func(w *writer, a, b vector) vector {
 			cdf, bell := w.normal(b)

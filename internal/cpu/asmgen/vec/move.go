@@ -9,6 +9,14 @@ func moveLoops() []loop {
 		{"Evens", "(dst, src []float32)", evens},
 		{"Reverse", "(dst, src []float32)", reverse},
 		{"ScaleRows", "(dst, src, scales []float32, width, dstStep, srcStep int)", scaleRows},
+		{"Prefetch", "(x []float32)", func(w *writer) {
+			const line = 64 // bytes
+			x := w.base("x")
+			w.while(x, w.offset(x, w.length("x"), 4, 0), func() {
+				w.prefetch(f32, x, position{})
+				w.advance(x, nil, 1, line)
+			})
+		}},
 		{"FromBytes", "(dst []float32, src []byte)", conversion(f32, u8, (*writer).intToFloat)},
 		{"ToTruths", "(dst []byte, src []float32)", conversion(u8, f32, func(w *writer, v vector) vector {
 			return w.keep(w.compare(notEqual, v, w.c(0)), w.constant(1))
