@@ -12,6 +12,10 @@ import (
 func (t *Tape) ELU(x *tensor.Tensor, alpha float64) *tensor.Tensor {
 	return t.derive("ELU", x, func() *tensor.Tensor {
 		x := t.floating(x)
+		if !t.composes(x) {
+			return t.record(call("ELU", alpha), t.exec.Apply(kernel.Map{Op: kernel.ELU, A: x, P: alpha}, x.DType()),
+				grad1(x, fused("ELUBackward", kernel.Map{Op: kernel.ELUGrad, P: alpha}, eluSlope(alpha)), x))
+		}
 		curve := t.Expm1(t.Clamp(x, math.Inf(-1), 0))
 		if alpha != 1 {
 			curve = t.Scale(curve, alpha)
@@ -60,9 +64,39 @@ func (t *Tape) GLU(x *tensor.Tensor, axis int) *tensor.Tensor {
 		if x.Dim(axis)%2 != 0 {
 			kernel.Failf("axis %d has an odd size, %d", axis, x.Dim(axis))
 		}
-		halves := t.Chunk(x, 2, axis)
-		return t.Mul(halves[0], t.Sigmoid(halves[1]))
+		if t.composes(x) || !t.tracks(x) {
+			return t.gated(x, axis)
+		}
+		return t.gatedWithAdjoint(x, axis)
 	})
+}
+
+func (t *Tape) gated(x *tensor.Tensor, axis int) *tensor.Tensor {
+	halves := t.Chunk(x, 2, axis)
+	return t.Mul(halves[0], t.Sigmoid(halves[1]))
+}
+
+// gatedWithAdjoint is gated with an adjoint that writes each half of the gradient in its
+// place. Those of the slices would add them to zeros.
+func (t *Tape) gatedWithAdjoint(x *tensor.Tensor, axis int) *tensor.Tensor {
+	size := x.Dim(axis) / 2
+	half := func(x *tensor.Tensor, i int) *tensor.Tensor { return x.Slice(axis, i*size, (i+1)*size, 1) }
+	gate := ops.Sigmoid(t.ops, half(x, 1))
+	y := ops.Mul(t.ops, half(x, 0), gate)
+	n := t.node(call("GLU", axis), y, x)
+	x, gate = n.save(x), n.save(gate)
+	n.pull = func(s *step) {
+		if t.recording {
+			s.through(func(in []*tensor.Tensor) []*tensor.Tensor { return list(t.gated(in[0], axis)) }, x)
+			return
+		}
+		o := t.exec.Begin("GLUBackward", s.dy, x, gate)
+		dx := o.Like(x, x.DType())
+		o.Map(kernel.Map{Op: kernel.Mul, Out: half(dx, 0), A: s.dy, B: gate})
+		o.Map(kernel.Map{Op: kernel.SigmoidGrad, Out: half(dx, 1), A: ops.Mul(t.ops, s.dy, half(x, 0)), B: gate})
+		s.send(0, o.End(dx))
+	}
+	return y
 }
 
 // PReLU is LeakyReLU with slopes that can learn: a vector of one, or of one for

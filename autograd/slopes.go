@@ -36,6 +36,13 @@ func hardSwishSlope(t *Tape, x *tensor.Tensor) *tensor.Tensor {
 	return t.Scale(t.Cast(t.Less(t.Abs(x), t.Full(x.DType(), 3)), x.DType()), 1.0/3)
 }
 
+func eluSlope(alpha float64) func(t *Tape, x *tensor.Tensor) *tensor.Tensor {
+	return func(t *Tape, x *tensor.Tensor) *tensor.Tensor {
+		curve := t.Scale(t.Exp(t.Clamp(x, math.Inf(-1), 0)), alpha)
+		return t.MaskedFill(curve, t.Greater(x, t.Zeros(x.DType())), 0)
+	}
+}
+
 func siluSlope(t *Tape, x *tensor.Tensor) *tensor.Tensor {
 	s := t.Sigmoid(x)
 	return t.Mul(t.Mul(s, t.Affine(s, -1, 1)), t.Shift(t.Mul(x, t.Affine(s, -2, 1)), 2))
