@@ -12,6 +12,10 @@ import (
 // indexGrain is grain for work that follows an index for each element.
 const indexGrain = grain / 4
 
+// A short row that an index picks would end before the processor had begun to fetch ahead
+// in it, so it is asked for some rows earlier.
+const shortRow, rowsAhead = 256, 8
+
 func (*backend) Gather(out, src, index *tensor.Tensor, axis int) {
 	switch out.DType().Size() {
 	case 1:
@@ -59,6 +63,9 @@ func gather[T any](out, src, index *tensor.Tensor, axis int) {
 		}
 	}
 	switch alongLast := steps == (places{1, 0, 1}); {
+	case steps == (places{1, 1, 0}) && loop.Rank == 2 && size <= shortRow:
+		gatherShortRows(dst, table, indices, &loop, pitch)
+		return
 	case steps == (places{1, 1, 0}): // a row of an embedding
 		run = func(to, from, index, n int) { copy(dst[to:][:n], table[from+int(indices[index])*pitch:]) }
 	case alongLast && pitch == 1 && out.DType().Size() == 4 && len(indices) == size && countsDown(indices): // a flip
@@ -70,6 +77,18 @@ func gather[T any](out, src, index *tensor.Tensor, axis int) {
 		run = func(to, from, index, n int) { pick(dst[to:][:n], table[from:], indices[index:], pitch) }
 	}
 	eachRun(loop, tile, 1, run)
+}
+
+func gatherShortRows[T any](dst, table []T, indices []int64, l *layout.Loop, pitch int) {
+	width, to, from, index := l.Shape[1], l.Strides[0][0], l.Strides[1][0], l.Strides[2][0]
+	prefetch := vec.For[float32]().Prefetch
+	parallel.For(l.Shape[0], indexGrain/width, func(lo, hi int) {
+		row := func(i int) []T { return table[i*from+int(indices[i*index])*pitch:][:width] }
+		for i := lo; i < hi; i++ {
+			prefetch(as[float32](row(min(i+rowsAhead, hi-1))))
+			copy(dst[i*to:], row(i))
+		}
+	})
 }
 
 func countsDown(indices []int64) bool {
@@ -115,7 +134,7 @@ func (b *backend) ScatterAdd(dst, src, index *tensor.Tensor, axis int) {
 func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 	sums, terms, indices := kernel.Data[T](dst), kernel.Data[T](src), kernel.Data[int64](index)
 	shape := src.Shape()
-	depth, add := shape[axis], vec.For[T]().Map[kernel.Add]
+	depth := shape[axis]
 	shape[axis] = 1
 	pitch := places{kernel.Strides(dst)[axis], kernel.Strides(src)[axis], kernel.Strides(index)[axis]}
 	loop := layout.NewLoop(shape, kernel.Strides(dst), kernel.Strides(src), kernel.Strides(index))
@@ -142,12 +161,7 @@ func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 		case wholeRows: // if the runs are too few for the workers, those share out dst's rows too
 			parallel.Do(shares, shares, func(share, _ int) {
 				lo, hi := parallel.Span(dst.Dim(axis), shares, share)
-				for d := range depth {
-					if place := int(indices[index+d*pitch[2]]); lo <= place && place < hi {
-						row := sums[to+place*pitch[0]:][:n]
-						add(row, row, terms[from+d*pitch[1]:][:n], nil, 0, 0)
-					}
-				}
+				addRows(sums[to:], terms[from:], indices[index:], pitch, depth, n, lo, hi)
 			})
 		default:
 			for d := range depth {
@@ -158,4 +172,27 @@ func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 			}
 		}
 	})
+}
+
+// addRows adds, in order, those of so many rows of terms whose places are in [lo, hi) to those rows of sums.
+func addRows[T number](sums, terms []T, indices []int64, pitch places, rows, width, lo, hi int) {
+	k := vec.For[T]()
+	var mine [256]struct{ to, from int }
+	for first := 0; first < rows; first += len(mine) {
+		n := 0
+		for r := first; r < min(first+len(mine), rows); r++ {
+			place := int(indices[r*pitch[2]])
+			mine[n].to, mine[n].from = place*pitch[0], r*pitch[1]
+			if uint(place-lo) < uint(hi-lo) { // compiles to no branch, which could not be predicted
+				n++
+			}
+		}
+		for i, at := range mine[:n] {
+			if width <= shortRow {
+				k.Prefetch(sums[mine[min(i+rowsAhead, n-1)].to:][:width])
+			}
+			row := sums[at.to:][:width]
+			k.Map[kernel.Add](row, row, terms[at.from:][:width], nil, 0, 0)
+		}
+	}
 }
