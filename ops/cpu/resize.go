@@ -21,11 +21,12 @@ func (b *backend) resize(r *kernel.Resize, to, from *tensor.Tensor) {
 	})
 }
 
-// resize takes an axis at a time. The innermost has the shortest runs, so it goes where
-// there is least of it to do.
+// resize takes an axis at a time. The innermost has the shortest runs, so it goes where there is least
+// of it to do. A task takes a few images through all the axes, so that what lies between stays in the cache.
 func resize[T number](b *backend, to, from *tensor.Tensor, how kernel.Interpolation, adjoint bool) {
+	const cached = 1 << 17 // elements
 	var axes []int
-	shape, src := from.Shape(), kernel.Data[T](from)
+	shape := from.Shape()
 	for axis := 2; axis < len(shape); axis++ {
 		if shape[axis] != to.Dim(axis) {
 			axes = append(axes, axis)
@@ -34,23 +35,37 @@ func resize[T number](b *backend, to, from *tensor.Tensor, how kernel.Interpolat
 	if to.Len() > from.Len() {
 		slices.Reverse(axes)
 	}
-	var done []func()
-	defer func() {
-		for _, release := range done {
-			release()
-		}
-	}()
+	stages := make([]stage[T], len(axes))
 	for i, axis := range axes {
 		length := shape[axis]
 		shape[axis] = to.Dim(axis)
-		dst := kernel.Data[T](to)
-		if i < len(axes)-1 {
-			room, buf := scratch[T](b, layout.Len(shape))
-			dst, done = room, append(done, buf.Release)
-		}
-		newBlend[T](how, length, shape[axis], adjoint).apply(dst, src, length, shape[1]*layout.Len(shape[axis+1:]))
-		src = dst
+		stages[i] = stage[T]{newBlend[T](how, length, shape[axis], adjoint), length, shape[1] * layout.Len(shape[axis+1:])}
 	}
+	images := shape[0]
+	parts := min(ceilDiv(to.Len()+from.Len(), cached), images)
+	parallel.Do(parts, parallel.Workers(), func(part, _ int) {
+		lo, hi := parallel.Span(images, parts, part)
+		of := func(x *tensor.Tensor) []T { return kernel.Data[T](x)[x.Len()/images*lo : x.Len()/images*hi] }
+		throughStages(b, stages, of(to), of(from))
+	})
+}
+
+// A stage resizes the middle axis of [outer, length, run].
+type stage[T number] struct {
+	blend[T]
+	length, run int
+}
+
+func throughStages[T number](b *backend, stages []stage[T], dst, src []T) {
+	s := stages[0]
+	if len(stages) == 1 {
+		s.apply(dst, src, s.length, s.run)
+		return
+	}
+	between, buf := scratch[T](b, len(src)/s.length*(len(s.starts)-1))
+	defer buf.Release()
+	s.apply(between, src, s.length, s.run)
+	throughStages(b, stages[1:], dst, between)
 }
 
 // A blend is a sparse matrix: each place along an axis is a weighted sum of places in the source.
