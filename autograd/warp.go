@@ -136,22 +136,31 @@ func (t *Tape) interpolate(x, images *tensor.Tensor, axes [][]tap) *tensor.Tenso
 	for _, taps := range axes {
 		choices *= len(taps)
 	}
-	sum := t.Zeros(x.DType())
-	for choice := range choices {
-		sum = t.replace(sum, func() *tensor.Tensor {
-			place, weight, outside := images, t.Ones(x.DType()), t.Zeros(tensor.Bool)
-			for i, taps := range axes {
-				p := taps[choice%len(taps)]
-				choice /= len(taps)
-				place, weight = t.Add(t.Scale(place, float64(shape[2+i])), p.place), t.Mul(weight, p.weight)
-				if bordered {
-					outside = t.Or(outside, p.outside)
-				}
-			}
+	choose := func(choice int) (place, weight *tensor.Tensor) {
+		place, weight, outside := images, t.Ones(x.DType()), t.Zeros(tensor.Bool)
+		for i, taps := range axes {
+			p := taps[choice%len(taps)]
+			choice /= len(taps)
+			place, weight = t.Add(t.Scale(place, float64(shape[2+i])), p.place), t.Mul(weight, p.weight)
 			if bordered {
-				place = t.MaskedFill(t.Shift(place, 1), outside, 0)
+				outside = t.Or(outside, p.outside)
 			}
-			return t.MulAdd(t.Embedding(pixels, place), t.Unsqueeze(weight, -1), sum)
+		}
+		if bordered {
+			place = t.MaskedFill(t.Shift(place, 1), outside, 0)
+		}
+		return place, weight
+	}
+	const together = 16 // choices, whose places and weights are held at once
+	sum := t.Zeros(x.DType())
+	for first := 0; first < choices; first += together {
+		sum = t.replace(sum, func() *tensor.Tensor {
+			n := min(together, choices-first)
+			places, weights := make([]*tensor.Tensor, n), make([]*tensor.Tensor, n)
+			for i := range n {
+				places[i], weights[i] = choose(first + i)
+			}
+			return t.mixRows(sum, pixels, places, weights)
 		})
 	}
 	return t.Permute(sum, slices.Insert(inOrder(sum.Rank()-1), 1, -1)...)
