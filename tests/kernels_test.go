@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
@@ -149,6 +150,7 @@ func TestResizeKernels(t *testing.T) {
 			{[]int{1, 8, 1, 6}, []int{5, 6}},
 			{[]int{2, 16, 6, 5}, []int{1, 1}},
 			{[]int{2, 3, 14}, []int{46}},
+			{[]int{5, 32, 20, 20}, []int{33, 40}},
 			{[]int{1, 8, 3, 4, 5}, []int{7, 2, 9}},
 		} {
 			t.Run(fmt.Sprint(how, c), func(t *testing.T) {
@@ -159,4 +161,80 @@ func TestResizeKernels(t *testing.T) {
 			})
 		}
 	}
+}
+
+// checkCompiled compares a compiled step with an eager one: bit for bit, on a CPU.
+func (c twoForms) checkCompiled(t *testing.T) {
+	t.Helper()
+	f := func(tp *autograd.Tape, given tensors) (tensors, error) {
+		var in tensors
+		for _, x := range given {
+			in = append(in, tp.Watch(tp.Cast(tp.Input(x), tensor.Float32)))
+		}
+		y := c.f(tp, in)
+		results, grads := tensors{y}, tp.Backward(y, autograd.WithOutputGrad(tp.Sin(tp.Detach(y))))
+		for _, x := range in {
+			results = append(results, grads.Input(x))
+		}
+		return results, nil
+	}
+	step, tol := autograd.Compile(testdev.Shared(t), f), 0.0
+	defer step.Release()
+	if testdev.GPU() {
+		tol = 2e-5
+	}
+	for run := range 3 {
+		var in tensors
+		for i, shape := range c.shapes {
+			in = append(in, coreRandom(uint64(4*run+i), shape...))
+		}
+		got, err := step.Run(t.Context(), in...)
+		expect.OK(t, err)
+		coreTrain(t, testdev.Shared(t), func(tp *autograd.Tape) {
+			want, _ := f(tp, in)
+			for i := range want {
+				coreClose(t, fmt.Sprint(c.name, c.shapes, " compiled: result ", i), coreValues(got[i]), coreValues(want[i]), tol)
+			}
+		})
+	}
+}
+
+func TestAdjointsThatStandForCompositions(t *testing.T) {
+	type tape = *autograd.Tape
+	glu := func(tp tape, in tensors) *tensor.Tensor { return tp.GLU(in[0], 1) }
+	cumProd := func(tp tape, in tensors) *tensor.Tensor { return tp.CumProd(tp.Affine(tp.Sin(in[0]), 0.05, -1), 1) }
+	sample := func(how autograd.Interpolation, border autograd.Border) func(tape, tensors) *tensor.Tensor {
+		return func(tp tape, in tensors) *tensor.Tensor { return tp.GridSample(in[0], in[1], how, border) }
+	}
+	for _, c := range []twoForms{
+		{"ELU", [][]int{{3, 5, 37}}, func(tp tape, in tensors) *tensor.Tensor { return tp.ELU(in[0], 0.7) }},
+		{"GLU", [][]int{{3, 10, 4, 5}}, glu},
+		{"GLU", [][]int{{70, 1026}}, glu},
+		{"CumProd", [][]int{{5, 2}}, cumProd},
+		{"CumProd", [][]int{{2, 9, 3, 2}}, cumProd},
+		{"CumProd", [][]int{{3, 72}}, cumProd},
+		{"CumProd", [][]int{{40, 603}}, cumProd},
+		{"GridSample", [][]int{{2, 3, 6, 5}, {2, 4, 7, 2}}, sample(autograd.Linear, autograd.Reflect)},
+		{"GridSample", [][]int{{2, 200, 4, 5}, {2, 30, 41, 2}}, sample(autograd.Linear, 0)},
+		{"GridSample", [][]int{{1, 2, 4, 5, 3}, {1, 2, 3, 2, 3}}, sample(autograd.Cubic, 0)},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			c.check(t)
+			c.checkCompiled(t)
+		})
+	}
+}
+
+func TestCumProdOfRunsOutOfRange(t *testing.T) {
+	coreTrain(t, testdev.Shared(t), func(tp *autograd.Tape) {
+		factors := slices.Repeat([]float32{1}, 20)
+		factors[0], factors[9], factors[10], factors[17] = 0x1p-100, 0x1p100, 0x1p100, 0
+		x := tp.Watch(tp.Input(tensor.FromSlice(factors)))
+		y := tp.CumProd(x, 0)
+		dx := coreValues(tp.Backward(tp.Select(y, 0, 16), autograd.WithRetainedGraph()).Input(x))
+		coreClose(t, "the product and its slopes", []float64{coreValues(y)[16], dx[1], dx[9], dx[17]}, []float64{0x1p100, 0x1p100, 1, 0}, 0)
+		dx = coreValues(tp.Backward(tp.Select(y, 0, 19)).Input(x))
+		coreClose(t, "the slopes around a zero", dx[16:], []float64{0, 0x1p100, 0, 0}, 0)
+	})
 }
