@@ -6,9 +6,9 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// Products and convolutions of bfloat16 run on AMX where that pays, and are otherwise widened.
+// Products and convolutions of bfloat16 run on AMX or AVX-512 BF16 where that pays, and are otherwise widened.
 
-// bfloatConv returns c for AMX, without its epilogue, or nil.
+// bfloatConv returns c in bfloat16, without its epilogue, or nil.
 func bfloatConv(c *kernel.Conv) *dense.BFloatConv {
 	if c.X.DType() != tensor.BFloat16 {
 		return nil
@@ -31,7 +31,7 @@ func (b *backend) bfloatForward(d *dense.BFloatConv, c *kernel.Conv) string {
 	return engine
 }
 
-// bfloatMatMul writes x·y + bias to out, perhaps rectified, if it can do so on AMX.
+// bfloatMatMul writes x·y + bias to out, perhaps rectified, if that pays without widening.
 func (b *backend) bfloatMatMul(out, x, y, bias *tensor.Tensor, relu bool) (ran bool) {
 	if x.DType() != tensor.BFloat16 {
 		return false

@@ -14,7 +14,7 @@ import (
 // onAMX runs test for some seeds, on AMX or on what emulates it.
 func onAMX(t *testing.T, test func(l *lab)) {
 	t.Helper()
-	if !isa.AMX() {
+	if isa.ActiveUnit() != isa.Tiles {
 		defer dense.EmulateAMX()()
 	}
 	for seed := range uint64(24) {
@@ -63,7 +63,7 @@ func TestBFloatMatMulIsFloat32sRounded(t *testing.T) {
 		if got.Act.On() {
 			l.b.Map(&kernel.Map{Op: kernel.Rectify, Out: want, A: want, P: got.Act.Slope, Q: got.Act.Max})
 		}
-		if engine := l.b.MatMul(&got); engine != dense.AMX {
+		if engine := l.b.MatMul(&got); engine != dense.Squares {
 			t.Errorf("ran %s", engine)
 		}
 		l.expect("the product", got.Out, valuesOf(want), 0)
@@ -83,7 +83,7 @@ func TestBFloatConvIsFloat32sRounded(t *testing.T) {
 		want.X, want.W, want.Y, want.Bias, want.Addend = l.wide(got.X), l.wide(got.W), l.wide(got.Y), l.wide(got.Bias), l.wide(got.Addend)
 		pass := oneOf(l, l.b.Conv, l.b.Conv, l.b.ConvInputGrad, l.b.ConvWeightGrad)
 		pass(&want)
-		if engine := pass(&got); engine != dense.AMX {
+		if engine := pass(&got); engine != dense.Squares {
 			t.Errorf("ran %s", engine)
 		}
 		l.expect("x", got.X, valuesOf(l.copyOf(want.X, narrow)), 0)

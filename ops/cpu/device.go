@@ -51,8 +51,8 @@ func (*device) Description() string {
 		threads = "1 thread"
 	}
 	kernels := isa.Active().String()
-	if isa.AMX() {
-		kernels += " and amx"
+	if unit := isa.ActiveUnit(); unit != isa.NoUnit {
+		kernels += " and " + unit.String()
 	}
 	text := fmt.Sprintf("%s CPU, %s kernels, %s", runtime.GOARCH, kernels, threads)
 	if err := isa.Err(); err != nil {

@@ -20,7 +20,7 @@ func (b *backend) MatMul(m *kernel.MatMul) string {
 	if m.A.DType().Size() == 2 {
 		addend = nil
 	}
-	engine, relu := dense.AMX, addend == m.Addend && isReLU(m.Act)
+	engine, relu := dense.Squares, addend == m.Addend && isReLU(m.Act)
 	if !b.bfloatMatMul(product, m.A, m.B, m.Bias, relu) {
 		engine = "packed"
 		b.wideMatMul(product, m, addend, relu)

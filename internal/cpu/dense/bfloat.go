@@ -1,5 +1,7 @@
 package dense
 
+import "github.com/spoolml/spool/internal/cpu/isa"
+
 // A BFloatEpilogue is an [Epilogue] in float32, after which the result is rounded.
 type BFloatEpilogue struct {
 	Gain, Bias []float32
@@ -24,7 +26,7 @@ type bfloatEnding struct {
 	mode       int
 }
 
-// BFloatMatMul is [MatMul] on AMX, with sums in float32. It takes subnormal numbers for zeros.
+// BFloatMatMul is [MatMul] on an [isa.BFloatUnit], with sums in float32. It takes subnormal numbers for zeros.
 type BFloatMatMul struct {
 	Batch, M, N, K int
 	C              []BFloat
@@ -39,7 +41,8 @@ func (m *BFloatMatMul) Pays() bool {
 	if m.B.Batch == 0 {
 		rows *= m.Batch
 	}
-	return activeSquareKernels() != nil && squaresPay(extents{rows, m.N, m.K})
+	unit, _ := activeUnit()
+	return squaresPay(unit, extents{rows, m.N, m.K}, 1)
 }
 
 // Run writes the result.
@@ -56,7 +59,7 @@ func (m *BFloatMatMul) Run(mem Memory) {
 	p.run(mem)
 }
 
-// BFloatConv is [Conv] on AMX, as [BFloatMatMul] is MatMul.
+// BFloatConv is to [Conv] what [BFloatMatMul] is to MatMul.
 type BFloatConv struct {
 	ConvData[BFloat]
 	BFloatEpilogue // for Forward
@@ -64,8 +67,9 @@ type BFloatConv struct {
 
 // Pays reports whether c can run here, and sooner than a [Conv] of widened copies.
 func (c *BFloatConv) Pays() bool {
-	return activeSquareKernels() != nil && !c.depthwise() && c.groupsToMerge() == 1 &&
-		squaresPay(extents{c.output().pixels(), c.Out / c.Groups, c.taps() * c.In / c.Groups})
+	unit, _ := activeUnit()
+	return !c.depthwise() && c.groupsToMerge() == 1 &&
+		squaresPay(unit, extents{c.output().pixels(), c.Out / c.Groups, c.taps() * c.In / c.Groups}, min(c.winogradShare(), 1))
 }
 
 // Forward writes Y.
@@ -100,21 +104,26 @@ func (c *BFloatConv) pass(mem Memory, run func(scratch *arena)) string {
 	scratch := arena{mem: mem}
 	defer scratch.free()
 	run(&scratch)
-	return AMX
+	return Squares
 }
 
-// AMX names the algorithm of [BFloatMatMul] and [BFloatConv].
-const AMX = "amx"
+// Squares names the algorithm of [BFloatMatMul] and [BFloatConv].
+const Squares = "bfloat16"
 
-// squaresPay compares rough counts of cycles. Squares multiply what they are padded
-// with too, while vectors need every element widened or rounded in a pass of its own.
-func squaresPay(size extents) bool {
+// squaresPay compares rough counts of cycles. Squares multiply what they are padded with too,
+// while vectors need every element widened or rounded in a pass of its own. The vectors
+// may have a route that takes only a share of the product's time.
+func squaresPay(unit isa.BFloatUnit, size extents, share float64) bool {
+	if unit == isa.NoUnit {
+		return false
+	}
 	const (
-		start, multiply, pack, finish = 500, 64, 100, 200 // for a product, and for a square
-		vectorRate, conversionRate    = 32, 8             // multiply-adds, and elements, in a cycle
+		start, pack, finish        = 500, 100, 200 // for a product, and for a square
+		vectorRate, conversionRate = 32, 8         // multiply-adds, and elements, in a cycle
 	)
+	multiply := [isa.Units]float64{isa.Pairs: 512, isa.Tiles: 64}[unit]
 	m, n, k := float64(size.m), float64(size.n), float64(size.k)
-	vectors := m*float64(roundUp(size.n, line))*k/vectorRate + (m*k+k*n+m*n)/conversionRate
+	vectors := share*m*float64(roundUp(size.n, line))*k/vectorRate + (m*k+k*n+m*n)/conversionRate
 	m, n, k = float64(ceilDiv(size.m, side)), float64(ceilDiv(size.n, side)), float64(ceilDiv(size.k, side))
 	return start+m*n*k*multiply+(m+n)*k*pack+m*n*finish < vectors
 }

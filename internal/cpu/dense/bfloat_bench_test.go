@@ -8,9 +8,9 @@ import (
 	"github.com/spoolml/spool/internal/cpu/isa"
 )
 
-func needAMX(b *testing.B) *trial {
-	if !isa.AMX() {
-		b.Skip("there is no AMX")
+func needUnit(b *testing.B) *trial {
+	if isa.ActiveUnit() == isa.NoUnit {
+		b.Skip("there is neither AMX nor AVX-512 BF16")
 	}
 	return &trial{rng: rand.New(rand.NewPCG(1, 1))}
 }
@@ -18,7 +18,7 @@ func needAMX(b *testing.B) *trial {
 // BenchmarkBFloatKernels times each kernel on one core, within its caches, for a square of its work.
 func BenchmarkBFloatKernels(b *testing.B) {
 	const deep, across, stride = 16, 8, 8*side + line
-	t, k := needAMX(b), activeSquareKernels()
+	t, k := needUnit(b), squareKernelsOf[isa.ActiveUnit()]
 	src, dst := narrowed(t, random[float32](t, across*deep*squareSize)), narrowed(t, random[float32](t, across*deep*squareSize))
 	sums, rows, steps := random[float32](t, side*stride), Offsets(side, 17*side), straight(8*side, 1)
 	pieces := steps.pieces(nil, 0, steps.len(), 0, squareSize)
@@ -47,7 +47,7 @@ func BenchmarkBFloatMatMul(b *testing.B) {
 	} {
 		b.Run(fmt.Sprintf("%dx%dx%d", c.m, c.n, c.k), func(b *testing.B) {
 			c.batch = 1
-			t, mem := needAMX(b), recycled()
+			t, mem := needUnit(b), recycled()
 			m := narrowedMatMul(t, randomMatMul[float32](t, c))
 			measure(b, float64(c.m)*float64(c.n)*float64(c.k), func() { m.Run(mem) })
 		})
@@ -55,7 +55,7 @@ func BenchmarkBFloatMatMul(b *testing.B) {
 }
 
 func BenchmarkBFloatConv(b *testing.B) {
-	t := needAMX(b)
+	t := needUnit(b)
 	for _, s := range typicalLayers() {
 		forward, input, weight := narrowedPasses(t, randomConv[float32](t, s))
 		work, mem := float64(forward.output().pixels())*float64(len(forward.W)), recycled()

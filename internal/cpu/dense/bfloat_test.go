@@ -11,11 +11,11 @@ import (
 	"github.com/spoolml/spool/internal/half"
 )
 
-// squareSets lists the plain kernels, and AMX's if they can run.
+// squareSets lists the plain kernels, and those of the processor's unit.
 func squareSets() []kernelSet {
 	sets := []kernelSet{{"emulated amx", EmulateAMX}}
-	if isa.AMX() && !raceDetector() {
-		sets = append(sets, kernelSet{"amx", func() func() { return func() {} }})
+	if unit := isa.ActiveUnit(); unit != isa.NoUnit && !raceDetector() {
+		sets = append(sets, kernelSet{unit.String(), func() func() { return func() {} }})
 	}
 	return sets
 }
@@ -152,7 +152,7 @@ func TestSquaresPay(t *testing.T) {
 		{512, 512, 512}: true, {10000, 64, 27}: true,
 		{8, 8, 8}: false, {10000, 2, 9}: false, {1000, 1000, 1}: false, {1, 1, 100000}: false,
 	} {
-		if squaresPay(size) != want {
+		if squaresPay(isa.Tiles, size, 1) != want {
 			t.Errorf("%+v: got %v", size, !want)
 		}
 	}

@@ -5,7 +5,7 @@
 // matrix, so a convolution reads them where they lie. Most 3×3 convolutions
 // take Winograd's shorter route through the same tile kernels.
 //
-// With AMX, bfloat16 has a product of its own over the same tables; see [BFloatMatMul].
+// With AMX or AVX-512 BF16, bfloat16 has a product of its own over the same tables; see [BFloatMatMul].
 //
 // Results overlap no argument, and need not be initialised. They have the same
 // bits on every run with the same instruction set and number of threads.

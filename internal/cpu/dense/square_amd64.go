@@ -4,21 +4,27 @@
 
 package dense
 
+import "github.com/spoolml/spool/internal/cpu/isa"
+
 func init() {
-	amxSquareKernels = squareKernels{copyRowsAMX, pairRowsAMX, turnSquaresAMX, multiplySquaresAMX, finishSumsAMX}
+	squareKernelsOf[isa.Tiles] = &squareKernels{copyRowsAVX512, pairRowsAVX512, turnSquaresAVX512, multiplyTiles, finishSumsAVX512}
+	squareKernelsOf[isa.Pairs] = &squareKernels{copyRowsAVX512, pairRowsAVX512, turnSquaresAVX512, multiplyPairs, finishSumsAVX512}
 }
 
 //go:noescape
-func copyRowsAMX(dst []uint16, src []uint16, rows []int, pieces []piece)
+func copyRowsAVX512(dst []uint16, src []uint16, rows []int, pieces []piece)
 
 //go:noescape
-func pairRowsAMX(dst []uint16, src []uint16, rows []int, pieces []piece)
+func pairRowsAVX512(dst []uint16, src []uint16, rows []int, pieces []piece)
 
 //go:noescape
-func turnSquaresAMX(squares []uint16, count int, stride int)
+func turnSquaresAVX512(squares []uint16, count int, stride int)
 
 //go:noescape
-func multiplySquaresAMX(sums []float32, a []uint16, b []uint16, down int, across int, deep int, stride int, mode int)
+func multiplyTiles(sums []float32, a []uint16, b []uint16, down int, across int, deep int, stride int, mode int)
 
 //go:noescape
-func finishSumsAMX(c []uint16, wide []float32, sums []float32, gain []float32, bias []float32, addend []uint16, cRows []int, stride int, width int, mode int)
+func multiplyPairs(sums []float32, a []uint16, b []uint16, down int, across int, deep int, stride int, mode int)
+
+//go:noescape
+func finishSumsAVX512(c []uint16, wide []float32, sums []float32, gain []float32, bias []float32, addend []uint16, cRows []int, stride int, width int, mode int)

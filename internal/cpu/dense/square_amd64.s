@@ -4,7 +4,7 @@
 
 #include "textflag.h"
 
-TEXT ·copyRowsAMX(SB), NOSPLIT, $0-96
+TEXT ·copyRowsAVX512(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), DI
 	MOVQ src_base+24(FP), SI
 	MOVQ rows_base+48(FP), R8
@@ -32,7 +32,7 @@ piece:
 	VZEROUPPER
 	RET
 
-TEXT ·pairRowsAMX(SB), NOSPLIT, $0-96
+TEXT ·pairRowsAVX512(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), DI
 	MOVQ src_base+24(FP), SI
 	MOVQ rows_base+48(FP), R8
@@ -80,7 +80,7 @@ piece:
 	VZEROUPPER
 	RET
 
-TEXT ·turnSquaresAMX(SB), NOSPLIT, $0-40
+TEXT ·turnSquaresAVX512(SB), NOSPLIT, $0-40
 	MOVQ squares_base+0(FP), SI
 	MOVQ count+24(FP), CX
 	MOVQ stride+32(FP), DX
@@ -205,7 +205,7 @@ DATA tileConfig<>+48(SB)/8, $0x1010101010101010
 DATA tileConfig<>+56(SB)/8, $0x0000000000000000
 GLOBL tileConfig<>(SB), RODATA|NOPTR, $64
 
-TEXT ·multiplySquaresAMX(SB), NOSPLIT, $0-112
+TEXT ·multiplyTiles(SB), NOSPLIT, $0-112
 	LEAQ tileConfig<>(SB), AX
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x78; BYTE $0x49; BYTE $0x00 // ldtilecfg (%rax)
 	MOVQ $64, AX
@@ -273,7 +273,540 @@ summed:
 	BYTE $0xc4; BYTE $0xe2; BYTE $0x78; BYTE $0x49; BYTE $0xc0 // tilerelease
 	RET
 
-TEXT ·finishSumsAMX(SB), NOSPLIT, $0-192
+TEXT ·multiplyPairs(SB), NOSPLIT, $0-112
+	MOVQ stride+96(FP), DX
+	SHLQ $2, DX
+	MOVQ sums_base+0(FP), R8
+	MOVQ a_base+24(FP), R9
+	MOVQ down+72(FP), R10
+
+down:
+	MOVQ $4, CX
+
+strip:
+	MOVQ R8, BX
+	MOVQ b_base+48(FP), R13
+	MOVQ across+80(FP), R11
+
+across:
+	MOVQ mode+104(FP), R12
+	TESTQ $1, R12
+	JEQ without1
+	VPXORD Z0, Z0, Z0
+	VPXORD Z1, Z1, Z1
+	VPXORD Z2, Z2, Z2
+	VPXORD Z3, Z3, Z3
+	VPXORD Z4, Z4, Z4
+	VPXORD Z5, Z5, Z5
+	VPXORD Z6, Z6, Z6
+	VPXORD Z7, Z7, Z7
+	VPXORD Z8, Z8, Z8
+	VPXORD Z9, Z9, Z9
+	VPXORD Z10, Z10, Z10
+	VPXORD Z11, Z11, Z11
+	VPXORD Z12, Z12, Z12
+	VPXORD Z13, Z13, Z13
+	VPXORD Z14, Z14, Z14
+	VPXORD Z15, Z15, Z15
+	JMP begun
+
+without1:
+	MOVQ BX, AX
+	VMOVUPS 0(AX), Z0
+	VMOVUPS 64(AX), Z1
+	ADDQ DX, AX
+	VMOVUPS 0(AX), Z2
+	VMOVUPS 64(AX), Z3
+	ADDQ DX, AX
+	VMOVUPS 0(AX), Z4
+	VMOVUPS 64(AX), Z5
+	ADDQ DX, AX
+	VMOVUPS 0(AX), Z6
+	VMOVUPS 64(AX), Z7
+	ADDQ DX, AX
+	VMOVUPS 0(AX), Z8
+	VMOVUPS 64(AX), Z9
+	ADDQ DX, AX
+	VMOVUPS 0(AX), Z10
+	VMOVUPS 64(AX), Z11
+	ADDQ DX, AX
+	VMOVUPS 0(AX), Z12
+	VMOVUPS 64(AX), Z13
+	ADDQ DX, AX
+	VMOVUPS 0(AX), Z14
+	VMOVUPS 64(AX), Z15
+	ADDQ DX, AX
+
+begun:
+	MOVQ R9, SI
+	MOVQ R13, DI
+	MOVQ deep+88(FP), R12
+	TESTQ R12, R12
+	JEQ summed
+
+deep:
+	VMOVDQU32 0(DI), Z16
+	VMOVDQU32 1024(DI), Z17
+	VPBROADCASTD 0(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 64(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 128(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 192(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 256(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 320(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 384(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 448(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 64(DI), Z16
+	VMOVDQU32 1088(DI), Z17
+	VPBROADCASTD 4(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 68(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 132(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 196(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 260(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 324(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 388(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 452(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 128(DI), Z16
+	VMOVDQU32 1152(DI), Z17
+	VPBROADCASTD 8(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 72(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 136(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 200(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 264(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 328(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 392(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 456(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 192(DI), Z16
+	VMOVDQU32 1216(DI), Z17
+	VPBROADCASTD 12(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 76(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 140(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 204(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 268(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 332(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 396(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 460(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 256(DI), Z16
+	VMOVDQU32 1280(DI), Z17
+	VPBROADCASTD 16(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 80(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 144(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 208(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 272(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 336(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 400(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 464(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 320(DI), Z16
+	VMOVDQU32 1344(DI), Z17
+	VPBROADCASTD 20(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 84(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 148(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 212(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 276(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 340(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 404(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 468(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 384(DI), Z16
+	VMOVDQU32 1408(DI), Z17
+	VPBROADCASTD 24(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 88(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 152(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 216(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 280(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 344(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 408(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 472(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 448(DI), Z16
+	VMOVDQU32 1472(DI), Z17
+	VPBROADCASTD 28(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 92(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 156(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 220(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 284(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 348(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 412(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 476(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 512(DI), Z16
+	VMOVDQU32 1536(DI), Z17
+	VPBROADCASTD 32(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 96(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 160(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 224(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 288(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 352(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 416(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 480(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 576(DI), Z16
+	VMOVDQU32 1600(DI), Z17
+	VPBROADCASTD 36(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 100(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 164(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 228(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 292(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 356(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 420(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 484(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 640(DI), Z16
+	VMOVDQU32 1664(DI), Z17
+	VPBROADCASTD 40(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 104(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 168(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 232(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 296(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 360(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 424(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 488(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 704(DI), Z16
+	VMOVDQU32 1728(DI), Z17
+	VPBROADCASTD 44(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 108(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 172(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 236(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 300(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 364(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 428(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 492(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 768(DI), Z16
+	VMOVDQU32 1792(DI), Z17
+	VPBROADCASTD 48(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 112(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 176(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 240(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 304(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 368(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 432(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 496(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 832(DI), Z16
+	VMOVDQU32 1856(DI), Z17
+	VPBROADCASTD 52(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 116(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 180(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 244(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 308(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 372(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 436(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 500(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 896(DI), Z16
+	VMOVDQU32 1920(DI), Z17
+	VPBROADCASTD 56(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 120(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 184(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 248(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 312(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 376(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 440(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 504(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	VMOVDQU32 960(DI), Z16
+	VMOVDQU32 1984(DI), Z17
+	VPBROADCASTD 60(SI), Z18
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm18,%zmm0
+	BYTE $0x62; BYTE $0xb2; BYTE $0x6e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm18,%zmm1
+	VPBROADCASTD 124(SI), Z19
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm19,%zmm2
+	BYTE $0x62; BYTE $0xb2; BYTE $0x66; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm19,%zmm3
+	VPBROADCASTD 188(SI), Z20
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm20,%zmm4
+	BYTE $0x62; BYTE $0xb2; BYTE $0x5e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm20,%zmm5
+	VPBROADCASTD 252(SI), Z21
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm21,%zmm6
+	BYTE $0x62; BYTE $0xb2; BYTE $0x56; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm21,%zmm7
+	VPBROADCASTD 316(SI), Z22
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc0 // vdpbf16ps %zmm16,%zmm22,%zmm8
+	BYTE $0x62; BYTE $0x32; BYTE $0x4e; BYTE $0x40; BYTE $0x52; BYTE $0xc9 // vdpbf16ps %zmm17,%zmm22,%zmm9
+	VPBROADCASTD 380(SI), Z23
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd0 // vdpbf16ps %zmm16,%zmm23,%zmm10
+	BYTE $0x62; BYTE $0x32; BYTE $0x46; BYTE $0x40; BYTE $0x52; BYTE $0xd9 // vdpbf16ps %zmm17,%zmm23,%zmm11
+	VPBROADCASTD 444(SI), Z24
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe0 // vdpbf16ps %zmm16,%zmm24,%zmm12
+	BYTE $0x62; BYTE $0x32; BYTE $0x3e; BYTE $0x40; BYTE $0x52; BYTE $0xe9 // vdpbf16ps %zmm17,%zmm24,%zmm13
+	VPBROADCASTD 508(SI), Z25
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf0 // vdpbf16ps %zmm16,%zmm25,%zmm14
+	BYTE $0x62; BYTE $0x32; BYTE $0x36; BYTE $0x40; BYTE $0x52; BYTE $0xf9 // vdpbf16ps %zmm17,%zmm25,%zmm15
+	ADDQ $2048, SI
+	ADDQ $2048, DI
+	DECQ R12
+	JNE deep
+
+summed:
+	MOVQ BX, AX
+	VMOVUPS Z0, 0(AX)
+	VMOVUPS Z1, 64(AX)
+	ADDQ DX, AX
+	VMOVUPS Z2, 0(AX)
+	VMOVUPS Z3, 64(AX)
+	ADDQ DX, AX
+	VMOVUPS Z4, 0(AX)
+	VMOVUPS Z5, 64(AX)
+	ADDQ DX, AX
+	VMOVUPS Z6, 0(AX)
+	VMOVUPS Z7, 64(AX)
+	ADDQ DX, AX
+	VMOVUPS Z8, 0(AX)
+	VMOVUPS Z9, 64(AX)
+	ADDQ DX, AX
+	VMOVUPS Z10, 0(AX)
+	VMOVUPS Z11, 64(AX)
+	ADDQ DX, AX
+	VMOVUPS Z12, 0(AX)
+	VMOVUPS Z13, 64(AX)
+	ADDQ DX, AX
+	VMOVUPS Z14, 0(AX)
+	VMOVUPS Z15, 64(AX)
+	ADDQ DX, AX
+	MOVQ DI, R13
+	ADDQ $128, BX
+	DECQ R11
+	JNE across
+	LEAQ (R8)(DX*8), R8
+	ADDQ $512, R9
+	DECQ CX
+	JNE strip
+	LEAQ -1536(SI), R9
+	DECQ R10
+	JNE down
+	VZEROUPPER
+	RET
+
+TEXT ·finishSumsAVX512(SB), NOSPLIT, $0-192
 	MOVQ width+176(FP), CX
 	LEAQ -1(CX), BX
 	ANDQ $-32, BX

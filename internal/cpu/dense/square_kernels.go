@@ -9,7 +9,8 @@ import (
 // for each operand. So both operands are packed in squares, of 32 lines (rows of a, or
 // columns of b) by 32 steps along the shared axis. A square is two tiles, of 16 lines each.
 // In a tile of a, a row is one line. In a tile of b, a row holds a pair of steps of every
-// line. Either is the other's transpose, if a pair counts as one element.
+// line. Either is the other's transpose, if a pair counts as one element. AVX-512 BF16 takes
+// the same squares: a row of b's tile is a vector, and a pair of a is copied to every lane.
 const (
 	side       = 32
 	squareSize = side * side
@@ -28,19 +29,18 @@ type squareKernels struct {
 
 var (
 	plainSquareKernels = squareKernels{plainCopyRows, plainPairRows, plainTurnSquares, plainMultiplySquares, plainFinishSums}
-	amxSquareKernels   squareKernels // the generated file sets them
+	squareKernelsOf    [isa.Units]*squareKernels // the generated file sets them
 	emulated           bool
 )
 
-// activeSquareKernels returns nil if there is no AMX, since the plain ones are slower than any vectors.
-func activeSquareKernels() *squareKernels {
-	switch {
-	case emulated:
-		return &plainSquareKernels
-	case isa.AMX():
-		return &amxSquareKernels
+// activeUnit returns the unit, and its kernels. Without one there are none, since the plain
+// ones are slower than any vectors.
+func activeUnit() (isa.BFloatUnit, *squareKernels) {
+	if emulated {
+		return isa.Tiles, &plainSquareKernels
 	}
-	return nil
+	unit := isa.ActiveUnit()
+	return unit, squareKernelsOf[unit]
 }
 
 // EmulateAMX makes plain Go stand in for AMX until restore is called. It is for tests.

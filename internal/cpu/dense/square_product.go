@@ -19,7 +19,7 @@ const (
 
 var squareSharing = sharing{grain: extents{side, side, side}, leastWork: 4 * taskWork, roomy: 512}
 
-// A squareProduct is a [product] of bfloat16 on AMX. Each task packs all that it reads: fetching
+// A squareProduct is a [product] of bfloat16 that is not widened. Each task packs all that it reads: fetching
 // squares that another core has packed would take nearly as long.
 type squareProduct struct {
 	factors[BFloat]
@@ -44,7 +44,8 @@ type squareWorker struct {
 }
 
 func (p *squareProduct) run(mem Memory) {
-	p.squareKernels, p.size = activeSquareKernels(), extents{p.a.rows.len(), p.b.cols.len(), p.a.cols.len()}
+	_, p.squareKernels = activeUnit()
+	p.size = extents{p.a.rows.len(), p.b.cols.len(), p.a.cols.len()}
 	if p.batch*p.size.m*p.size.n == 0 {
 		return
 	}

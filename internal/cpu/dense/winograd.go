@@ -29,18 +29,23 @@ const (
 // suitsWinograd reports whether the convolution has the right form, and enough
 // channels and full enough tiles to repay the transforms.
 func (c *Conv[T]) suitsWinograd(k *kernels[T]) bool {
-	if k.transform[0] == nil || c.Groups != 1 || c.In%line != 0 || c.Out%line != 0 || c.Axes[0] != Unit {
-		return false
+	return k.transform[0] != nil && c.winogradShare() < 0.8
+}
+
+// winogradShare estimates Winograd's time as a share of the direct product's. It is 1 for other forms.
+func (c *ConvData[T]) winogradShare() float64 {
+	if c.Groups != 1 || c.In%line != 0 || c.Out%line != 0 || c.Axes[0] != Unit {
+		return 1
 	}
 	for _, a := range c.Axes[1:] {
 		if a.Kernel != 3 || a.Stride != 1 || a.Dilation != 1 {
-			return false
+			return 1
 		}
 	}
 	y := c.output()
 	tiles, in, out := float64(y.tiles()), float64(c.In), float64(c.Out)
 	cost := max(tiles, 4)*in*out*productCost + tiles*(in+out)*imageCost + in*out*filterCost
-	return 1.25*cost < float64(y.pixels())*in*out*9/2
+	return cost / (float64(y.pixels()) * in * out * 9 / 2)
 }
 
 func (m image[T]) tiles() int { return m.batch * ceilDiv(m.size[1], 4) * ceilDiv(m.size[2], 4) }

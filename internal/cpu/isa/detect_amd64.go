@@ -14,3 +14,8 @@ func detect() []Set {
 		return []Set{AVX2}
 	}
 }
+
+func hasPairs() bool { return cpu.X86.HasAVX512BF16 }
+
+// hasQuickPairs leaves out the Xeons that have AMX, which multiply pairs more slowly than float32.
+func hasQuickPairs() bool { return hasPairs() && !cpu.X86.HasAMXBF16 }

@@ -4,8 +4,8 @@
 // SPOOL_ISA ("go", "avx2", "avx512" or "neon") names another. Under the build
 // tag purego there is only [Go].
 //
-// AMX adds to AVX-512, and only for products of bfloat16, so it is not a [Set].
-// SPOOL_ISA=amx insists on it, and any other name turns it off.
+// A [BFloatUnit] adds to AVX-512, and only for products of bfloat16, so it is not a [Set].
+// SPOOL_ISA=amx or avx512bf16 insists on one, and any other name turns them off.
 package isa
 
 import (
@@ -33,16 +33,32 @@ func (s Set) String() string {
 	return [Count]string{"go", "avx2", "avx512", "neon"}[s]
 }
 
+// A BFloatUnit is a processor's way to multiply bfloat16 without widening it.
+type BFloatUnit int
+
+// The units.
+const (
+	NoUnit BFloatUnit = iota
+	Pairs             // AVX-512 BF16, in which each lane takes two steps of a sum at once
+	Tiles             // AMX
+	Units             // the length of a table indexed by BFloatUnit
+)
+
+// String returns the name by which SPOOL_ISA selects u.
+func (u BFloatUnit) String() string { return [Units]string{"", "avx512bf16", "amx"}[u] }
+
 var (
 	active atomic.Int32
-	hasAMX bool
+	unit   BFloatUnit
 	errEnv error
 )
 
 func init() {
 	name := os.Getenv("SPOOL_ISA")
-	if (name == "" || strings.EqualFold(name, "amx")) && slices.Contains(Available(), AVX512) && requestAMX() {
-		name, hasAMX = "", true
+	if slices.Contains(Available(), AVX512) {
+		if unit = chooseUnit(name); unit != NoUnit {
+			name = ""
+		}
 	}
 	var s Set
 	s, errEnv = choose(name, Available())
@@ -64,14 +80,30 @@ func choose(name string, available []Set) (Set, error) {
 	return best, fmt.Errorf("SPOOL_ISA is %q, but this processor and build offer only %v", name, available)
 }
 
+// chooseUnit returns the unit called name, or for an empty name the best one, if it can run.
+func chooseUnit(name string) BFloatUnit {
+	switch {
+	case (name == "" || strings.EqualFold(name, Tiles.String())) && requestAMX():
+		return Tiles
+	case strings.EqualFold(name, Pairs.String()) && hasPairs(), name == "" && hasQuickPairs():
+		return Pairs
+	}
+	return NoUnit
+}
+
 // Available returns the sets that can run here, from [Go] to the best.
 func Available() []Set { return append([]Set{Go}, detect()...) }
 
 // Active returns the set that kernels should use. An operation reads it once.
 func Active() Set { return Set(active.Load()) }
 
-// AMX reports whether kernels should use AMX's tiles, and AVX-512's conversion to bfloat16.
-func AMX() bool { return hasAMX && Active() == AVX512 }
+// ActiveUnit returns the unit that products of bfloat16 should use.
+func ActiveUnit() BFloatUnit {
+	if Active() != AVX512 {
+		return NoUnit
+	}
+	return unit
+}
 
 // Err reports a value of SPOOL_ISA that could not be followed.
 func Err() error { return errEnv }

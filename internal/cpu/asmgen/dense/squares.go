@@ -19,21 +19,23 @@ const (
 // writeSquares writes the twins of dense.plainSquareKernels.
 func writeSquares(dir string) error {
 	const preamble = header + "//go:build !purego\n\n"
-	var f amxFile
+	var f bfloatFile
 	f.writeCopyRows()
 	f.writePairRows()
 	f.writeTurnSquares()
-	f.writeMultiplySquares()
+	f.writeMultiplyTiles()
+	f.writeMultiplyPairs()
 	f.writeFinishSums()
 	return errors.Join(
 		os.WriteFile(filepath.Join(dir, "square_amd64.s"), []byte(preamble+"#include \"textflag.h\"\n"+f.text.String()), 0o644),
-		saveGo(filepath.Join(dir, "square_amd64.go"), preamble+"package dense\n\nfunc init() {\n"+
-			"amxSquareKernels = squareKernels{copyRowsAMX, pairRowsAMX, turnSquaresAMX, multiplySquaresAMX, finishSumsAMX}\n}\n"+f.declarations.String()),
+		saveGo(filepath.Join(dir, "square_amd64.go"), preamble+"package dense\n\nimport \"github.com/spoolml/spool/internal/cpu/isa\"\n\nfunc init() {\n"+
+			"squareKernelsOf[isa.Tiles] = &squareKernels{copyRowsAVX512, pairRowsAVX512, turnSquaresAVX512, multiplyTiles, finishSumsAVX512}\n"+
+			"squareKernelsOf[isa.Pairs] = &squareKernels{copyRowsAVX512, pairRowsAVX512, turnSquaresAVX512, multiplyPairs, finishSumsAVX512}\n}\n"+f.declarations.String()),
 	)
 }
 
 // beginPacking leaves dst in DI, src in SI, and the rows and their number in R8 and R9.
-func (f *amxFile) beginPacking(name string) {
+func (f *bfloatFile) beginPacking(name string) {
 	f.begin(name, signature{"dst []uint16", "src []uint16", "rows []int", "pieces []piece"})
 	f.arg("DI", "dst_base")
 	f.arg("SI", "src_base")
@@ -43,7 +45,7 @@ func (f *amxFile) beginPacking(name string) {
 
 // eachPiece runs body with a piece at R10, its from in AX and its to in DX. Loads under its
 // lanes as a mask touch no other memory.
-func (f *amxFile) eachPiece(body func()) {
+func (f *bfloatFile) eachPiece(body func()) {
 	f.arg("R10", "pieces_base")
 	f.arg("CX", "pieces_len")
 	f.repeat("piece", "CX", func() {
@@ -55,13 +57,13 @@ func (f *amxFile) eachPiece(body func()) {
 }
 
 // pointAtRow points a register at the i-th row from R8 on.
-func (f *amxFile) pointAtRow(register string, i int) {
+func (f *bfloatFile) pointAtRow(register string, i int) {
 	f.op("MOVQ %d(R8), %s", 8*i, register)
 	f.op("LEAQ (SI)(%[1]s*2), %[1]s", register)
 }
 
-func (f *amxFile) writeCopyRows() {
-	f.beginPacking("copyRowsAMX")
+func (f *bfloatFile) writeCopyRows() {
+	f.beginPacking("copyRowsAVX512")
 	f.repeat("row", "R9", func() {
 		f.pointAtRow("R11", 0)
 		f.eachPiece(func() {
@@ -75,12 +77,12 @@ func (f *amxFile) writeCopyRows() {
 	f.end()
 }
 
-func (f *amxFile) writePairRows() {
+func (f *bfloatFile) writePairRows() {
 	shiftBy := func(bits int) {
 		f.op("MOVQ $%d, AX", bits)
 		f.op("VPBROADCASTD AX, Z2")
 	}
-	f.beginPacking("pairRowsAMX")
+	f.beginPacking("pairRowsAVX512")
 	f.label("pair")
 	f.pointAtRow("R11", 0)
 	f.op("MOVQ R11, R12") // an odd one out is paired with itself, shifted away
@@ -107,8 +109,8 @@ func (f *amxFile) writePairRows() {
 	f.end()
 }
 
-func (f *amxFile) writeTurnSquares() {
-	f.begin("turnSquaresAMX", signature{"squares []uint16", "count int", "stride int"})
+func (f *bfloatFile) writeTurnSquares() {
+	f.begin("turnSquaresAVX512", signature{"squares []uint16", "count int", "stride int"})
 	f.arg("SI", "squares_base")
 	f.arg("CX", "count")
 	f.arg("DX", "stride")
@@ -139,9 +141,11 @@ func (f *amxFile) writeTurnSquares() {
 	f.end()
 }
 
+var multiplying = signature{"sums []float32", "a []uint16", "b []uint16", "down int", "across int", "deep int", "stride int", "mode int"}
+
 // The tiles belong to a thread, which a goroutine may leave between calls but not within
 // assembly. So each call configures and releases them.
-func (f *amxFile) writeMultiplySquares() {
+func (f *bfloatFile) writeMultiplyTiles() {
 	const (
 		a, b, packed, upper, lower, stride = si, di, ax, bx, cx, dx
 		aTile, bTile                       = 4, 6 // and the next of each; the sums are in 0 to 3
@@ -158,7 +162,7 @@ func (f *amxFile) writeMultiplySquares() {
 		}
 	}
 
-	f.begin("multiplySquaresAMX", signature{"sums []float32", "a []uint16", "b []uint16", "down int", "across int", "deep int", "stride int", "mode int"})
+	f.begin("multiplyTiles", multiplying)
 	f.op("LEAQ tileConfig<>(SB), %v", packed)
 	f.configureTiles(packed)
 	f.op("MOVQ $%d, %v", line, packed)
@@ -210,7 +214,81 @@ func (f *amxFile) writeMultiplySquares() {
 	f.op("RET")
 }
 
-func (f *amxFile) writeFinishSums() {
+// writeMultiplyPairs keeps the sums of a strip, eight rows of a square, in Z0 to Z15. That is
+// enough of them to hide the instruction's latency.
+func (f *bfloatFile) writeMultiplyPairs() {
+	const (
+		a, b, stride, row           = "SI", "DI", "DX", "AX"
+		sums, aStrip, bColumn, here = "R8", "R9", "R13", "BX"
+		stripRows, pairBytes        = 8, 4
+		bVector, aVector            = 2 * stripRows, 2*stripRows + 2 // and those after each
+	)
+	moveSums := func(format string) {
+		f.op("MOVQ %s, %s", here, row)
+		for i := range stripRows {
+			f.op(format, 2*i, 0)
+			f.op(format, 2*i+1, line)
+			f.op("ADDQ %s, %s", stride, row)
+		}
+	}
+	strip := func() {
+		f.arg("R12", "mode")
+		f.ifBit("R12", overwrite, func() {
+			for i := range 2 * stripRows {
+				f.op("VPXORD Z%[1]d, Z%[1]d, Z%[1]d", i)
+			}
+			f.op("JMP begun")
+		})
+		moveSums("VMOVUPS %[2]d(" + row + "), Z%[1]d")
+		f.label("begun")
+		f.op("MOVQ %s, %s", aStrip, a)
+		f.op("MOVQ %s, %s", bColumn, b)
+		f.arg("R12", "deep")
+		f.op("TESTQ R12, R12")
+		f.op("JEQ summed")
+		f.repeat("deep", "R12", func() {
+			for pair := range tileRows {
+				f.op("VMOVDQU32 %d(%s), Z%d", pair*line, b, bVector)
+				f.op("VMOVDQU32 %d(%s), Z%d", pair*line+tileBytes, b, bVector+1)
+				for i := range byte(stripRows) {
+					f.op("VPBROADCASTD %d(%s), Z%d", int(i)*line+pair*pairBytes, a, aVector+i)
+					f.multiplyVectors(2*i, aVector+i, bVector)
+					f.multiplyVectors(2*i+1, aVector+i, bVector+1)
+				}
+			}
+			f.op("ADDQ $%d, %s", squareBytes, a)
+			f.op("ADDQ $%d, %s", squareBytes, b)
+		})
+		f.label("summed")
+		moveSums("VMOVUPS Z%d, %d(" + row + ")")
+	}
+
+	f.begin("multiplyPairs", multiplying)
+	f.arg(stride, "stride")
+	f.op("SHLQ $2, %s", stride)
+	f.arg(sums, "sums_base")
+	f.arg(aStrip, "a_base")
+	f.arg("R10", "down")
+	f.repeat("down", "R10", func() {
+		f.op("MOVQ $%d, CX", 2*tileRows/stripRows)
+		f.repeat("strip", "CX", func() {
+			f.op("MOVQ %s, %s", sums, here)
+			f.arg(bColumn, "b_base")
+			f.arg("R11", "across")
+			f.repeat("across", "R11", func() {
+				strip()
+				f.op("MOVQ %s, %s", b, bColumn)
+				f.op("ADDQ $%d, %s", 2*line, here)
+			})
+			f.op("LEAQ (%[1]s)(%s*%d), %[1]s", sums, stride, stripRows)
+			f.op("ADDQ $%d, %s", stripRows*line, aStrip)
+		})
+		f.op("LEAQ -%d(%s), %s", squareBytes-stripRows*line, a, aStrip) // the last strip ended that far into the next rows
+	})
+	f.end()
+}
+
+func (f *bfloatFile) writeFinishSums() {
 	const (
 		c, sums, gain, bias, addend, cRows, rows = "DI", "SI", "R8", "R9", "R10", "R11", "R12"
 		mode, column, place, last                = "R13", "AX", "DX", "BX"
@@ -221,7 +299,7 @@ func (f *amxFile) writeFinishSums() {
 			f.op(format, v, v+1, v*size)
 		}
 	}
-	f.begin("finishSumsAMX", signature{
+	f.begin("finishSumsAVX512", signature{
 		"c []uint16", "wide []float32", "sums []float32", "gain []float32", "bias []float32", "addend []uint16",
 		"cRows []int", "stride int", "width int", "mode int",
 	})

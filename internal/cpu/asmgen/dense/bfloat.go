@@ -5,9 +5,9 @@ import (
 	"strings"
 )
 
-// An amxFile is assembly as text. Neither avo nor Go's assembler knows AMX or AVX-512 BF16, so
+// A bfloatFile is assembly as text. Neither avo nor Go's assembler knows AMX or AVX-512 BF16, so
 // their instructions are bytes, each with a comment that says how GNU objdump shows it.
-type amxFile struct {
+type bfloatFile struct {
 	text, declarations strings.Builder
 	args               map[string]int
 }
@@ -32,29 +32,29 @@ func (r x86Register) String() string {
 
 func (r x86Register) gnu() string { return "%r" + strings.ToLower(r.String()) }
 
-func (f *amxFile) op(format string, args ...any) { fmt.Fprintf(&f.text, "\t"+format+"\n", args...) }
+func (f *bfloatFile) op(format string, args ...any) { fmt.Fprintf(&f.text, "\t"+format+"\n", args...) }
 
-func (f *amxFile) label(name string) { fmt.Fprintf(&f.text, "\n%s:\n", name) }
+func (f *bfloatFile) label(name string) { fmt.Fprintf(&f.text, "\n%s:\n", name) }
 
-func (f *amxFile) begin(name string, params signature) {
+func (f *bfloatFile) begin(name string, params signature) {
 	var size int
 	f.args, size = params.frame()
 	fmt.Fprintf(&f.declarations, "\n//go:noescape\nfunc %s(%s)\n", name, strings.Join(params, ", "))
 	fmt.Fprintf(&f.text, "\nTEXT ·%s(SB), NOSPLIT, $0-%d\n", name, size)
 }
 
-func (f *amxFile) end() {
+func (f *bfloatFile) end() {
 	f.op("VZEROUPPER")
 	f.op("RET")
 }
 
 // arg loads an int parameter, or a slice's name_base or name_len.
-func (f *amxFile) arg(register any, name string) {
+func (f *bfloatFile) arg(register any, name string) {
 	f.op("MOVQ %s+%d(FP), %v", name, f.args[name], register)
 }
 
 // repeat runs body as many times as the register count says, which is at least once.
-func (f *amxFile) repeat(name string, count any, body func()) {
+func (f *bfloatFile) repeat(name string, count any, body func()) {
 	f.label(name)
 	body()
 	f.op("DECQ %v", count)
@@ -62,7 +62,7 @@ func (f *amxFile) repeat(name string, count any, body func()) {
 }
 
 // ifBit runs body if the register mode has the bit.
-func (f *amxFile) ifBit(mode string, bit int, body func()) {
+func (f *bfloatFile) ifBit(mode string, bit int, body func()) {
 	skip := fmt.Sprint("without", bit)
 	f.op("TESTQ $%d, %s", bit, mode)
 	f.op("JEQ %s", skip)
@@ -70,7 +70,7 @@ func (f *amxFile) ifBit(mode string, bit int, body func()) {
 	f.label(skip)
 }
 
-func (f *amxFile) raw(gnu string, code ...byte) {
+func (f *bfloatFile) raw(gnu string, code ...byte) {
 	var bytes []string
 	for _, b := range code {
 		bytes = append(bytes, fmt.Sprintf("BYTE $0x%02x", b))
@@ -87,24 +87,24 @@ const (
 )
 
 // vex emits an instruction of the form VEX.128.0F38.W0, as all of AMX's are. An unused third register is 0.
-func (f *amxFile) vex(gnu string, prefix, third, opcode byte, operands ...byte) {
+func (f *bfloatFile) vex(gnu string, prefix, third, opcode byte, operands ...byte) {
 	f.raw(gnu, append([]byte{0xc4, 0xe2, ^third&15<<3 | prefix, opcode}, operands...)...)
 }
 
 func modRM(mod, reg, rm byte) byte { return mod<<6 | reg<<3 | rm }
 
-func (f *amxFile) configureTiles(config x86Register) {
+func (f *bfloatFile) configureTiles(config x86Register) {
 	f.vex(fmt.Sprintf("ldtilecfg (%s)", config.gnu()), noPrefix, 0, 0x49, modRM(0, 0, byte(config)))
 }
 
-func (f *amxFile) releaseTiles() { f.vex("tilerelease", noPrefix, 0, 0x49, modRM(3, 0, 0)) }
+func (f *bfloatFile) releaseTiles() { f.vex("tilerelease", noPrefix, 0, 0x49, modRM(3, 0, 0)) }
 
-func (f *amxFile) zeroTile(t byte) {
+func (f *bfloatFile) zeroTile(t byte) {
 	f.vex(fmt.Sprintf("tilezero %%tmm%d", t), prefixF2, 0, 0x49, modRM(3, t, 0))
 }
 
 // multiplyTiles adds a·b to sums.
-func (f *amxFile) multiplyTiles(sums, a, b byte) {
+func (f *bfloatFile) multiplyTiles(sums, a, b byte) {
 	f.vex(fmt.Sprintf("tdpbf16ps %%tmm%d,%%tmm%d,%%tmm%d", b, a, sums), prefixF3, b, 0x5c, modRM(3, sums, a))
 }
 
@@ -121,14 +121,21 @@ var (
 )
 
 // moveTile moves the rows that start offset bytes after base, and are stride bytes apart.
-func (f *amxFile) moveTile(m tileMove, t byte, base, stride x86Register, offset uint16) {
+func (f *bfloatFile) moveTile(m tileMove, t byte, base, stride x86Register, offset uint16) {
 	const withIndex = 4
 	gnu := fmt.Sprintf(m.format, t, fmt.Sprintf("%#x(%s,%s,1)", offset, base.gnu(), stride.gnu()))
 	f.vex(gnu, m.prefix, 0, 0x4b, modRM(2, t, withIndex), modRM(0, byte(stride), byte(base)), byte(offset), byte(offset>>8), 0, 0)
 }
 
-// roundVectors sets d to the bfloat16 of lo, then those of hi. All are among Z0 to Z7.
-func (f *amxFile) roundVectors(d, lo, hi byte) {
-	gnu := fmt.Sprintf("vcvtne2ps2bf16 %%zmm%d,%%zmm%d,%%zmm%d", lo, hi, d)
-	f.raw(gnu, 0x62, 0xf2, ^hi&15<<3|4|prefixF2, 0x48, 0x72, modRM(3, d, lo)) // EVEX.512.F2.0F38.W0
+// evex emits an instruction of the form EVEX.512.0F38.W0, on three vector registers.
+func (f *bfloatFile) evex(name string, prefix, opcode, d, first, second byte) {
+	high := d&8<<4 | second&16<<2 | second&8<<2 | d&16 // the bits that modRM has no room for
+	f.raw(fmt.Sprintf("%s %%zmm%d,%%zmm%d,%%zmm%d", name, second, first, d),
+		0x62, ^high&0xf0|2, ^first&15<<3|4|prefix, 0x40|^first&16>>1, opcode, modRM(3, d&7, second&7))
 }
+
+// roundVectors sets d to the bfloat16 of lo, then those of hi.
+func (f *bfloatFile) roundVectors(d, lo, hi byte) { f.evex("vcvtne2ps2bf16", prefixF2, 0x72, d, hi, lo) }
+
+// multiplyVectors adds to each lane of sums the two products of a's and b's pairs there.
+func (f *bfloatFile) multiplyVectors(sums, a, b byte) { f.evex("vdpbf16ps", prefixF3, 0x52, sums, a, b) }

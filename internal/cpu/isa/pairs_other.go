@@ -1,0 +1,7 @@
+//go:build purego || !amd64
+
+package isa
+
+func hasPairs() bool { return false }
+
+func hasQuickPairs() bool { return false }
