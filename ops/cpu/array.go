@@ -170,6 +170,10 @@ func (a *array[T]) store(src []T, at, step int) {
 // roundThrough sets dst, which may be src, to what src becomes if it is stored as a dtype.
 // room is for those stored elements.
 func roundThrough[To, From number](dst []To, src []From, dtype tensor.DType, room []byte) {
+	if dtype == tensor.BFloat16 && dtypeOf[To]() == dtypeOf[From]() {
+		vec.For[To]().RoundToBFloat16(dst, as[To](src))
+		return
+	}
 	(&array[From]{bytes: room, dtype: dtype}).store(src, 0, 1)
 	(&array[To]{bytes: room, dtype: dtype}).load(dst, 0, 1)
 }

@@ -98,7 +98,7 @@ func batchNorm[T number](b *backend, bn *kernel.BatchNorm) {
 			m.k.RectifyMask(dst, mask[lo/8:], m.slope, m.bound)
 		}
 		if bn.Curve != nil {
-			m.curve.apply(dst, dst, nil)
+			m.curve.apply(dst, dst, nil, y.dtype)
 		}
 		y.write(dst, lo, 1)
 	})

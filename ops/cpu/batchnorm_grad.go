@@ -45,7 +45,7 @@ func (a *normAdjoint[T]) gradient(w *workspace, lo, hi int) (x, g []T) {
 		if a.apply(v, x, read(&a.z, 5), lo, false); a.rectified {
 			a.k.Map[kernel.RectifyGrad](dst, g, v, nil, a.slope, a.bound)
 		} else {
-			a.curve.apply(dst, v, g)
+			a.curve.apply(dst, v, g, 0)
 		}
 		g = dst
 	}

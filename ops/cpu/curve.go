@@ -22,7 +22,8 @@ type curveRoom [kernel.CurveSteps + kernel.MaxCurve + 1]slot
 var curveRooms = sync.Pool{New: func() any { return new(curveRoom) }}
 
 // apply sets out, which may be the input, from the input and the gradient. It overwrites the input.
-func (c curve[T]) apply(out, input, gradient []T) {
+// If the caller will round out to a type, it names that, and otherwise 0.
+func (c curve[T]) apply(out, input, gradient []T, stored tensor.DType) {
 	room, loops := curveRooms.Get().(*curveRoom), &vec.For[T]().Map
 	defer curveRooms.Put(room)
 	round := func(values []T, dtype tensor.DType) {
@@ -45,7 +46,9 @@ func (c curve[T]) apply(out, input, gradient []T) {
 				in[k] = terms[arg]
 			}
 			loops[s.Op](dst, in[0], in[1], in[2], T(s.P), T(s.Q))
-			round(dst, s.DType)
+			if i < len(c.steps)-1 || s.DType != stored {
+				round(dst, s.DType)
+			}
 			terms[kernel.CurveSteps+i] = dst
 		}
 	}

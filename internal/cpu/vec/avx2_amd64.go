@@ -111,6 +111,8 @@ func init() {
 	k.ToFloat16 = toFloat16AVX2
 	k.FromBFloat16 = fromBFloat16AVX2
 	k.ToBFloat16 = toBFloat16AVX2
+	k.numbersToBFloat16 = numbersToBFloat16AVX2
+	k.RoundToBFloat16 = roundToBFloat16AVX2
 	k.doubles[kernel.Add] = doubleAddAVX2
 	k.doubles[kernel.Sub] = doubleSubAVX2
 	k.doubles[kernel.Mul] = doubleMulAVX2
@@ -420,6 +422,12 @@ func fromBFloat16AVX2(dst []float32, src []uint16)
 
 //go:noescape
 func toBFloat16AVX2(dst []uint16, src []float32)
+
+//go:noescape
+func numbersToBFloat16AVX2(dst []uint16, src []float32) float32
+
+//go:noescape
+func roundToBFloat16AVX2(dst, src []float32)
 
 //go:noescape
 func doubleAddAVX2(out, a, b, c []float64, p, q float64)

@@ -111,6 +111,8 @@ func init() {
 	k.ToFloat16 = toFloat16AVX512
 	k.FromBFloat16 = fromBFloat16AVX512
 	k.ToBFloat16 = toBFloat16AVX512
+	k.numbersToBFloat16 = numbersToBFloat16AVX512
+	k.RoundToBFloat16 = roundToBFloat16AVX512
 	k.doubles[kernel.Add] = doubleAddAVX512
 	k.doubles[kernel.Sub] = doubleSubAVX512
 	k.doubles[kernel.Mul] = doubleMulAVX512
@@ -420,6 +422,12 @@ func fromBFloat16AVX512(dst []float32, src []uint16)
 
 //go:noescape
 func toBFloat16AVX512(dst []uint16, src []float32)
+
+//go:noescape
+func numbersToBFloat16AVX512(dst []uint16, src []float32) float32
+
+//go:noescape
+func roundToBFloat16AVX512(dst, src []float32)
 
 //go:noescape
 func doubleAddAVX512(out, a, b, c []float64, p, q float64)

@@ -14663,17 +14663,16 @@ loop1:
 	PREFETCHT0   2048(CX)(BX*4)
 	PREFETCHT0   2048(AX)(BX*2)
 	VMOVUPS      (CX)(BX*4), Z0
-	VPSRAD       $0x10, Z0, Z1
-	VBROADCASTSS x00000001<>+0(SB), Z2
-	VANDPS       Z2, Z1, Z1
-	VBROADCASTSS x00007fff<>+0(SB), Z2
-	VPADDD       Z2, Z1, Z1
-	VPADDD       Z1, Z0, Z1
-	VBROADCASTSS x00400000<>+0(SB), Z2
-	VORPS        Z2, Z0, Z2
+	VBROADCASTSS x00400000<>+0(SB), Z1
+	VORPS        Z1, Z0, Z1
 	VCMPPS       $0x04, Z0, Z0, K1
-	VMOVAPS      Z1, Z0
-	VMOVAPS      Z2, K1, Z0
+	VBROADCASTSS x00000001<>+0(SB), Z2
+	VBROADCASTSS x00007fff<>+0(SB), Z3
+	VPSRAD       $0x10, Z0, Z4
+	VANDPS       Z2, Z4, Z2
+	VPADDD       Z3, Z0, Z0
+	VPADDD       Z2, Z0, Z0
+	VMOVAPS      Z1, K1, Z0
 	VPSRAD       $0x10, Z0, Z0
 	VBROADCASTSS x0000ffff<>+0(SB), Z1
 	VANDPS       Z1, Z0, Z0
@@ -14687,17 +14686,16 @@ test2:
 
 loop3:
 	VBROADCASTSS (CX)(BX*4), Z0
-	VPSRAD       $0x10, Z0, Z1
-	VBROADCASTSS x00000001<>+0(SB), Z2
-	VANDPS       Z2, Z1, Z1
-	VBROADCASTSS x00007fff<>+0(SB), Z2
-	VPADDD       Z2, Z1, Z1
-	VPADDD       Z1, Z0, Z1
-	VBROADCASTSS x00400000<>+0(SB), Z2
-	VORPS        Z2, Z0, Z2
+	VBROADCASTSS x00400000<>+0(SB), Z1
+	VORPS        Z1, Z0, Z1
 	VCMPPS       $0x04, Z0, Z0, K1
-	VMOVAPS      Z1, Z0
-	VMOVAPS      Z2, K1, Z0
+	VBROADCASTSS x00000001<>+0(SB), Z2
+	VBROADCASTSS x00007fff<>+0(SB), Z3
+	VPSRAD       $0x10, Z0, Z4
+	VANDPS       Z2, Z4, Z2
+	VPADDD       Z3, Z0, Z0
+	VPADDD       Z2, Z0, Z0
+	VMOVAPS      Z1, K1, Z0
 	VPSRAD       $0x10, Z0, Z0
 	VBROADCASTSS x0000ffff<>+0(SB), Z1
 	VANDPS       Z1, Z0, Z0
@@ -14710,14 +14708,157 @@ test4:
 	VZEROUPPER
 	RET
 
-DATA x00007fff<>+0(SB)/4, $0x00007fff
-GLOBL x00007fff<>(SB), RODATA|NOPTR, $4
-
 DATA x00400000<>+0(SB)/4, $0x00400000
 GLOBL x00400000<>(SB), RODATA|NOPTR, $4
 
+DATA x00007fff<>+0(SB)/4, $0x00007fff
+GLOBL x00007fff<>(SB), RODATA|NOPTR, $4
+
 DATA x0000ffff<>+0(SB)/4, $0x0000ffff
 GLOBL x0000ffff<>(SB), RODATA|NOPTR, $4
+
+// func numbersToBFloat16AVX512(dst []uint16, src []float32) float32
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
+TEXT ·numbersToBFloat16AVX512(SB), NOSPLIT, $0-52
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
+	VBROADCASTSS x00000000<>+0(SB), Z0
+	VBROADCASTSS x00000001<>+0(SB), Z1
+	VBROADCASTSS x00007fff<>+0(SB), Z2
+	MOVQ         $+0, DX
+	MOVQ         dst_len+8(FP), BX
+	LEAQ         -31(BX), BX
+	JMP          test2
+
+loop1:
+	PREFETCHT0 2048(CX)(DX*4)
+	VMOVUPS    (CX)(DX*4), Z3
+	PREFETCHT0 2112(CX)(DX*4)
+	VMOVUPS    64(CX)(DX*4), Z4
+	VADDPS     Z4, Z3, Z5
+	VADDPS     Z5, Z0, Z0
+	VPSRAD     $0x10, Z3, Z5
+	VANDPS     Z1, Z5, Z5
+	VPADDD     Z2, Z3, Z3
+	VPADDD     Z5, Z3, Z3
+	VPSRAD     $0x10, Z4, Z5
+	VANDPS     Z1, Z5, Z5
+	VPADDD     Z2, Z4, Z4
+	VPADDD     Z5, Z4, Z4
+	VPSRAD     $0x10, Z4, Z4
+	VPSRAD     $0x10, Z3, Z3
+	VPACKSSDW  Z4, Z3, Z3
+	VMOVUPS    unpacked<>+0(SB), Z4
+	VPERMI2PS  Z3, Z3, Z4
+	PREFETCHT0 2048(AX)
+	VMOVUPS    Z4, (AX)
+	LEAQ       64(AX), AX
+	LEAQ       32(DX), DX
+
+test2:
+	CMPQ      DX, BX
+	JLT       loop1
+	VMOVUPS   zipLow<>+0(SB), Z1
+	VPERMI2PS Z0, Z0, Z1
+	VMOVUPS   zipHigh<>+0(SB), Z2
+	VPERMI2PS Z0, Z0, Z2
+	VADDPS    Z2, Z1, Z0
+	VMOVUPS   zipLow<>+0(SB), Z1
+	VPERMI2PS Z0, Z0, Z1
+	VMOVUPS   zipHigh<>+0(SB), Z2
+	VPERMI2PS Z0, Z0, Z2
+	VADDPS    Z2, Z1, Z0
+	VMOVUPS   zipLow<>+0(SB), Z1
+	VPERMI2PS Z0, Z0, Z1
+	VMOVUPS   zipHigh<>+0(SB), Z2
+	VPERMI2PS Z0, Z0, Z2
+	VADDPS    Z2, Z1, Z0
+	VMOVUPS   zipLow<>+0(SB), Z1
+	VPERMI2PS Z0, Z0, Z1
+	VMOVUPS   zipHigh<>+0(SB), Z2
+	VPERMI2PS Z0, Z0, Z2
+	VADDPS    Z2, Z1, Z0
+	VMOVSS    X0, ret+48(FP)
+	VZEROUPPER
+	RET
+
+DATA unpacked<>+0(SB)/4, $0x00000000
+DATA unpacked<>+4(SB)/4, $0x00000001
+DATA unpacked<>+8(SB)/4, $0x00000004
+DATA unpacked<>+12(SB)/4, $0x00000005
+DATA unpacked<>+16(SB)/4, $0x00000008
+DATA unpacked<>+20(SB)/4, $0x00000009
+DATA unpacked<>+24(SB)/4, $0x0000000c
+DATA unpacked<>+28(SB)/4, $0x0000000d
+DATA unpacked<>+32(SB)/4, $0x00000002
+DATA unpacked<>+36(SB)/4, $0x00000003
+DATA unpacked<>+40(SB)/4, $0x00000006
+DATA unpacked<>+44(SB)/4, $0x00000007
+DATA unpacked<>+48(SB)/4, $0x0000000a
+DATA unpacked<>+52(SB)/4, $0x0000000b
+DATA unpacked<>+56(SB)/4, $0x0000000e
+DATA unpacked<>+60(SB)/4, $0x0000000f
+GLOBL unpacked<>(SB), RODATA|NOPTR, $64
+
+// func roundToBFloat16AVX512(dst []float32, src []float32)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·roundToBFloat16AVX512(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ dst_len+8(FP), DX
+	MOVQ $+0, BX
+	LEAQ -15(DX), SI
+	JMP  test2
+
+loop1:
+	PREFETCHT0   2048(CX)(BX*4)
+	PREFETCHT0   2048(AX)(BX*4)
+	VMOVUPS      (CX)(BX*4), Z0
+	VBROADCASTSS x00400000<>+0(SB), Z1
+	VORPS        Z1, Z0, Z1
+	VCMPPS       $0x04, Z0, Z0, K1
+	VBROADCASTSS x00000001<>+0(SB), Z2
+	VBROADCASTSS x00007fff<>+0(SB), Z3
+	VPSRAD       $0x10, Z0, Z4
+	VANDPS       Z2, Z4, Z2
+	VPADDD       Z3, Z0, Z0
+	VPADDD       Z2, Z0, Z0
+	VMOVAPS      Z1, K1, Z0
+	VBROADCASTSS xffff0000<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	LEAQ         16(BX), BX
+
+test2:
+	CMPQ BX, SI
+	JLT  loop1
+	JMP  test4
+
+loop3:
+	VBROADCASTSS (CX)(BX*4), Z0
+	VBROADCASTSS x00400000<>+0(SB), Z1
+	VORPS        Z1, Z0, Z1
+	VCMPPS       $0x04, Z0, Z0, K1
+	VBROADCASTSS x00000001<>+0(SB), Z2
+	VBROADCASTSS x00007fff<>+0(SB), Z3
+	VPSRAD       $0x10, Z0, Z4
+	VANDPS       Z2, Z4, Z2
+	VPADDD       Z3, Z0, Z0
+	VPADDD       Z2, Z0, Z0
+	VMOVAPS      Z1, K1, Z0
+	VBROADCASTSS xffff0000<>+0(SB), Z1
+	VANDPS       Z1, Z0, Z0
+	VMOVSS       X0, (AX)(BX*4)
+	LEAQ         1(BX), BX
+
+test4:
+	CMPQ BX, DX
+	JLT  loop3
+	VZEROUPPER
+	RET
+
+DATA xffff0000<>+0(SB)/4, $0xffff0000
+GLOBL xffff0000<>(SB), RODATA|NOPTR, $4
 
 // func doubleAddAVX512(out []float64, a []float64, b []float64, c []float64, p float64, q float64)
 // Requires: AVX, AVX512F, MMX+

@@ -38,6 +38,15 @@ func install(set isa.Set, k *Kernels[float32], lanes int) {
 			transpose(dst[c:], src[c*srcStep:], rows, cols-c, dstStep, srcStep)
 		}
 	}
+	k.ToBFloat16 = func(dst []uint16, src []float32) {
+		done := len(dst) &^ (2*lanes - 1)
+		if IsNaN(k.numbersToBFloat16(dst, src)) {
+			done = 0
+		}
+		if done < len(dst) {
+			whole.ToBFloat16(dst[done:], src[done:])
+		}
+	}
 	k.FromFloat64 = func(dst []float32, src []float64) {
 		whole.FromFloat64(dst, src)
 		done := len(dst) &^ (lanes - 1)

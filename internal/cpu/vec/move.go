@@ -82,3 +82,10 @@ func toBFloat16[T Number](dst []uint16, src []T) {
 		dst[i] = uint16(half.ToBFloat16(float32(src[i])))
 	}
 }
+
+// roundToBFloat16 is toBFloat16 and back. dst may be src.
+func roundToBFloat16[T Number](dst, src []T) {
+	for i := range dst {
+		dst[i] = T(half.ToBFloat16(float32(src[i])).Float32())
+	}
+}

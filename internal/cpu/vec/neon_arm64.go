@@ -111,6 +111,8 @@ func init() {
 	k.ToFloat16 = toFloat16NEON
 	k.FromBFloat16 = fromBFloat16NEON
 	k.ToBFloat16 = toBFloat16NEON
+	k.numbersToBFloat16 = numbersToBFloat16NEON
+	k.RoundToBFloat16 = roundToBFloat16NEON
 	k.doubles[kernel.Add] = doubleAddNEON
 	k.doubles[kernel.Sub] = doubleSubNEON
 	k.doubles[kernel.Mul] = doubleMulNEON
@@ -420,6 +422,12 @@ func fromBFloat16NEON(dst []float32, src []uint16)
 
 //go:noescape
 func toBFloat16NEON(dst []uint16, src []float32)
+
+//go:noescape
+func numbersToBFloat16NEON(dst []uint16, src []float32) float32
+
+//go:noescape
+func roundToBFloat16NEON(dst, src []float32)
 
 //go:noescape
 func doubleAddNEON(out, a, b, c []float64, p, q float64)

@@ -49,12 +49,14 @@ type Kernels[T Number] struct {
 	ToTruths                  func(dst []byte, src []T) // 1 for all but 0
 	FromFloat16, FromBFloat16 func(dst []T, src []uint16)
 	ToFloat16, ToBFloat16     func(dst []uint16, src []T)
+	RoundToBFloat16           func(dst, src []T)
 	FromFloat64               func(dst []T, src []float64)
 	ToFloat64                 func(dst []float64, src []T)
 	Prefetch                  func(x []T)
 
-	// doubles has the maps of float64 that have assembly, for install to complete.
-	doubles [kernel.NumMapOps]MapFunc[float64]
+	// These are only in assembly, for install to complete. doubles has some maps of float64.
+	numbersToBFloat16 func(dst []uint16, src []float32) (sum float32)
+	doubles           [kernel.NumMapOps]MapFunc[float64]
 }
 
 func plain[T Number]() *Kernels[T] {
@@ -68,7 +70,7 @@ func plain[T Number]() *Kernels[T] {
 		Uniforms: uniforms[T], Transpose: transpose[T], Evens: evens[T], Reverse: reverse[T], ScaleRows: scaleRows[T],
 		FromBytes: fromBytes[T], ToTruths: toTruths[T],
 		FromFloat16: fromFloat16[T], FromBFloat16: fromBFloat16[T], ToFloat16: toFloat16[T], ToBFloat16: toBFloat16[T],
-		FromFloat64: convert[T, float64], ToFloat64: convert[float64, T], Prefetch: prefetch[T],
+		RoundToBFloat16: roundToBFloat16[T], FromFloat64: convert[T, float64], ToFloat64: convert[float64, T], Prefetch: prefetch[T],
 	}
 	for _, by := range []Lanes{ByColumn, ByRow} {
 		n := norm[T]{by}

@@ -371,8 +371,11 @@ func TestHalves(t *testing.T) {
 	})
 	twins(t, "ToBFloat16", 0, func(k *Kernels[float32], a *arena, n, _ int) {
 		x := floats(a, n)
+		k.ToBFloat16(halves(a, n), x)
 		x[a.IntN(n)] = math.Float32frombits(0x7f800001) // a NaN that truncation would lose
 		k.ToBFloat16(halves(a, n), x)
+		k.RoundToBFloat16(a.floats(n), x)
+		k.RoundToBFloat16(x, x)
 	})
 }
 

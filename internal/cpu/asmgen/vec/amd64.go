@@ -325,6 +325,15 @@ func (m *amd64) evens(a, b vector) vector {
 	return m.make(m.c.VPERMPD, operand.U8(0b11_01_10_00), m.make(m.c.VSHUFPS, operand.U8(0b10_00_10_00), vr(b), vr(a)))
 }
 
+func (m *amd64) upperHalves(a, b vector) vector {
+	// The pack takes 64 bits from each in turn.
+	packed := m.make(m.c.VPACKSSDW, vr(m.shiftRight(b, 16)), vr(m.shiftRight(a, 16)))
+	if m.avx512() {
+		return m.pick("unpacked", packed, packed, func(i int) int { return i%8/2*4 + i/8*2 + i%2 })
+	}
+	return m.make(m.c.VPERMPD, operand.U8(0b11_01_10_00), packed)
+}
+
 func (m *amd64) reverse(v vector) vector {
 	from := m.table("reversed", m.width, func(i int) uint32 { return uint32(m.width - 1 - i) })
 	return m.make(m.c.VPERMPS, vr(v), m.make(m.c.VMOVUPS, from))

@@ -294,6 +294,11 @@ func (m *arm64) evens(a, b vector) vector {
 	return pair{m.one(uzp1Words, x[0], x[1]), m.one(uzp1Words, y[0], y[1])}
 }
 
+func (m *arm64) upperHalves(a, b vector) vector {
+	x, y := a.(pair), b.(pair)
+	return pair{m.one(uzp2Halves, x[0], x[1]), m.one(uzp2Halves, y[0], y[1])}
+}
+
 func (m *arm64) reverse(v vector) vector {
 	from := m.quad([4]uint32{0x0f0e0d0c, 0x0b0a0908, 0x07060504, 0x03020100})
 	return pair{m.one(tbl, v.(pair)[1], from), m.one(tbl, v.(pair)[0], from)}
@@ -344,5 +349,6 @@ var (
 	uxtlBytes           = instruction{"UXTL.8H", 0x2f08a400}
 	umull, umull2, uzp2 = instruction{"UMULL", 0x2ea0c000}, instruction{"UMULL2", 0x6ea0c000}, instruction{"UZP2", 0x4e805800}
 	uzp1Words, tbl      = instruction{"UZP1", 0x4e801800}, instruction{"TBL", 0x4e000000}
+	uzp2Halves          = instruction{"UZP2.8H", 0x4e405800}
 	uzp1, xtn           = instruction{"UZP1.8H", 0x4e401800}, instruction{"XTN.8B", 0x0e212800}
 )

@@ -110,6 +110,8 @@ type machine interface {
 	// zip interleaves a and b, and returns the first and the second half.
 	zip(a, b vector) (lo, hi vector)
 	evens(a, b vector) vector // lanes 0, 2 and so on of a, and then of b
+	// upperHalves packs the upper 16 bits of each lane of a, and then of b.
+	upperHalves(a, b vector) vector
 	reverse(v vector) vector
 
 	compare(c comparison, a, b vector) mask

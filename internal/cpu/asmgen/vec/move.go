@@ -25,12 +25,38 @@ func moveLoops() []loop {
 		{"ToFloat16", narrowing, conversion(f16, f32, same)},
 		{"FromBFloat16", widening, conversion(f32, u16, func(w *writer, v vector) vector { return w.shiftLeft(v, 16) })},
 		{"ToBFloat16", narrowing, conversion(u16, f32, func(w *writer, v vector) vector {
-			odd := w.do(and, w.shiftRight(v, 16), w.constant(1))
-			rounded := w.do(addInt, v, w.do(addInt, odd, w.constant(0x7fff)))
-			quiet := w.do(or, v, w.constant(0x40<<16)) // rounding could turn a NaN into an infinity
-			return w.do(and, w.shiftRight(w.choose(w.isNaN(v), quiet, rounded), 16), w.constant(0xffff))
+			return w.do(and, w.shiftRight(w.bfloat(v), 16), w.constant(0xffff))
+		})},
+		{"numbersToBFloat16", narrowing + " float32", numbersToBFloat16},
+		{"RoundToBFloat16", "(dst, src []float32)", conversion(f32, f32, func(w *writer, v vector) vector {
+			return w.do(and, w.bfloat(v), w.constant(0xffff<<16))
 		})},
 	}
+}
+
+// bfloat returns what has the bfloat16 nearest to v in its upper half.
+func (w *writer) bfloat(v vector) vector {
+	quiet := w.do(or, v, w.constant(0x40<<16)) // rounding could turn a NaN into an infinity
+	return w.choose(w.isNaN(v), quiet, w.bfloatOfNumber(v, w.constant(1), w.constant(0x7fff)))
+}
+
+func (w *writer) bfloatOfNumber(v, one, belowHalf vector) vector {
+	odd := w.do(and, w.shiftRight(v, 16), one)
+	return w.do(addInt, w.do(addInt, v, belowHalf), odd)
+}
+
+// numbersToBFloat16 takes whole pairs of vectors, and little more than half of ToBFloat16's
+// instructions. It returns their sum, which shows whether there was a NaN that it got wrong.
+func numbersToBFloat16(w *writer) {
+	dst, src, sum := w.base("dst"), w.base("src"), w.variable(w.c(0))
+	one, belowHalf := w.constant(1), w.constant(0x7fff)
+	w.vectors(w.number(0), w.length("dst"), 2, func(at []position) {
+		a, b := w.stream(src, at[0]), w.stream(src, at[1])
+		w.assign(sum, w.add(sum, w.add(a, b)))
+		w.deliver(dst, position{}, w.upperHalves(w.bfloatOfNumber(a, one, belowHalf), w.bfloatOfNumber(b, one, belowHalf)))
+		w.advance(dst, nil, 1, 4*w.lanes())
+	})
+	w.result(w.across(sum, w.summing()))
 }
 
 func conversion(to, from element, f func(*writer, vector) vector) func(*writer) {
