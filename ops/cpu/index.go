@@ -1,6 +1,9 @@
 package cpu
 
 import (
+	"math"
+	"slices"
+
 	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -158,10 +161,12 @@ func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 					row[int(picks[d*pitch[2]])*pitch[0]] += values[d*pitch[1]]
 				}
 			}
-		case wholeRows: // if the runs are too few for the workers, those share out dst's rows too
+		case wholeRows && shares == 1:
+			addRows(sums[to:], terms[from:], indices[index:], pitch, depth, n, 0, dst.Dim(axis))
+		case wholeRows: // the runs are too few for the workers, so those share out dst's rows too
+			bounds := evenShares(indices[index:], pitch[2], depth, shares)
 			parallel.Do(shares, shares, func(share, _ int) {
-				lo, hi := parallel.Span(dst.Dim(axis), shares, share)
-				addRows(sums[to:], terms[from:], indices[index:], pitch, depth, n, lo, hi)
+				addRows(sums[to:], terms[from:], indices[index:], pitch, depth, n, bounds[share], bounds[share+1])
 			})
 		default:
 			for d := range depth {
@@ -172,6 +177,28 @@ func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 			}
 		}
 	})
+}
+
+// evenShares returns the bounds of ranges of places that hold about as many as one another of
+// n indices, which are step apart. It goes by a sample, since indices often crowd together.
+func evenShares(indices []int64, step, n, shares int) []int {
+	const samples = 16 // for each share
+	sample, bounds := make([]int, samples*shares), make([]int, shares+1)
+	for i := range sample {
+		sample[i] = int(indices[samplePlace(i, n)*step])
+	}
+	slices.Sort(sample)
+	for share := 1; share < shares; share++ {
+		// Equal indices stay together, on the side where most of them are.
+		at := share * samples
+		first, _ := slices.BinarySearch(sample, sample[at])
+		end, _ := slices.BinarySearch(sample, sample[at]+1)
+		if bounds[share] = sample[at]; at-first > end-at {
+			bounds[share]++
+		}
+	}
+	bounds[shares] = math.MaxInt
+	return bounds
 }
 
 // addRows adds, in order, those of so many rows of terms whose places are in [lo, hi) to those rows of sums.
