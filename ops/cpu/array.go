@@ -3,6 +3,7 @@ package cpu
 import (
 	"unsafe"
 
+	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/half"
 	"github.com/spoolml/spool/internal/kernel"
@@ -165,6 +166,16 @@ func (a *array[T]) store(src []T, at, step int) {
 			dst[i*step] = v != 0
 		}
 	}
+}
+
+// loadAll is load for neighbouring elements, which may be enough for many cores.
+func (a *array[T]) loadAll(dst []T, at int) {
+	parallel.For(len(dst), grain, func(lo, hi int) { a.load(dst[lo:hi], at+lo, 1) })
+}
+
+// storeAll is the inverse of loadAll.
+func (a *array[T]) storeAll(src []T, at int) {
+	parallel.For(len(src), grain, func(lo, hi int) { a.store(src[lo:hi], at+lo, 1) })
 }
 
 // roundThrough sets dst, which may be src, to what src becomes if it is stored as a dtype.

@@ -13,7 +13,7 @@ func bfloatConv(c *kernel.Conv) *dense.BFloatConv {
 	if c.X.DType() != tensor.BFloat16 {
 		return nil
 	}
-	if d := (&dense.BFloatConv{ConvData: convData[dense.BFloat](c, c.Y, c.X, c.W)}); d.Pays() {
+	if d := (&dense.BFloatConv{ConvData: convData[dense.BFloat](c)}); d.Pays() {
 		return d
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/internal/store"
@@ -94,28 +95,33 @@ func TestHalfPrecisionGoesInPortions(t *testing.T) {
 		dst.store(values, 0, 1)
 		return x
 	}
-	for name, pass := range map[string]func(*kernel.Conv) *tensor.Tensor{
-		"y":  func(c *kernel.Conv) *tensor.Tensor { b.Conv(c); return c.Y },
-		"dx": func(c *kernel.Conv) *tensor.Tensor { b.ConvInputGrad(c); return c.X },
-		"dw": func(c *kernel.Conv) *tensor.Tensor { b.ConvWeightGrad(c); return c.W },
+	for name, pass := range map[string]func(convolution, *kernel.Conv) *tensor.Tensor{
+		"y":  func(v convolution, c *kernel.Conv) *tensor.Tensor { v.Forward(b.lend); return c.Y },
+		"dx": func(v convolution, c *kernel.Conv) *tensor.Tensor { v.InputGrad(b.lend); return c.X },
+		"dw": func(v convolution, c *kernel.Conv) *tensor.Tensor { v.WeightGrad(b.lend); return c.W },
 	} {
-		var results [2][]uint16
-		for i, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16} {
-			c := &kernel.Conv{
-				X: image(dtype, 7, 8, 4000), W: image(dtype, 12, 8, 3), Y: image(dtype, 7, 12, 4000),
-				Window: kernel.Window{Stride: [3]int{1}, Padding: [3]int{1}, Dilation: [3]int{1}}, Groups: 1,
+		// A pointwise convolution is cut within its samples, and here into more portions than runs.
+		for width, length := range map[int]int{3: 4000, 1: 14001} {
+			var results [2][]uint16
+			for i, dtype := range []tensor.DType{tensor.Float32, tensor.BFloat16} {
+				c := &kernel.Conv{
+					X: image(dtype, 7, 8, length), W: image(dtype, 12, 8, width), Y: image(dtype, 7, 12, length),
+					Bias: image(dtype, 1, 12, 1).Reshape(12), Addend: image(dtype, 7, 12, length),
+					Window: kernel.Window{Stride: [3]int{1}, Padding: [3]int{width / 2}, Dilation: [3]int{1}}, Groups: 1,
+				}
+				v := b.convolution(c)
+				if h, ok := v.(*halfConv); ok && h.portions == 1 {
+					t.Fatal("it goes in one portion")
+				}
+				y := pass(v, c)
+				rounded := b.like(y, tensor.BFloat16)
+				t.Cleanup(rounded.Release)
+				b.Map(&kernel.Map{Op: kernel.Copy, Out: rounded, A: y})
+				results[i] = kernel.Data[uint16](rounded)
 			}
-			if (portions(c) > 1) != (i == 1) {
-				t.Fatalf("%v goes in %d portions", dtype, portions(c))
+			if !slices.Equal(results[0], results[1]) {
+				t.Errorf("%s is not float32's, rounded, with a filter of %d", name, width)
 			}
-			y := pass(c)
-			rounded := b.like(y, tensor.BFloat16)
-			t.Cleanup(rounded.Release)
-			b.Map(&kernel.Map{Op: kernel.Copy, Out: rounded, A: y})
-			results[i] = kernel.Data[uint16](rounded)
-		}
-		if !slices.Equal(results[0], results[1]) {
-			t.Errorf("%s is not float32's, rounded", name)
 		}
 	}
 }
@@ -133,16 +139,16 @@ func TestPortionsOutOfMemory(t *testing.T) {
 		X: ones(4, 16, 3072), W: ones(16, 16, 1), Y: ones(4, 16, 3072),
 		Window: kernel.Window{Stride: [3]int{1}, Dilation: [3]int{1}}, Groups: 1,
 	}
-	if n := portions(c); n != 3 {
+	if n := newHalfConv(b, c).portions; n != 6 {
 		t.Fatalf("it goes in %d portions", n)
 	}
 	live := b.alloc.Stats().Live
-	for _, pass := range []func(*kernel.Conv) string{b.Conv, b.ConvInputGrad, b.ConvWeightGrad} {
+	for _, pass := range []func(convolution, dense.Memory) string{convolution.Forward, convolution.InputGrad, convolution.WeightGrad} {
 		for nth, fired := 0, true; fired; nth++ {
 			stop := b.alloc.FailAt(nth)
 			err := func() (err error) {
 				defer kernel.Catch(&err)
-				pass(c)
+				pass(b.convolution(c), b.lend)
 				return nil
 			}()
 			if fired = stop(); fired != errors.Is(err, tensor.ErrOutOfMemory) || b.alloc.Stats().Live != live {

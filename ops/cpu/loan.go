@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"github.com/spoolml/spool/internal/cpu/dense"
-	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
@@ -27,7 +26,7 @@ func widened[T dense.Float](l *loan, x *tensor.Tensor) []T {
 	}
 	src := arrayOf[T](x)
 	dst := borrow[T](l, len(src.bytes)/x.DType().Size())
-	parallel.For(len(dst), grain, func(lo, hi int) { src.load(dst[lo:hi], lo, 1) })
+	src.loadAll(dst, 0)
 	return dst
 }
 
