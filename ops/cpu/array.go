@@ -3,6 +3,7 @@ package cpu
 import (
 	"unsafe"
 
+	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/half"
 	"github.com/spoolml/spool/internal/kernel"
@@ -167,9 +168,23 @@ func (a *array[T]) store(src []T, at, step int) {
 	}
 }
 
+// loadAll is load for neighbouring elements, which may be enough for many cores.
+func (a *array[T]) loadAll(dst []T, at int) {
+	parallel.For(len(dst), grain, func(lo, hi int) { a.load(dst[lo:hi], at+lo, 1) })
+}
+
+// storeAll is the inverse of loadAll.
+func (a *array[T]) storeAll(src []T, at int) {
+	parallel.For(len(src), grain, func(lo, hi int) { a.store(src[lo:hi], at+lo, 1) })
+}
+
 // roundThrough sets dst, which may be src, to what src becomes if it is stored as a dtype.
 // room is for those stored elements.
 func roundThrough[To, From number](dst []To, src []From, dtype tensor.DType, room []byte) {
+	if dtype == tensor.BFloat16 && dtypeOf[To]() == dtypeOf[From]() {
+		vec.For[To]().RoundToBFloat16(dst, as[To](src))
+		return
+	}
 	(&array[From]{bytes: room, dtype: dtype}).store(src, 0, 1)
 	(&array[To]{bytes: room, dtype: dtype}).load(dst, 0, 1)
 }
