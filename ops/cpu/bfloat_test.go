@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"runtime"
 	"testing"
 
 	"github.com/spoolml/spool/internal/cpu/dense"
@@ -11,15 +12,20 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// onAMX runs test for some seeds, on AMX or on what emulates it.
-func onAMX(t *testing.T, test func(l *lab)) {
-	t.Helper()
-	if isa.ActiveUnit() != isa.Tiles {
+// withUnit runs f on the processor's unit for bfloat16, or on what emulates AMX.
+func withUnit(f func()) {
+	if isa.ActiveUnit() == isa.NoUnit {
 		defer dense.EmulateAMX()()
 	}
+	f()
+}
+
+// onUnit runs test for some seeds.
+func onUnit(t *testing.T, test func(l *lab)) {
+	t.Helper()
 	for seed := range uint64(24) {
 		l := newLab(t, seed)
-		test(l)
+		withUnit(func() { test(l) })
 		l.close()
 	}
 }
@@ -41,7 +47,7 @@ func (l *lab) exactRectifier() kernel.Rectifier {
 }
 
 func TestBFloatMatMulIsFloat32sRounded(t *testing.T) {
-	onAMX(t, func(l *lab) {
+	onUnit(t, func(l *lab) {
 		whole := func(dtype tensor.DType, shape ...int) *tensor.Tensor {
 			return l.whole(dtype, layout.RowMajor, shape...)
 		}
@@ -71,8 +77,8 @@ func TestBFloatMatMulIsFloat32sRounded(t *testing.T) {
 }
 
 func TestBFloatConvIsFloat32sRounded(t *testing.T) {
-	onAMX(t, func(l *lab) {
-		const narrow, in, out, length = tensor.BFloat16, 24, 40, 30
+	onUnit(t, func(l *lab) {
+		const narrow, in, out, length = tensor.BFloat16, 30, 60, 31
 		image := func(shape ...int) *tensor.Tensor { return l.whole(narrow, layout.ChannelsLast(3), shape...) }
 		got := kernel.Conv{
 			X: image(2, in, length), W: image(out, in, 3), Y: image(2, out, length), Addend: oneOf(l, nil, image(2, out, length)),
@@ -90,4 +96,44 @@ func TestBFloatConvIsFloat32sRounded(t *testing.T) {
 		l.expect("w", got.W, valuesOf(l.copyOf(want.W, narrow)), 0)
 		l.expect("y", got.Y, valuesOf(l.copyOf(want.Y, narrow)), 0)
 	})
+}
+
+func TestBFloatRecurrenceIsTheWidenedOne(t *testing.T) {
+	for seed := range uint64(12) {
+		l := newLab(t, seed)
+		const narrow, wide, length = tensor.BFloat16, tensor.Float32, 3
+		cell, batch, directions, hidden := oneOf(l, kernel.LSTM, kernel.GRU), 22+l.IntN(30), 1+l.IntN(2), 113+l.IntN(16)
+		random := func(dtype tensor.DType, shape ...int) *tensor.Tensor {
+			return l.filled(dtype, layout.RowMajor, func() float64 { return l.NormFloat64() / 8 }, shape...)
+		}
+		steps := func(dtype tensor.DType, n int) *tensor.Tensor {
+			return random(dtype, batch, length, directions, n*hidden)
+		}
+		state := func() *tensor.Tensor { return random(wide, directions, batch, hidden) }
+		x, w, dy := steps(narrow, cell.Gates()), random(narrow, directions, cell.Gates()*hidden, hidden), steps(wide, 1)
+		run := func(engine string) (y, dh *tensor.Tensor) {
+			r := kernel.Recurrent{Cell: cell, X: x, W: w, Y: steps(wide, 1), EndH: state(), Notes: steps(narrow, cell.Notes()), Entered: steps(narrow, 1), Carried: steps(wide, 1)}
+			g := kernel.RecurrentGrad{Cell: cell, W: w, Notes: r.Notes, Carried: r.Carried, DY: dy, DStartH: state(), DX: steps(narrow, cell.Gates())}
+			if cell == kernel.LSTM {
+				r.EndC, g.DStartC = state(), state()
+			} else {
+				g.DU = steps(narrow, cell.Gates())
+			}
+			if forward, backward := l.b.Recurrent(&r), l.b.RecurrentGrad(&g); forward != engine || backward != engine {
+				t.Errorf("ran %s and %s, not %s", forward, backward, engine)
+			}
+			return r.Y, g.DStartH
+		}
+		procs, restore := runtime.GOMAXPROCS(oneOf(l, 1, 2, 4)), isa.Use(isa.Go)
+		y, dh := run("packed")
+		restore()
+		withUnit(func() {
+			const flips = 1 << 12 // of float32's roundings: sums in another order may round a message the other way
+			gotY, gotDH := run(dense.Squares)
+			l.expect("y", gotY, valuesOf(y), flips)
+			l.expect("dh", gotDH, valuesOf(dh), flips)
+		})
+		runtime.GOMAXPROCS(procs)
+		l.close()
+	}
 }

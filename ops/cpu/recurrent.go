@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"github.com/spoolml/spool/internal/cpu/dense"
-	"github.com/spoolml/spool/internal/cpu/isa"
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
@@ -16,21 +15,20 @@ import (
 // but a few sequences going forward read them in place.
 
 func (b *backend) Recurrent(r *kernel.Recurrent) string {
-	computing(r.X.DType(), recur[float32], recur[float64], nil)(b, r)
-	return "packed"
+	return computing(r.X.DType(), recur[float32], recur[float64], nil)(b, r)
 }
 
 func (b *backend) RecurrentGrad(g *kernel.RecurrentGrad) string {
-	computing(g.W.DType(), recurGrad[float32], recurGrad[float64], nil)(b, g)
-	return "packed"
+	return computing(g.W.DType(), recurGrad[float32], recurGrad[float64], nil)(b, g)
 }
 
 // A shard is one task's units of some sequences, in one direction.
 type shard[T dense.Float] struct {
 	direction, first, rows, unit, units int
 
-	weights  *dense.Panels[T] // nil if they are read in place
-	products []T
+	multiply func(round int) // sets products from the messages of a round
+	products []T             // a row's are width apart
+	width    int
 	spare    [3][]T // each with room for a row's gates
 }
 
@@ -43,9 +41,9 @@ type recurrence[T dense.Float] struct {
 	in, out                           int // numbers for each unit: in a message, and in a product
 	rowParts, unitParts               int
 	shards                            []shard[T]
-	messages                          []T // [2, directions, batch, stride]
+	messages                          []T      // [2, directions, batch, stride]
+	narrowed                          array[T] // the same in the weights' type, if the products take that
 	stride                            int
-	unpacked                          []T // the weights, if they are read in place
 }
 
 // divide cuts the work by sequences, which need not wait for one another, if each core
@@ -65,72 +63,41 @@ func (r *recurrence[T]) divide() {
 	}
 }
 
-// prepare makes the shards, each with its share of w.
-func (r *recurrence[T]) prepare(l *loan, w *tensor.Tensor, backward bool) {
+// prepare makes the shards, each with its share of w, and returns the engine that they use.
+func (r *recurrence[T]) prepare(l *loan, w *tensor.Tensor, backward bool) string {
 	r.divide()
 	r.narrow = w.DType()
 	r.stride = dense.Padded(r.in*r.hidden) | 16 // an odd number of cache lines
 	r.messages = borrow[T](l, 2*r.directions*r.batch*r.stride)
-	var weights []dense.Panels[T]
-	if !backward && r.batch <= dense.FewRows {
-		r.unpacked = widened[T](l, w)
-	} else {
-		weights = r.pack(l, w, backward)
-	}
 	width, rows := 16*ceilDiv(ceilDiv(r.hidden, 16), r.unitParts), ceilDiv(r.batch, r.rowParts)
-	room := rooms[T](l, r.directions*r.rowParts*r.unitParts, rows*dense.Padded(r.out*width), 4*width, 4*width, 4*width)
+	room := rooms[T](l, r.directions*r.rowParts*r.unitParts, dense.Squared(rows)*dense.Squared(r.out*width), 4*width, 4*width, 4*width)
 	for i, room := range room {
 		share, part := i/r.rowParts, i%r.rowParts
 		first, end := parallel.Span(r.batch, r.rowParts, part)
 		unit, units := r.unitsOf(share)
-		r.shards = append(r.shards, shard[T]{share / r.unitParts, first, end - first, unit, units, nil, room[0], [3][]T(room[1:])})
-		if weights != nil {
-			r.shards[i].weights = &weights[share]
-		}
+		r.shards = append(r.shards, shard[T]{share / r.unitParts, first, end - first, unit, units, nil, room[0], dense.Squared(r.out * units), [3][]T(room[1:])})
 	}
+	switch {
+	case !backward && r.batch <= dense.FewRows:
+		r.readInPlace(widened[T](l, w))
+	case r.narrow == tensor.BFloat16 && dense.BFloatPanelsPay(rows, r.out*width, r.in*r.hidden):
+		r.packBFloat(l, w, backward)
+		return dense.Squares
+	default:
+		r.packWide(l, w, backward)
+	}
+	return "packed"
+}
+
+// messageAt returns the offset of the first message that a shard's sequences send in a round.
+func (r *recurrence[T]) messageAt(p *shard[T], round int) int {
+	return ((round%2*r.directions+p.direction)*r.batch + p.first) * r.stride
 }
 
 // unitsOf returns those of a share of the weights. Shares are numbered by direction first.
 func (r *recurrence[T]) unitsOf(share int) (first, n int) {
 	lo, hi := parallel.Span(ceilDiv(r.hidden, 16), r.unitParts, share%r.unitParts)
 	return 16 * lo, min(16*hi, r.hidden) - 16*lo
-}
-
-func (r *recurrence[T]) pack(l *loan, w *tensor.Tensor, backward bool) []dense.Panels[T] {
-	pack := func(room func(n int) []T) []dense.Panels[T] {
-		src, panels := widened[T](l, w), make([]dense.Panels[T], r.directions*r.unitParts)
-		rooms, rowStride, colStride := make([][]T, len(panels)), 1, r.hidden
-		if backward {
-			rowStride, colStride = r.hidden, 1
-		}
-		rows := dense.Offsets(r.in*r.hidden, rowStride)
-		for share := range rooms {
-			_, units := r.unitsOf(share)
-			rooms[share] = room(len(rows) * dense.Padded(r.out*units))
-		}
-		parallel.Do(len(panels), parallel.Workers(), func(share, _ int) {
-			unit, units := r.unitsOf(share)
-			cols := make([]int, r.out*units)
-			for j := range cols {
-				cols[j] = (j/units*r.hidden + unit + j%units) * colStride
-			}
-			panels[share] = dense.Pack(rooms[share], src[share/r.unitParts*w.Dim(1)*r.hidden:], rows, cols)
-		})
-		return panels
-	}
-	type form struct {
-		dtype                                 tensor.DType
-		directions, gates, hidden, parts, set int
-	}
-	if !backward {
-		kept := l.b.keeper(w)(form{w.DType(), r.directions, r.out, r.hidden, r.unitParts, int(isa.Active())}, func() (any, int) {
-			return pack(func(int) []T { return nil }), w.Len() * kernel.Wide(w.DType()).Size()
-		})
-		if kept != nil {
-			return kept.([]dense.Panels[T])
-		}
-	}
-	return pack(func(n int) []T { return borrow[T](l, n) })
 }
 
 // A visit is one sequence's turn in a round.
@@ -143,25 +110,20 @@ type visit[T dense.Float] struct {
 }
 
 func (r *recurrence[T]) run(f func(v *visit[T])) {
-	cols := dense.Offsets(r.in*r.hidden, 1)
 	round := func(round, task int) {
 		p := &r.shards[task]
-		v, width := &visit[T]{shard: p, round: round}, dense.Padded(r.out*p.units)
-		messages := func(round int) []T { return r.messages[((round%2*r.directions+p.direction)*r.batch+p.first)*r.stride:] }
-		switch {
-		case round == 0:
-		case p.weights == nil:
-			r.multiplyInPlace(p, messages(round-1), width, round%2 == 0)
-		default:
-			p.weights.Multiply(p.products, width, dense.Left[T]{Data: messages(round - 1), Rows: p.rows, Stride: r.stride, Cols: cols}, r.out*p.units)
+		if round > 0 {
+			p.multiply(round - 1)
 		}
+		v := &visit[T]{shard: p, round: round}
 		for i := range p.rows {
-			v.row, v.message = p.first+i, messages(round)[i*r.stride+p.unit:]
+			at := r.messageAt(p, round) + i*r.stride + p.unit
+			v.row, v.message = p.first+i, r.messages[at:]
 			if v.state = (p.direction*r.batch+v.row)*r.hidden + p.unit; round > 0 {
-				v.product = p.products[i*width:][:r.out*p.units]
+				v.product = p.products[i*p.width:][:r.out*p.units]
 			}
 			if f(v); r.narrow.Size() == 2 {
-				r.narrowMessages(v)
+				r.narrowMessages(v, at)
 			}
 		}
 	}
@@ -176,29 +138,14 @@ func (r *recurrence[T]) run(f func(v *visit[T])) {
 	})
 }
 
-// multiplyInPlace writes a shard's products, width apart. Taking the weights from alternate
-// ends starts each round on those that the last one left in the cache.
-func (r *recurrence[T]) multiplyInPlace(p *shard[T], messages []T, width int, reversed bool) {
-	const pieces = 4 // of each gate
-	d := dense.Dots[T]{X: make([][]T, p.rows), Stride: width, Column: r.hidden}
-	for i := range d.X {
-		d.X[i] = messages[i*r.stride:][:r.hidden]
-	}
-	for piece := range r.out * pieces {
-		if reversed {
-			piece = r.out*pieces - 1 - piece
-		}
-		gate := piece / pieces
-		d.C, d.W = p.products[gate*p.units:], r.unpacked[((p.direction*r.out+gate)*r.hidden+p.unit)*r.hidden:]
-		d.Run(parallel.Span(p.units, pieces, piece%pieces))
-	}
-}
-
 // narrowMessages gives a visit's messages the precision of the weights, as a product's operands have.
-func (r *recurrence[T]) narrowMessages(v *visit[T]) {
+func (r *recurrence[T]) narrowMessages(v *visit[T], at int) {
 	for i := range r.in {
-		part := v.message[i*r.hidden:][:v.units]
-		roundThrough(part, part, r.narrow, as[byte](v.spare[2]))
+		if part := v.message[i*r.hidden:][:v.units]; r.narrowed.absent() {
+			roundThrough(part, part, r.narrow, as[byte](v.spare[2]))
+		} else {
+			r.narrowed.store(part, at+i*r.hidden, 1)
+		}
 	}
 }
 
@@ -227,7 +174,7 @@ func (v *visit[T]) start(state, from []T) {
 // at returns the offset of a visit's units in the ith of the n parts of a step.
 func (r *recurrence[T]) at(v *visit[T], step, n, i int) int { return (step*n+i)*r.hidden + v.unit }
 
-func recur[T dense.Float](b *backend, k *kernel.Recurrent) {
+func recur[T dense.Float](b *backend, k *kernel.Recurrent) string {
 	l := &loan{b: b}
 	defer l.release()
 	gates, kept := k.Cell.Gates(), k.Cell.Notes()
@@ -235,7 +182,7 @@ func recur[T dense.Float](b *backend, k *kernel.Recurrent) {
 		loops: vec.For[T](), lengths: kernel.Data[int64](k.Lengths), in: 1, out: gates,
 		batch: k.Y.Dim(0), length: k.Y.Dim(1), directions: k.Y.Dim(2), hidden: k.Y.Dim(3),
 	}
-	r.prepare(l, k.W, false)
+	engine := r.prepare(l, k.W, false)
 	x, notes, entered := arrayOf[T](k.X), arrayOf[T](k.Notes), arrayOf[T](k.Entered)
 	y, carried, bias := kernel.Data[T](k.Y), kernel.Data[T](k.Carried), kernel.Data[T](k.Bias)
 	hs, cs := kernel.Data[T](k.EndH), kernel.Data[T](k.EndC)
@@ -274,9 +221,10 @@ func recur[T dense.Float](b *backend, k *kernel.Recurrent) {
 		}
 		copy(v.message, h)
 	})
+	return engine
 }
 
-func recurGrad[T dense.Float](b *backend, g *kernel.RecurrentGrad) {
+func recurGrad[T dense.Float](b *backend, g *kernel.RecurrentGrad) string {
 	l := &loan{b: b}
 	defer l.release()
 	gates, kept := g.Cell.Gates(), g.Cell.Notes()
@@ -284,7 +232,7 @@ func recurGrad[T dense.Float](b *backend, g *kernel.RecurrentGrad) {
 		loops: vec.For[T](), lengths: kernel.Data[int64](g.Lengths), in: gates, out: 1,
 		batch: g.DX.Dim(0), length: g.DX.Dim(1), directions: g.DX.Dim(2), hidden: g.W.Dim(2),
 	}
-	r.prepare(l, g.W, true)
+	engine := r.prepare(l, g.W, true)
 	notes, dx, du := arrayOf[T](g.Notes), arrayOf[T](g.DX), arrayOf[T](g.DU)
 	dy, carried, dhs, dcs := kernel.Data[T](g.DY), kernel.Data[T](g.Carried), kernel.Data[T](g.DStartH), kernel.Data[T](g.DStartC)
 	r.run(func(v *visit[T]) {
@@ -321,4 +269,5 @@ func recurGrad[T dense.Float](b *backend, g *kernel.RecurrentGrad) {
 			copy(v.message[i*r.hidden:], slope)
 		}
 	})
+	return engine
 }

@@ -121,9 +121,10 @@ func squaresPay(unit isa.BFloatUnit, size extents, share float64) bool {
 		start, pack, finish        = 500, 100, 200 // for a product, and for a square
 		vectorRate, conversionRate = 32, 8         // multiply-adds, and elements, in a cycle
 	)
-	multiply := [isa.Units]float64{isa.Pairs: 512, isa.Tiles: 64}[unit]
+	// The cycles for all the rows of a square of b.
+	multiply := float64([isa.Units]int{isa.Pairs: ceilDiv(size.m, 8) * 128, isa.Tiles: ceilDiv(size.m, side) * 64}[unit])
 	m, n, k := float64(size.m), float64(size.n), float64(size.k)
 	vectors := share*m*float64(roundUp(size.n, line))*k/vectorRate + (m*k+k*n+m*n)/conversionRate
 	m, n, k = float64(ceilDiv(size.m, side)), float64(ceilDiv(size.n, side)), float64(ceilDiv(size.k, side))
-	return start+m*n*k*multiply+(m+n)*k*pack+m*n*finish < vectors
+	return start+n*k*multiply+(m+n)*k*pack+m*n*finish < vectors
 }

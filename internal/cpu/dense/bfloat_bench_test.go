@@ -31,7 +31,7 @@ func BenchmarkBFloatKernels(b *testing.B) {
 		})
 	}
 	for _, s := range [][2]int{{1, 0}, {1, 1}, {1, 8}, {across, 2}, {across, deep}} {
-		each(fmt.Sprintf("multiply-%dx%d", s[0], s[1]), max(s[0]*s[1], 1), func() { k.multiplySquares(sums, src, dst, 1, s[0], s[1], stride, overwrite) })
+		each(fmt.Sprintf("multiply-%dx%d", s[0], s[1]), max(s[0]*s[1], 1), func() { k.multiplySquares(sums, src, dst, side, s[0], s[1], stride, overwrite) })
 	}
 	each("copy", len(pieces), func() { k.copyRows(dst, src, rows, pieces) })
 	each("pair", len(pieces), func() { k.pairRows(dst, src, rows, pieces) })

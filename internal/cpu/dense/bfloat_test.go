@@ -112,6 +112,30 @@ func TestBFloatMatMul(t *testing.T) {
 	})
 }
 
+func TestBFloatPanels(t *testing.T) {
+	cases := rapid.Custom(func(t *rapid.T) matMulCase {
+		b := operandLayout{transposed: oneOf(t, true, false), gap: oneOf(t, 0, 3)}
+		return matMulCase{batch: size(t, 1, 4), m: size(t, 1, 70), n: size(t, 1, 50), k: size(t, 1, 100), a: operandLayout{gap: 5}, b: b}
+	})
+	large := []matMulCase{{batch: 4, m: 9, n: 64, k: 96}, {batch: 1, m: 64, n: 33, k: 300}}
+	checkSquares(t, cases, large, func(t *trial, c matMulCase) {
+		a, b := randomOperand[float32](t, c.a, 1, c.m, c.k), randomOperand[float32](t, c.b, c.batch, c.k, c.n)
+		width := c.batch * c.n
+		panels := PackBFloat(blank[BFloat](t, Squared(c.k)*Squared(width)), Operand[BFloat]{narrowed(t, b.Data), b.Batch, b.Row, b.Col}, c.batch, c.k, c.n)
+		result := blank[float32](t, Squared(c.m)*Squared(width))
+		panels.Multiplier(blank[BFloat](t, Squared(c.m)*Squared(c.k)), c.m, a.Row)(result, narrowed(t, a.Data))
+		got, want := make([]float32, c.m*width), make([]float64, c.m*width)
+		for i := range want {
+			row, col := i/width, i%width
+			got[i] = result[row*Squared(width)+col]
+			for k := range c.k {
+				want[i] += float64(a.Data[row*a.Row+k]) * float64(b.Data[col/c.n*b.Batch+k*b.Row+col%c.n*b.Col])
+			}
+		}
+		agree(t, "C", got, want)
+	})
+}
+
 func TestBFloatConv(t *testing.T) {
 	grouped := square(2, 80, 96, 18, 3, 1)
 	grouped.groups, grouped.ending = 2, withGain|withBias|withAddend

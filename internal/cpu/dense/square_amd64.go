@@ -21,10 +21,10 @@ func pairRowsAVX512(dst []uint16, src []uint16, rows []int, pieces []piece)
 func turnSquaresAVX512(squares []uint16, count int, stride int)
 
 //go:noescape
-func multiplyTiles(sums []float32, a []uint16, b []uint16, down int, across int, deep int, stride int, mode int)
+func multiplyTiles(sums []float32, a []uint16, b []uint16, rows int, across int, deep int, stride int, mode int)
 
 //go:noescape
-func multiplyPairs(sums []float32, a []uint16, b []uint16, down int, across int, deep int, stride int, mode int)
+func multiplyPairs(sums []float32, a []uint16, b []uint16, rows int, across int, deep int, stride int, mode int)
 
 //go:noescape
 func finishSumsAVX512(c []uint16, wide []float32, sums []float32, gain []float32, bias []float32, addend []uint16, cRows []int, stride int, width int, mode int)

@@ -214,7 +214,9 @@ TEXT ·multiplyTiles(SB), NOSPLIT, $0-112
 	IMUL3Q $16, DX, R13
 	MOVQ sums_base+0(FP), R8
 	MOVQ a_base+24(FP), R9
-	MOVQ down+72(FP), R10
+	MOVQ rows+72(FP), R10
+	ADDQ $31, R10
+	SHRQ $5, R10
 
 down:
 	MOVQ R8, BX
@@ -278,7 +280,7 @@ TEXT ·multiplyPairs(SB), NOSPLIT, $0-112
 	SHLQ $2, DX
 	MOVQ sums_base+0(FP), R8
 	MOVQ a_base+24(FP), R9
-	MOVQ down+72(FP), R10
+	MOVQ rows+72(FP), R10
 
 down:
 	MOVQ $4, CX
@@ -796,13 +798,16 @@ summed:
 	ADDQ $128, BX
 	DECQ R11
 	JNE across
+	SUBQ $8, R10
+	JLE done
 	LEAQ (R8)(DX*8), R8
 	ADDQ $512, R9
 	DECQ CX
 	JNE strip
 	LEAQ -1536(SI), R9
-	DECQ R10
-	JNE down
+	JMP down
+
+done:
 	VZEROUPPER
 	RET
 

@@ -23,7 +23,7 @@ const (
 type squareKernels struct {
 	copyRows, pairRows func(dst, src []BFloat, rows []int, pieces []piece)
 	turnSquares        func(squares []BFloat, count, stride int)
-	multiplySquares    func(sums []float32, a, b []BFloat, down, across, deep, stride, mode int)
+	multiplySquares    func(sums []float32, a, b []BFloat, rows, across, deep, stride, mode int)
 	finishSums         func(c []BFloat, wide, sums, gain, bias []float32, addend []BFloat, cRows []int, stride, width, mode int)
 }
 
@@ -100,11 +100,12 @@ func plainTurnSquares(squares []BFloat, count, stride int) {
 	}
 }
 
-// plainMultiplySquares adds a·b to down × across squares of sums, whose rows are stride apart, or
+// plainMultiplySquares adds a·b to rows of sums, which are stride apart and across squares long, or
 // overwrites them if mode says so. Each operand has deep squares, perhaps none, for its first
-// 32 lines, then as many for the next. The assembly takes subnormal factors and sums for zeros.
-func plainMultiplySquares(sums []float32, a, b []BFloat, down, across, deep, stride, mode int) {
-	for i := range down * side {
+// 32 lines, then as many for the next. The assembly may go on to the last square's last row,
+// and takes subnormal factors and sums for zeros.
+func plainMultiplySquares(sums []float32, a, b []BFloat, rows, across, deep, stride, mode int) {
+	for i := range rows {
 		row := sums[i*stride:][:across*side]
 		if mode&overwrite != 0 {
 			clear(row)

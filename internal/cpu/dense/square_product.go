@@ -132,7 +132,7 @@ func (p *squareProduct) task(w *squareWorker, task int) {
 						sums = sums[(row-top)*p.stride:]
 					}
 					w.a.pack(row, row+rows)
-					p.multiplySquares(sums, w.a.squares, w.b.squares, ceilDiv(rows, side), ceilDiv(width, side), ceilDiv(depth, side), p.stride, mode)
+					p.multiplySquares(sums, w.a.squares, w.b.squares, rows, ceilDiv(width, side), ceilDiv(depth, side), p.stride, mode)
 					if k+depth == k1 && p.parts.k == 1 {
 						p.finish(sums, p.c.rows.offsets(w.cRows, row, row+rows, item*p.c.step+col), item, col, width)
 					}

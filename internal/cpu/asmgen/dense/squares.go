@@ -141,7 +141,7 @@ func (f *bfloatFile) writeTurnSquares() {
 	f.end()
 }
 
-var multiplying = signature{"sums []float32", "a []uint16", "b []uint16", "down int", "across int", "deep int", "stride int", "mode int"}
+var multiplying = signature{"sums []float32", "a []uint16", "b []uint16", "rows int", "across int", "deep int", "stride int", "mode int"}
 
 // The tiles belong to a thread, which a goroutine may leave between calls but not within
 // assembly. So each call configures and releases them.
@@ -171,7 +171,9 @@ func (f *bfloatFile) writeMultiplyTiles() {
 	f.op("IMUL3Q $%d, %v, R13", tileRows, stride)
 	f.arg("R8", "sums_base")
 	f.arg("R9", "a_base")
-	f.arg("R10", "down")
+	f.arg("R10", "rows")
+	f.op("ADDQ $31, R10")
+	f.op("SHRQ $5, R10")
 	f.repeat("down", "R10", func() {
 		f.op("MOVQ R8, %v", upper)
 		f.arg(b, "b_base")
@@ -268,23 +270,26 @@ func (f *bfloatFile) writeMultiplyPairs() {
 	f.op("SHLQ $2, %s", stride)
 	f.arg(sums, "sums_base")
 	f.arg(aStrip, "a_base")
-	f.arg("R10", "down")
-	f.repeat("down", "R10", func() {
-		f.op("MOVQ $%d, CX", 2*tileRows/stripRows)
-		f.repeat("strip", "CX", func() {
-			f.op("MOVQ %s, %s", sums, here)
-			f.arg(bColumn, "b_base")
-			f.arg("R11", "across")
-			f.repeat("across", "R11", func() {
-				strip()
-				f.op("MOVQ %s, %s", b, bColumn)
-				f.op("ADDQ $%d, %s", 2*line, here)
-			})
-			f.op("LEAQ (%[1]s)(%s*%d), %[1]s", sums, stride, stripRows)
-			f.op("ADDQ $%d, %s", stripRows*line, aStrip)
+	f.arg("R10", "rows")
+	f.label("down")
+	f.op("MOVQ $%d, CX", 2*tileRows/stripRows)
+	f.repeat("strip", "CX", func() {
+		f.op("MOVQ %s, %s", sums, here)
+		f.arg(bColumn, "b_base")
+		f.arg("R11", "across")
+		f.repeat("across", "R11", func() {
+			strip()
+			f.op("MOVQ %s, %s", b, bColumn)
+			f.op("ADDQ $%d, %s", 2*line, here)
 		})
-		f.op("LEAQ -%d(%s), %s", squareBytes-stripRows*line, a, aStrip) // the last strip ended that far into the next rows
+		f.op("SUBQ $%d, R10", stripRows)
+		f.op("JLE done")
+		f.op("LEAQ (%[1]s)(%s*%d), %[1]s", sums, stride, stripRows)
+		f.op("ADDQ $%d, %s", stripRows*line, aStrip)
 	})
+	f.op("LEAQ -%d(%s), %s", squareBytes-stripRows*line, a, aStrip) // the last strip ended that far into the next rows
+	f.op("JMP down")
+	f.label("done")
 	f.end()
 }
 
