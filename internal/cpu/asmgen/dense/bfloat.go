@@ -135,7 +135,11 @@ func (f *bfloatFile) evex(name string, prefix, opcode, d, first, second byte) {
 }
 
 // roundVectors sets d to the bfloat16 of lo, then those of hi.
-func (f *bfloatFile) roundVectors(d, lo, hi byte) { f.evex("vcvtne2ps2bf16", prefixF2, 0x72, d, hi, lo) }
+func (f *bfloatFile) roundVectors(d, lo, hi byte) {
+	f.evex("vcvtne2ps2bf16", prefixF2, 0x72, d, hi, lo)
+}
 
 // multiplyVectors adds to each lane of sums the two products of a's and b's pairs there.
-func (f *bfloatFile) multiplyVectors(sums, a, b byte) { f.evex("vdpbf16ps", prefixF3, 0x52, sums, a, b) }
+func (f *bfloatFile) multiplyVectors(sums, a, b byte) {
+	f.evex("vdpbf16ps", prefixF3, 0x52, sums, a, b)
+}
