@@ -3,6 +3,7 @@ package tests_test
 import (
 	"context"
 	"math"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -260,7 +261,7 @@ func TestWatchedParameterHasBothGradients(t *testing.T) {
 }
 
 func TestHugeHostTensorIsAnError(t *testing.T) {
-	if store.Afford(8<<40) == nil {
+	if runtime.GOOS != "linux" && store.Afford(8<<40) == nil {
 		t.Skip("this system promises any amount of memory")
 	}
 	for _, f := range []func(*autograd.Tape){
