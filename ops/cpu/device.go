@@ -2,9 +2,10 @@
 //
 // Its kernels use every core that GOMAXPROCS allows, and give the same bits on
 // every run with that many. The float32 ones are assembly for the best of AVX2,
-// AVX-512 and NEON that the processor has, and products of bfloat16 use AMX if it
-// has that. The environment variable SPOOL_ISA ("go", "avx2", "avx512", "amx" or
-// "neon") picks another set, and the build tag purego leaves the assembly out.
+// AVX-512 and NEON that the processor has, and products of bfloat16 use AMX or
+// AVX-512 BF16 if it has either. The environment variable SPOOL_ISA ("go", "avx2",
+// "avx512", "avx512bf16", "amx" or "neon") picks another set, and the build tag
+// purego leaves the assembly out.
 package cpu
 
 import (
