@@ -91,21 +91,33 @@ func mapByPatches[T number](m *kernel.Map) {
 			n++
 		}
 	}
-	q := newPatching(layout.NewLoop(kernel.Shape(m.Out), strides[:n]...))
+	loop := layout.NewLoop(kernel.Shape(m.Out), strides[:n]...)
 	out, f, p1, p2 := &arrays[0], vec.For[T]().Map[m.Op], saturate[T](m.P), saturate[T](m.Q)
 	raw := m.Op == kernel.Copy && m.A.DType() == out.dtype
+	inPlace := hasOwnRows(&loop, arrays[:n])
+	q := newPatching(loop, inPlace)
 
 	cost := min(int(kernel.Formulas[m.Op].Cost), 8)
 	parallel.For(q.patches, grain/(cost*q.rows*q.cols), func(lo, hi int) {
 		w := borrowWorkspace()
 		defer w.release()
 		var (
+			p    [layout.MaxOperands]patch
 			held [layout.MaxOperands]patch // a broadcast operand need not be read again
 			in   [layout.MaxOperands][]T
 		)
 		for i := lo; i < hi; i++ {
-			p := q.patch(i)
+			q.locate(p[:n], i)
 			if raw && (out.own == nil || !p[0].narrow()) && copyRows(out.bytes, arrays[1].bytes, p[0], p[1], out.dtype.Size()) {
+				continue
+			}
+			if inPlace {
+				for r := range p[0].rows {
+					for k := range n {
+						in[k] = arrays[k].own[p[k].at+r*p[k].rowStep:][:p[k].cols]
+					}
+					f(in[0], in[1], in[2], in[3], p1, p2)
+				}
 				continue
 			}
 			dst := out.targetPatch(tileOf[T](w, 0), p[0])
@@ -122,6 +134,22 @@ func mapByPatches[T number](m *kernel.Map) {
 			out.writePatch(dst, p[0])
 		}
 	})
+}
+
+// hasOwnRows reports whether a map does best to take each row where it lies: the rows are
+// long enough for a call each, need no converting, and have gaps that packing would cost a copy to close.
+func hasOwnRows[T number](l *layout.Loop, arrays []array[T]) (gaps bool) {
+	size, steps, _ := innermost(l)
+	if l.Rank < 2 || size < 64 {
+		return false
+	}
+	for k, a := range arrays {
+		if a.own == nil || steps[k] != 1 {
+			return false
+		}
+		gaps = gaps || l.Strides[k][l.Rank-2] > size
+	}
+	return gaps
 }
 
 // copyRows copies a patch bit for bit, if its rows have no gaps on either side.
@@ -143,7 +171,8 @@ type patching struct {
 	patches      int
 }
 
-func newPatching(l layout.Loop) patching {
+// newPatching gives long rows a patch each, to spare a copy, unless they are all read in place anyway.
+func newPatching(l layout.Loop, inPlace bool) patching {
 	const (
 		longRow = 512 // pays for a call of its own
 		square  = 64  // √tile
@@ -165,6 +194,8 @@ func newPatching(l layout.Loop) patching {
 			}
 		}
 		q.rows = min(l.Shape[row], tile/l.Shape[col])
+	} else if inPlace {
+		q.rows = min(l.Shape[row], max(tile/l.Shape[col], 1))
 	}
 	q.loop, q.cols = l, min(l.Shape[col], tile/q.rows)
 	q.down, q.across = ceilDiv(l.Shape[row], q.rows), ceilDiv(l.Shape[col], q.cols)
@@ -185,14 +216,14 @@ func crossAxis(l *layout.Loop) (axis int, ok bool) {
 	return 0, false
 }
 
-// patch returns the i-th patch of each operand.
-func (q *patching) patch(i int) (p [layout.MaxOperands]patch) {
+// locate sets p to the i-th patch of each operand.
+func (q *patching) locate(p []patch, i int) {
 	l := &q.loop
 	row, col := l.Rank-2, l.Rank-1
-	r, c := i/q.across%q.down*q.rows, i%q.across*q.cols
-	for k, at := range locate(l, row, i/q.across/q.down) {
-		s := &l.Strides[k]
-		p[k] = patch{at + r*s[row] + c*s[col], min(q.rows, l.Shape[row]-r), min(q.cols, l.Shape[col]-c), s[row], s[col]}
+	r, c, at := i/q.across%q.down*q.rows, i%q.across*q.cols, locate(l, row, i/q.across/q.down)
+	for k := range p {
+		p, s := &p[k], &l.Strides[k]
+		p.at, p.rowStep, p.colStep = at[k]+r*s[row]+c*s[col], s[row], s[col]
+		p.rows, p.cols = min(q.rows, l.Shape[row]-r), min(q.cols, l.Shape[col]-c)
 	}
-	return p
 }

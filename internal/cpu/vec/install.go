@@ -30,12 +30,15 @@ func install(set isa.Set, k *Kernels[float32], lanes int) {
 	}
 	k.Transpose = func(dst, src []float32, rows, cols, dstStep, srcStep int) {
 		whole.Transpose(dst, src, rows, cols, dstStep, srcStep)
-		r, c := rows&^(lanes-1), cols&^(lanes-1)
-		if r < rows {
-			transpose(dst[r*dstStep:], src[r:], rows-r, c, dstStep, srcStep)
+		r, c, rest := rows&^(lanes-1), cols&^(lanes-1), transpose[float32]
+		if set == isa.AVX512 {
+			rest = float32s[isa.AVX2].Transpose
+		}
+		if r < rows && c > 0 {
+			rest(dst[r*dstStep:], src[r:], rows-r, c, dstStep, srcStep)
 		}
 		if c < cols {
-			transpose(dst[c:], src[c*srcStep:], rows, cols-c, dstStep, srcStep)
+			rest(dst[c:], src[c*srcStep:], rows, cols-c, dstStep, srcStep)
 		}
 	}
 	k.ToBFloat16 = func(dst []uint16, src []float32) {
