@@ -145,6 +145,9 @@ func scatterAdd[T number](dst, src, index *tensor.Tensor, axis int) {
 	size, steps, lines := innermost(&loop)
 	length := max(dense.Padded(ceilDiv(size, ceilDiv(parallel.Workers(), lines))), 64)
 	wholeRows, shares := steps == places{1, 1, 0}, 1
+	if wholeRows && min(depth, dst.Dim(axis)) >= 8*parallel.Workers() {
+		length = size // a core that took part of a row would fetch ahead into the part that another writes
+	}
 	if each := parallel.Workers() / (lines * ceilDiv(size, length)); each > 1 {
 		shares = min(each, ceilDiv(depth*min(size, length), grain))
 	}
