@@ -97,7 +97,7 @@ func (a *array[T]) load(dst []T, at, step int) {
 	switch {
 	case step == 0:
 		a.load(dst[:1], at, 1)
-		fill(dst, dst[0])
+		vec.For[T]().Map[kernel.Fill](dst, nil, nil, nil, dst[0], 0)
 	case a.own != nil && step == 1:
 		copy(dst, a.own[at:])
 	case a.own != nil && step == 2:
