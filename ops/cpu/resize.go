@@ -135,6 +135,8 @@ func (m blend[T]) apply(dst, src []T, length, run int) {
 					}
 					out[i] = sum
 				}
+			case len(terms) == 1 && terms[0].weight == 1:
+				copy(out, image[terms[0].from*run:])
 			case len(terms) == 1:
 				k.Map[kernel.Affine](out, image[terms[0].from*run:], nil, nil, terms[0].weight, 0)
 			default:
