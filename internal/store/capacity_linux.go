@@ -6,5 +6,5 @@ import "syscall"
 // vm.overcommit_memory=1 Linux would grant that, and kill the process that filled it.
 func exceedsMemory(size int) bool {
 	var info syscall.Sysinfo_t
-	return syscall.Sysinfo(&info) == nil && uint64(size) > (uint64(info.Totalram)+uint64(info.Totalswap))*uint64(info.Unit)
+	return syscall.Sysinfo(&info) == nil && float64(size) > (float64(info.Totalram)+float64(info.Totalswap))*float64(info.Unit)
 }

@@ -203,6 +203,24 @@ func TestMapLayouts(t *testing.T) {
 	})
 }
 
+func TestMapOfRowsWithGaps(t *testing.T) {
+	for _, cols := range []int{64, 511, 700, tile + 5} {
+		l := newLab(t, uint64(cols))
+		shape, whole := []int{2, 11, cols}, func() float64 { return float64(l.IntN(99)) }
+		rows := func(step int) *tensor.Tensor {
+			return l.strided(tensor.Float32, shape, []int{12 * step, step, 1}, whole)
+		}
+		m := kernel.Map{Op: kernel.MulAdd, Out: rows(cols + 3), A: rows(2 * cols), B: rows(0), C: rows(cols)}
+		a, b, want := valuesOf(m.A), valuesOf(m.B), valuesOf(m.C)
+		for i := range want {
+			want[i] += a[i] * b[i]
+		}
+		l.b.Map(&m)
+		l.expect("a·b + c", m.Out, want, 0)
+		l.close()
+	}
+}
+
 func TestMapIota(t *testing.T) {
 	trials(t, func(l *lab) {
 		m := &kernel.Map{Op: kernel.Iota, Out: l.view(oneOf(l, everyDType...), []int{1 + l.IntN(2*tile)}, false), P: -7, Q: 3}
