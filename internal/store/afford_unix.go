@@ -13,7 +13,7 @@ func Afford(size int) error {
 	if size < 1<<30 {
 		return nil
 	}
-	if !exceedsMemory(size) {
+	if !ExceedsMemory(size) {
 		trial, err := syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE)
 		if err == nil {
 			return syscall.Munmap(trial)

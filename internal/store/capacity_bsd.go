@@ -2,5 +2,5 @@
 
 package store
 
-// exceedsMemory leaves the answer to a trial mapping.
-func exceedsMemory(int) bool { return false }
+// ExceedsMemory leaves it to the system to refuse a mapping.
+func ExceedsMemory(int) bool { return false }

@@ -6,7 +6,7 @@ import (
 )
 
 func TestExceedsMemory(t *testing.T) {
-	if exceedsMemory(64<<20) || !exceedsMemory(math.MaxInt) {
-		t.Errorf("64 MiB: %v; all addresses: %v", exceedsMemory(64<<20), exceedsMemory(math.MaxInt))
+	if ExceedsMemory(64<<20) || !ExceedsMemory(math.MaxInt) {
+		t.Errorf("64 MiB: %v; all addresses: %v", ExceedsMemory(64<<20), ExceedsMemory(math.MaxInt))
 	}
 }

@@ -110,8 +110,8 @@ func TestHalfPrecisionGoesInPortions(t *testing.T) {
 					Window: kernel.Window{Stride: [3]int{1}, Padding: [3]int{width / 2}, Dilation: [3]int{1}}, Groups: 1,
 				}
 				v := b.convolution(c)
-				if h, ok := v.(*halfConv); ok && h.portions == 1 {
-					t.Fatal("it goes in one portion")
+				if h, ok := v.(*halfConv); (ok && h.portions > 1) != (i == 1) {
+					t.Fatalf("%v should go in several portions only if it is half precision", dtype)
 				}
 				y := pass(v, c)
 				rounded := b.like(y, tensor.BFloat16)

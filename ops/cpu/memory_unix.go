@@ -14,7 +14,7 @@ const alignment = 2 << 20
 // reserve takes memory from the system, not from Go's heap: there a cache of
 // gigabytes would let as much garbage pile up, and a refusal would be fatal.
 func reserve(size int) ([]byte, error) {
-	if store.Afford(size) != nil {
+	if store.ExceedsMemory(size) {
 		return nil, unix.ENOMEM
 	}
 	block, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)

@@ -81,7 +81,7 @@ func (r *recurrence[T]) prepare(l *loan, w *tensor.Tensor, backward bool) string
 	case !backward && r.batch <= dense.FewRows:
 		r.readInPlace(widened[T](l, w))
 	case r.narrow == tensor.BFloat16 && dense.BFloatPanelsPay(rows, r.out*width, r.in*r.hidden):
-		r.packBFloat(l, w, backward)
+		r.packBFloat(l, w, backward, rows, r.out*width)
 		return dense.Squares
 	default:
 		r.packWide(l, w, backward)

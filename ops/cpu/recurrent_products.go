@@ -33,15 +33,12 @@ func (r *recurrence[T]) readInPlace(w []T) {
 	}
 }
 
-func (r *recurrence[T]) packBFloat(l *loan, w *tensor.Tensor, backward bool) {
+// packBFloat is given the most rows and columns that a shard's products have.
+func (r *recurrence[T]) packBFloat(l *loan, w *tensor.Tensor, backward bool, rows, cols int) {
 	messages, depth := borrow[dense.BFloat](l, len(r.messages)), r.in*r.hidden
 	r.narrowed = array[T]{bytes: as[byte](messages), dtype: tensor.BFloat16}
-	width, rows := 0, 0
-	for _, p := range r.shards {
-		width, rows = max(width, p.width), max(rows, dense.Squared(p.rows))
-	}
-	right := rooms[dense.BFloat](l, r.directions*r.unitParts, width*dense.Squared(depth))
-	left := rooms[dense.BFloat](l, len(r.shards), rows*dense.Squared(depth))
+	right := rooms[dense.BFloat](l, r.directions*r.unitParts, dense.Squared(cols)*dense.Squared(depth))
+	left := rooms[dense.BFloat](l, len(r.shards), dense.Squared(rows)*dense.Squared(depth))
 	rowStride, colStride := r.weightStrides(backward)
 	parallel.Do(len(right), parallel.Workers(), func(share, _ int) {
 		unit, units := r.unitsOf(share)

@@ -41,8 +41,7 @@ func (m *BFloatMatMul) Pays() bool {
 	if m.B.Batch == 0 {
 		rows *= m.Batch
 	}
-	unit, _ := activeUnit()
-	return squaresPay(unit, extents{rows, m.N, m.K}, 1)
+	return squaresPay(activeUnit(), extents{rows, m.N, m.K}, 1)
 }
 
 // Run writes the result.
@@ -67,9 +66,8 @@ type BFloatConv struct {
 
 // Pays reports whether c can run here, and sooner than a [Conv] of widened copies.
 func (c *BFloatConv) Pays() bool {
-	unit, _ := activeUnit()
 	return !c.depthwise() && c.groupsToMerge() == 1 &&
-		squaresPay(unit, extents{c.output().pixels(), c.Out / c.Groups, c.taps() * c.In / c.Groups}, min(c.winogradShare(), 1))
+		squaresPay(activeUnit(), extents{c.output().pixels(), c.Out / c.Groups, c.taps() * c.In / c.Groups}, min(c.winogradShare(), 1))
 }
 
 // Forward writes Y.

@@ -18,7 +18,7 @@ func needUnit(b *testing.B) *trial {
 // BenchmarkBFloatKernels times each kernel on one core, within its caches, for a square of its work.
 func BenchmarkBFloatKernels(b *testing.B) {
 	const deep, across, stride = 16, 8, 8*side + line
-	t, k := needUnit(b), squareKernelsOf[isa.ActiveUnit()]
+	t, k := needUnit(b), activeSquareKernels()
 	src, dst := narrowed(t, random[float32](t, across*deep*squareSize)), narrowed(t, random[float32](t, across*deep*squareSize))
 	sums, rows, steps := random[float32](t, side*stride), Offsets(side, 17*side), straight(8*side, 1)
 	pieces := steps.pieces(nil, 0, steps.len(), 0, squareSize)

@@ -10,8 +10,7 @@ type BFloatPanels struct {
 // BFloatPanelsPay reports whether BFloatPanels can run here, and sooner than [Panels] at
 // products of m×k by k×n.
 func BFloatPanelsPay(m, n, k int) bool {
-	unit, _ := activeUnit()
-	return squaresPay(unit, extents{m, n, k}, 1)
+	return squaresPay(activeUnit(), extents{m, n, k}, 1)
 }
 
 // Squared returns the room that n rows or columns take in [BFloatPanels], and in its products.
@@ -20,8 +19,7 @@ func Squared(n int) int { return roundUp(n, side) }
 // PackBFloat packs a batch of k×n matrices, side by side, into room, which has
 // Squared(k)·Squared(batch·n) elements.
 func PackBFloat(room []BFloat, b Operand[BFloat], batch, k, n int) *BFloatPanels {
-	p := &BFloatPanels{squares: room, depth: k, width: batch * n}
-	_, p.k = activeUnit()
+	p := &BFloatPanels{k: activeSquareKernels(), squares: room, depth: k, width: batch * n}
 	need("the room", room, Squared(k)*Squared(p.width))
 	need("the matrix", b.Data, (batch-1)*b.Batch+(k-1)*b.Row+(n-1)*b.Col+1)
 	columns := matrix[BFloat]{data: b.Data, rows: newAxis(0, dim{batch, b.Batch}, dim{n, b.Col}), cols: straight(k, b.Row)}

@@ -33,14 +33,19 @@ var (
 	emulated           bool
 )
 
-// activeUnit returns the unit, and its kernels. Without one there are none, since the plain
-// ones are slower than any vectors.
-func activeUnit() (isa.BFloatUnit, *squareKernels) {
+// activeSquareKernels returns nil if there is no unit, since the plain ones are slower than any vectors.
+func activeSquareKernels() *squareKernels {
 	if emulated {
-		return isa.Tiles, &plainSquareKernels
+		return &plainSquareKernels
 	}
-	unit := isa.ActiveUnit()
-	return unit, squareKernelsOf[unit]
+	return squareKernelsOf[isa.ActiveUnit()]
+}
+
+func activeUnit() isa.BFloatUnit {
+	if emulated {
+		return isa.Tiles
+	}
+	return isa.ActiveUnit()
 }
 
 // EmulateAMX makes plain Go stand in for AMX until restore is called. It is for tests.

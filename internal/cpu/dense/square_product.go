@@ -44,8 +44,7 @@ type squareWorker struct {
 }
 
 func (p *squareProduct) run(mem Memory) {
-	_, p.squareKernels = activeUnit()
-	p.size = extents{p.a.rows.len(), p.b.cols.len(), p.a.cols.len()}
+	p.squareKernels, p.size = activeSquareKernels(), extents{p.a.rows.len(), p.b.cols.len(), p.a.cols.len()}
 	if p.batch*p.size.m*p.size.n == 0 {
 		return
 	}
