@@ -15,7 +15,7 @@ type classLoss struct {
 	axis, classes int
 }
 
-// classLoss checks the options, and gives the class weights x's type.
+// classLoss checks the options, and gives any class weights x's type.
 func (t *Tape) classLoss(x *tensor.Tensor, opts []ClassLossOption) (l classLoss) {
 	for _, opt := range kernel.Options(opts) {
 		opt.applyClass(&l.CrossEntropyConfig)
@@ -26,11 +26,10 @@ func (t *Tape) classLoss(x *tensor.Tensor, opts []ClassLossOption) (l classLoss)
 	if !(0 <= l.Smoothing && l.Smoothing <= 1) {
 		kernel.Failf("smoothing %g is not between 0 and 1", l.Smoothing)
 	}
-	if l.classes = x.Dim(l.axis); l.Weight == nil {
-		l.Weight = t.Ones(x.DType(), l.classes)
+	if l.classes = x.Dim(l.axis); l.Weight != nil {
+		l.Weight = t.as(t.Detach(t.Input(l.Weight)), x.DType())
+		exec.Expect("the class weight", l.Weight, x.DType(), l.classes)
 	}
-	l.Weight = t.as(t.Detach(t.Input(l.Weight)), x.DType())
-	exec.Expect("the class weight", l.Weight, x.DType(), l.classes)
 	return l
 }
 
@@ -48,11 +47,17 @@ func (t *Tape) NLL(logProbs, labels *tensor.Tensor, opts ...ClassLossOption) *te
 		given := labels
 		ignored := t.Equal(labels, t.Full(tensor.Int64, float64(ignore)))
 		labels := t.MaskedFill(labels, ignored, 0)
-		weights := t.Embedding(l.Weight, labels)
-		terms := t.weigh(weights, t.Squeeze(t.Gather(x, l.axis, t.Unsqueeze(labels, l.axis)), l.axis))
+		weights, terms := t.Expand(t.Ones(x.DType()), labels.Shape()...), t.Squeeze(t.Gather(x, l.axis, t.Unsqueeze(labels, l.axis)), l.axis)
+		if l.Weight != nil {
+			weights = t.Embedding(l.Weight, labels)
+			terms = t.weigh(weights, terms)
+		}
 		if l.Smoothing > 0 {
-			all := t.Mean(t.weigh(t.along(l.Weight, l.axis, x.Rank()), x), l.axis)
-			terms = t.Add(t.weigh(t.Full(x.DType(), 1-l.Smoothing), terms), t.Scale(all, l.Smoothing))
+			all := x
+			if l.Weight != nil {
+				all = t.weigh(t.along(l.Weight, l.axis, x.Rank()), x)
+			}
+			terms = t.Add(t.weigh(t.Full(x.DType(), 1-l.Smoothing), terms), t.Scale(t.Mean(all, l.axis), l.Smoothing))
 		}
 		terms = t.MaskedFill(t.Neg(terms), ignored, 0)
 		var loss *tensor.Tensor
@@ -78,8 +83,13 @@ func (t *Tape) SoftCrossEntropy(scores, target *tensor.Tensor, opts ...ClassLoss
 		}
 		exec.Float("the target", target)
 		exec.Expect("the target", target, target.DType(), kernel.Shape(x)...)
-		smoothed := t.Affine(t.as(target, x.DType()), 1-l.Smoothing, l.Smoothing/float64(l.classes))
-		weighted := t.Mul(smoothed, t.along(t.Neg(l.Weight), l.axis, x.Rank()))
-		return t.reduce(t.Sum(t.weigh(weighted, t.LogSoftmax(x, l.axis)), l.axis), l.Reduction)
+		weights := t.as(target, x.DType())
+		if l.Smoothing > 0 {
+			weights = t.Affine(weights, 1-l.Smoothing, l.Smoothing/float64(l.classes))
+		}
+		if l.Weight != nil {
+			weights = t.Mul(weights, t.along(l.Weight, l.axis, x.Rank()))
+		}
+		return t.reduce(t.Neg(t.Sum(t.weigh(weights, t.LogSoftmax(x, l.axis)), l.axis)), l.Reduction)
 	}, target)
 }

@@ -112,7 +112,7 @@ func (m mix) pull(s *step) {
 		for k, weight := range m.weights {
 			if dw := grads[2+k]; dw != nil {
 				o.Backend().Gather(rows, m.table, m.index(k, of), 0)
-				multiplyBy(m.exec, rows, dy)
+				o.Map(kernel.Map{Op: kernel.Mul, Out: rows, A: rows, B: dy})
 				o.Backend().Reduce(&kernel.Reduce{Op: kernel.Sum, Out: of(dw), X: rows, Scale: 1})
 			}
 			if dTable != nil {

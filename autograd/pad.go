@@ -5,6 +5,7 @@ import (
 
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
@@ -52,45 +53,96 @@ func (t *Tape) PadBorder(x *tensor.Tensor, border Border, widths ...int) *tensor
 		}
 		given := x
 		before, after := exec.Padding(x, widths)
+		var heads, tails [layout.MaxRank]int // what is cropped at the end
 		for axis, size := range x.Shape() {
 			if before[axis] == 0 && after[axis] == 0 {
 				continue
 			}
-			if head, tail := max(-before[axis], 0), max(-after[axis], 0); border == Circular && head+tail > 0 && head < size-tail {
+			head, tail := max(-before[axis], 0), max(-after[axis], 0)
+			if border == Circular && head+tail > 0 && head < size-tail {
 				// As in PyTorch, only what is left after cropping wraps around.
 				x, size = t.Slice(x, axis, head, size-tail, 1), size-head-tail
-				before[axis], after[axis] = max(before[axis], 0), max(after[axis], 0)
+				before[axis], after[axis], head, tail = before[axis]+head, after[axis]+tail, 0, 0
 			}
-			wide, length := max(before[axis], after[axis]), before[axis]+size+after[axis]
-			if size == 0 || length < 0 || border == Reflect && wide >= size || border == Circular && wide > size {
+			wide := max(before[axis], after[axis])
+			if size == 0 || before[axis]+size+after[axis] < 0 || border == Reflect && wide >= size || border == Circular && wide > size {
 				kernel.Failf("widths %d and %d are too large for axis %d, of size %d", before[axis], after[axis], axis, size)
 			}
-			x = t.extend(x, border, axis, max(before[axis], 0), max(after[axis], 0))
-			if start := max(-before[axis], 0); length < x.Dim(axis) {
-				x = t.Slice(x, axis, start, start+length, 1)
-			}
-			x = t.laidOutLike(x, given)
+			before[axis], after[axis], heads[axis], tails[axis] = before[axis]+head, after[axis]+tail, head, tail
 		}
-		return t.whole("PadBorder", list(given), x, border, before[:], after[:])
+		y := t.extend(x, border, before[:], after[:])
+		for axis, size := range y.Shape() {
+			if heads[axis]+tails[axis] > 0 {
+				y = t.Slice(y, axis, heads[axis], size-tails[axis], 1)
+			}
+		}
+		return t.laidOutLike(y, given)
 	})
 }
 
-// extend joins to x the borders of one axis.
-func (t *Tape) extend(x *tensor.Tensor, border Border, axis, before, after int) *tensor.Tensor {
-	n := x.Dim(axis)
-	// side returns a border from where it would start in x if reflected, replicated or wrapped.
-	side := func(width, reflected, replicated, wrapped int) *tensor.Tensor {
-		switch {
-		case border == Replicate:
-			shape := x.Shape()
-			shape[axis] = width
-			return t.Expand(t.Slice(x, axis, replicated, replicated+1, 1), shape...)
-		case border == Circular:
-			return t.Slice(x, axis, wrapped, wrapped+width, 1)
-		case width < 2:
-			return t.Slice(x, axis, reflected, reflected+width, 1)
+// extend surrounds x with borders. It cuts every side and corner from x, so that x is copied once.
+func (t *Tape) extend(x *tensor.Tensor, border Border, before, after []int) *tensor.Tensor {
+	shape, pieces := x.Shape(), []piece{{x: x}}
+	for axis, n := range x.Shape() {
+		shape[axis] += before[axis] + after[axis]
+		for i, p := range pieces {
+			if width := before[axis]; width > 0 {
+				pieces = append(pieces, piece{t.side(p.x, border, axis, width, 1, 0, n-width), p.corner})
+			}
+			if width := after[axis]; width > 0 {
+				p.corner[axis] = before[axis] + n
+				pieces = append(pieces, piece{t.side(p.x, border, axis, width, n-1-width, n-1, 0), p.corner})
+			}
+			pieces[i].corner[axis] = before[axis]
 		}
-		return t.Flip(t.Slice(x, axis, reflected, reflected+width, 1), axis)
 	}
-	return t.Concat(axis, side(before, 1, 0, n-before), x, side(after, n-1-after, n-1, 0))
+	if len(pieces) == 1 {
+		return x
+	}
+	return t.whole("PadBorder", list(x), t.assemble(shape, pieces), border, before, after)
+}
+
+// side returns one border of an axis, from where it would start in x if reflected, replicated or wrapped.
+func (t *Tape) side(x *tensor.Tensor, border Border, axis, width, reflected, replicated, wrapped int) *tensor.Tensor {
+	switch {
+	case border == Replicate:
+		shape := x.Shape()
+		shape[axis] = width
+		return t.Expand(t.Slice(x, axis, replicated, replicated+1, 1), shape...)
+	case border == Circular:
+		return t.Slice(x, axis, wrapped, wrapped+width, 1)
+	case width == 1:
+		return t.Slice(x, axis, reflected, reflected+1, 1)
+	}
+	return t.Flip(t.Slice(x, axis, reflected, reflected+width, 1), axis)
+}
+
+// A piece is a tensor, and where it starts in a larger one.
+type piece struct {
+	x      *tensor.Tensor
+	corner [layout.MaxRank]int
+}
+
+// assemble joins pieces that fill a shape without overlapping. The result is laid out like the first.
+func (t *Tape) assemble(shape []int, pieces []piece) *tensor.Tensor {
+	y := t.exec.New(pieces[0].x.DType(), kernel.Order(pieces[0].x), shape...)
+	xs, places := make([]*tensor.Tensor, len(pieces)), make([]func(*tensor.Tensor) *tensor.Tensor, len(pieces))
+	for i, p := range pieces {
+		sizes := p.x.Shape()
+		xs[i], places[i] = p.x, func(y *tensor.Tensor) *tensor.Tensor {
+			for axis, size := range sizes {
+				y = y.Slice(axis, p.corner[axis], p.corner[axis]+size, 1)
+			}
+			return y
+		}
+		t.exec.Copy(places[i](y), p.x)
+	}
+	if n := t.node(call("Assemble"), y, xs...); n != nil {
+		n.pull = func(s *step) {
+			for i, place := range places {
+				s.send(i, t.view(s.dy, place))
+			}
+		}
+	}
+	return y
 }

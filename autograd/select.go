@@ -83,7 +83,8 @@ func (t *Tape) Roll(x *tensor.Tensor, shift, axis int) *tensor.Tensor {
 	return t.derive("Roll", x, func() *tensor.Tensor {
 		n := x.Dim(axis)
 		cut := -shift % max(n, 1)
-		return t.Concat(axis, t.Slice(x, axis, cut, n, 1), t.Slice(x, axis, 0, cut, 1))
+		rolled := func() *tensor.Tensor { return t.Concat(axis, t.Slice(x, axis, cut, n, 1), t.Slice(x, axis, 0, cut, 1)) }
+		return t.shortcut("Roll", rolled, grad(x, func(t *Tape, dy *tensor.Tensor) *tensor.Tensor { return t.Roll(dy, cut, axis) }))
 	})
 }
 

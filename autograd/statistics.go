@@ -94,7 +94,9 @@ func (t *Tape) Prod(x *tensor.Tensor, axis int) *tensor.Tensor {
 		x = t.Transpose(t.Unsqueeze(x, x.Rank()), exec.Axis(x, axis), -1)
 		for n := x.Dim(-1); n != 1; n = x.Dim(-1) {
 			half := max((n+1)/2, 1)
-			x = t.Pad(x, 1, 0, 2*half-n)
+			if 2*half > n {
+				x = t.Pad(x, 1, 0, 2*half-n)
+			}
 			x = t.Mul(t.Slice(x, -1, 0, half, 1), t.Slice(x, -1, half, 2*half, 1))
 		}
 		return t.Squeeze(t.Squeeze(x, -1), axis)

@@ -213,6 +213,7 @@ func TestAdjointsThatStandForCompositions(t *testing.T) {
 		{"CumProd", [][]int{{5, 2}}, cumProd},
 		{"CumProd", [][]int{{2, 9, 3, 2}}, cumProd},
 		{"CumProd", [][]int{{3, 72}}, cumProd},
+		{"CumProd", [][]int{{2, 5, 257}}, cumProd},
 		{"CumProd", [][]int{{40, 603}}, cumProd},
 		{"GridSample", [][]int{{2, 3, 6, 5}, {2, 4, 7, 2}}, sample(autograd.Linear, autograd.Reflect)},
 		{"GridSample", [][]int{{2, 200, 4, 5}, {2, 30, 41, 2}}, sample(autograd.Linear, 0)},

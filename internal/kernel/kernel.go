@@ -49,6 +49,11 @@ type Backend interface {
 	// CumSum sets y to the running sums along axis 1, from its end if backwards. The two are
 	// contiguous [outer, n, inner], and float32, float64 or int64.
 	CumSum(y, x *tensor.Tensor, backwards bool)
+	// CumProd is CumSum for products of floats, which it carries in float64.
+	CumProd(y, x *tensor.Tensor)
+	// CumProdGrad writes dx, like the other three, without dividing: it is y[i−1]·tail[i], where
+	// tail[i] = dy[i] + x[i+1]·tail[i+1] is carried in float64.
+	CumProdGrad(dx, dy, x, y *tensor.Tensor)
 	// Gather sets out[i…] = src[i… with index[i…] on axis]. The int64 index has
 	// out's shape, and src too but along axis. All have any strides; any dtype.
 	Gather(out, src, index *tensor.Tensor, axis int)

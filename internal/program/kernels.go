@@ -56,6 +56,18 @@ func (r *Recorder) CumSum(y, x *tensor.Tensor, backwards bool) {
 	record(r, "CumSum", k, plain(func(b backend, k *cumSum) { b.CumSum(k.Y, k.X, k.Backwards) }), writes(&k.Y))
 }
 
+type cumProd struct{ Y, X, DY, DX *tensor.Tensor }
+
+func (r *Recorder) CumProd(y, x *tensor.Tensor) {
+	k := &cumProd{Y: y, X: x}
+	record(r, "CumProd", k, plain(func(b backend, k *cumProd) { b.CumProd(k.Y, k.X) }), writes(&k.Y))
+}
+
+func (r *Recorder) CumProdGrad(dx, dy, x, y *tensor.Tensor) {
+	k := &cumProd{y, x, dy, dx}
+	record(r, "CumProdGrad", k, plain(func(b backend, k *cumProd) { b.CumProdGrad(k.DX, k.DY, k.X, k.Y) }), writes(&k.DX))
+}
+
 type indexing struct {
 	Dst, Src, Index *tensor.Tensor
 	Axis            int

@@ -29,9 +29,6 @@ func padBorder(s *site) string {
 	rank := s.Output.Rank()
 	mode := map[autograd.Border]string{autograd.Reflect: "reflect", autograd.Replicate: "edge"}[s.Args[1].(autograd.Border)]
 	pads := slices.Concat(s.Args[2].([]int)[:rank], s.Args[3].([]int)[:rank])
-	if rank == 0 || slices.Min(pads) < 0 {
-		return s.composed()
-	}
 	y := s.arithmetic().in(0)
 	if mode != "" {
 		return s.with("Pad", attrs{"mode": mode}, y, s.ints(pads...))

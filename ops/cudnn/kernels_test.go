@@ -48,6 +48,22 @@ func TestCumSum(t *testing.T) {
 	}
 }
 
+func TestCumProd(t *testing.T) {
+	dev := openGPU(t)
+	for _, dtype := range []tensor.DType{tensor.Float32, tensor.Float64} {
+		for _, shape := range [][]int{{3, 1, 2}, {3, 2, 1}, {2, 4, 5}, {2, 5, 300}, {4, 1000, 1}} {
+			agree(t, dev, fmt.Sprint(dtype, shape), func(b *bench) results {
+				x := b.of(dtype, layout.RowMajor, shape, func(i int) float64 { return []float64{1.25, -0.8, 1}[i%3] * float64(min(i%1700, 1)) })
+				dy := b.of(dtype, layout.RowMajor, shape, func(i int) float64 { return float64(i%7 - 2) })
+				r := results{"y": b.like(x), "dx": b.like(x)}
+				b.CumProd(r["y"], x)
+				b.CumProdGrad(r["dx"], dy, x, r["y"])
+				return r
+			})
+		}
+	}
+}
+
 func (b *bench) crossEntropy(dtype tensor.DType, rows, classes int, reduction kernel.Reduction) *kernel.CrossEntropy {
 	wide := kernel.Wide(dtype)
 	ce := &kernel.CrossEntropy{
