@@ -129,6 +129,23 @@ func TestDepthwiseWindows(t *testing.T) {
 	check(t, cases, 20, checkConv[float32], checkConv[float64])
 }
 
+// These have whole vectors of channels and little padding, so most places read the source where it lies.
+func TestDepthwiseInteriors(t *testing.T) {
+	cases := rapid.Custom(func(t *rapid.T) convCase {
+		c := convCase{batch: size(t, 1, 2), groups: oneOf(t, 16, 48, 176), axes: [3]Axis{Unit, Unit, Unit}, algorithm: "depthwise"}
+		c.in, c.out = c.groups, c.groups
+		spatial := size(t, 1, 3)
+		for i := range spatial {
+			c.axes[2-i] = Axis{
+				Input:  []int{300, 36, 10}[spatial-1] + size(t, 0, 3),
+				Kernel: size(t, 1, 5-spatial), Stride: oneOf(t, 1, 1, 2, 3), Padding: size(t, 0, 1), Dilation: oneOf(t, 1, 1, 2),
+			}
+		}
+		return drawEpilogue(t, c)
+	})
+	check(t, cases, 24, checkConv[float32], checkConv[float64])
+}
+
 func TestWinograd(t *testing.T) {
 	cases := rapid.Custom(func(t *rapid.T) convCase {
 		c := convCase{batch: size(t, 1, 3), in: line * size(t, 2, 6), out: line * size(t, 2, 6), groups: 1, axes: [3]Axis{Unit}}

@@ -3,8 +3,8 @@ package dense
 import "github.com/spoolml/spool/internal/cpu/parallel"
 
 // A depthwise convolution does little arithmetic for each element, so its time is that of
-// its traffic. A task copies a window of the source, with its padding, into the core's
-// cache, and the lanewise kernels find every tap there.
+// its traffic. A task takes a box of places whose taps fit in the core's cache. Where it needs
+// padding, it copies a window of the source, so that the lanewise kernels find every tap.
 
 const (
 	windowBytes  = 192 << 10
@@ -22,6 +22,7 @@ type stencil[T Float] struct {
 
 	grid, box     [3]int // all places, and those of one window
 	before, reach [3]int // the taps of one place: how far they start before it, and how far they extend
+	inner         region // the places that read the source where it lies
 	slab, pitch   int    // channels in a window, and the distance between its pixels
 }
 
@@ -56,6 +57,7 @@ func (s *stencil[T]) divided() *stencil[T] {
 	if s.slab < channels {
 		s.pitch = roundUp(s.slab, line) | line // an odd number of cache lines, which spreads over the sets
 	}
+	s.inner = s.interior()
 	for s.box = s.grid; s.window(nil, s.box).sample()*sizeOf[T]() > windowBytes; {
 		// Cut the longest axis, unless the windows would then be mostly overlap.
 		longest := -1
@@ -72,6 +74,21 @@ func (s *stencil[T]) divided() *stencil[T] {
 	return s
 }
 
+// interior returns the places whose taps need no padding, or none if they are not worth setting apart.
+func (s *stencil[T]) interior() (inner region) {
+	inside := 1
+	for i := range s.grid {
+		inner.lo[i] = ceilDiv(s.before[i], s.srcStep[i])
+		inner.hi[i] = min((s.src.size[i]+s.before[i]-s.reach[i]+s.srcStep[i])/s.srcStep[i], s.grid[i])
+		inside *= max(inner.hi[i]-inner.lo[i], 0)
+	}
+	// The kernels read whole vectors, and the sides of a small image are too many short pieces.
+	if s.src.channels%s.lanes != 0 || 4*inside < 3*s.grid[0]*s.grid[1]*s.grid[2] {
+		return region{}
+	}
+	return inner
+}
+
 // window returns the image in room that has the taps of a box of places.
 func (s *stencil[T]) window(room []T, box [3]int) image[T] {
 	w := image[T]{data: room, batch: 1, channels: s.pitch}
@@ -86,54 +103,25 @@ func (s *stencil[T]) boxes() int {
 	return s.src.batch * ceilDiv(s.grid[0], s.box[0]) * ceilDiv(s.grid[1], s.box[1]) * ceilDiv(s.grid[2], s.box[2])
 }
 
-// locate returns the sample of the nth box, and its first place.
-func (s *stencil[T]) locate(n int) (sample int, corner [3]int) {
+// locate returns the nth box.
+func (s *stencil[T]) locate(n int) (r region) {
 	for i := 2; i >= 0; i-- {
 		count := ceilDiv(s.grid[i], s.box[i])
-		corner[i], n = n%count*s.box[i], n/count
+		r.lo[i], n = n%count*s.box[i], n/count
+		r.hi[i] = min(r.lo[i]+s.box[i], s.grid[i])
 	}
-	return n, corner
+	r.sample = n
+	return r
 }
 
-// load fills w with some channels of the source, for the box at a corner.
-func (s *stencil[T]) load(w image[T], sample int, corner [3]int, channel, channels int) {
-	src := s.src
-	var at [3]int
-	for i := range at {
-		at[i] = corner[i]*s.srcStep[i] - s.before[i]
-	}
-	left := min(max(-at[2], 0), w.size[2])
-	pixels, width := min(w.size[2], src.size[2]-at[2])-left, w.stride(1)
-	for i := range w.size[0] * w.size[1] {
-		row, d, h := w.data[i*width:][:width], at[0]+i/w.size[1], at[1]+i%w.size[1]
-		if d < 0 || d >= src.size[0] || h < 0 || h >= src.size[1] || pixels <= 0 {
-			clear(row)
-			continue
-		}
-		clear(row[:left*s.pitch])
-		clear(row[(left+pixels)*s.pitch:])
-		from := src.data[(((sample*src.size[0]+d)*src.size[1]+h)*src.size[2]+at[2]+left)*src.channels+channel:]
-		if row = row[left*s.pitch:]; s.pitch == src.channels && channels == src.channels {
-			copy(row[:pixels*s.pitch], from)
-			continue
-		}
-		for j := range pixels {
-			copy(row[j*s.pitch:][:channels], from[j*src.channels:])
-			if channels%s.lanes != 0 { // stale values there could be slow to multiply
-				clear(row[j*s.pitch+channels : j*s.pitch+roundUp(channels, s.lanes)])
-			}
-		}
-	}
-}
-
-// places returns those of a sweep in the box at a corner: in the window w, and in a sample of dst.
-func (s *stencil[T]) places(sw *sweep, corner [3]int, w, dst image[T]) (inWindow, inDst axis) {
+// places returns those of a sweep in a region: in the image w that has its taps, and in a sample of dst.
+func (s *stencil[T]) places(sw *sweep, r region, w, dst image[T]) (inWindow, inDst axis) {
 	var from, to [3]dim
 	first := 0
-	for i := range corner {
-		n := max(min(s.box[i], sw.size[i]-corner[i]), 0)
+	for i, lo := range r.lo {
+		n := max(min(r.hi[i], sw.size[i])-lo, 0)
 		from[i], to[i] = dim{n, s.srcStep[i] * w.stride(i)}, dim{n, s.dstStep[i] * dst.stride(i)}
-		first += (sw.first[i] + corner[i]*s.dstStep[i]) * dst.stride(i)
+		first += (sw.first[i] + lo*s.dstStep[i]) * dst.stride(i)
 	}
 	return newAxis(0, from[:]...), newAxis(first, to[:]...)
 }
@@ -158,11 +146,11 @@ func (s *stencil[T]) workers() int {
 func (s *stencil[T]) convolve(scratch *arena, filters []T, dst image[T], end ending[T]) {
 	channels, shape, workers := dst.channels, s.window(nil, s.box), s.workers()
 	byChannel := straight(channels, s.filterLen)
-	taps, packed := make([][]int, len(s.sweeps)), make([][]T, len(s.sweeps))
+	taps, srcTaps, packed := make([][]int, len(s.sweeps)), make([][]int, len(s.sweeps)), make([][]T, len(s.sweeps))
 	cols := byChannel.offsets(borrow[int](scratch, channels), 0, channels, 0)
 	for i := range s.sweeps {
 		sw := &s.sweeps[i]
-		taps[i] = s.tapsIn(scratch, sw, shape)
+		taps[i], srcTaps[i] = s.tapsIn(scratch, sw, shape), s.tapsIn(scratch, sw, s.src)
 		n := len(taps[i])
 		packed[i] = borrow[T](scratch, n*roundUp(channels, s.lanes))
 		s.pack(packed[i], filters, sw.weights.offsets(borrow[int](scratch, n), 0, n, 0), cols, s.panel)
@@ -176,22 +164,26 @@ func (s *stencil[T]) convolve(scratch *arena, filters []T, dst image[T], end end
 	parallel.Do(tasks, workers, func(task, worker int) {
 		w, ints := s.window(windows.of(worker), s.box), tables.of(worker)
 		for n, last := parallel.Span(s.boxes()*slabs, tasks, task); n < last; n++ {
-			sample, corner := s.locate(n / slabs)
 			channel := n % slabs * s.slab
 			width := min(s.slab, channels-channel)
-			s.load(w, sample, corner, channel, width)
-			for i := range s.sweeps {
-				from, to := s.places(&s.sweeps[i], corner, w, dst)
-				blk := block[T]{
-					c: dst.data[channel:], a: w.data, b: packed[i][channel*len(taps[i]):], aCols: taps[i],
-					ending: end.from(channel), width: width, lanewise: true,
+			s.eachPart(n/slabs, w, channel, width, func(r region, w image[T], direct bool) {
+				taps := taps
+				if direct {
+					taps = srcTaps
 				}
-				blk.mode |= overwrite
-				for lo := 0; lo < from.len(); lo += chunkRows {
-					hi := min(lo+chunkRows, from.len())
-					s.cover(blk, to.offsets(ints, lo, hi, sample*dst.sample()), from.offsets(ints[table:], lo, hi, 0), edges.of(worker), ints[2*table:])
+				for i := range s.sweeps {
+					from, to := s.places(&s.sweeps[i], r, w, dst)
+					blk := block[T]{
+						c: dst.data[channel:], a: w.data, b: packed[i][channel*len(taps[i]):], aCols: taps[i],
+						ending: end.from(channel), width: width, lanewise: true,
+					}
+					blk.mode |= overwrite
+					for lo := 0; lo < from.len(); lo += chunkRows {
+						hi := min(lo+chunkRows, from.len())
+						s.cover(blk, to.offsets(ints, lo, hi, r.sample*dst.sample()), from.offsets(ints[table:], lo, hi, 0), edges.of(worker), ints[2*table:])
+					}
 				}
-			}
+			})
 		}
 	})
 }
@@ -207,6 +199,7 @@ func (s *stencil[T]) filterGrad(scratch *arena, filters []T, dy image[T]) {
 	sums, byTap, byChannel := borrow[T](scratch, parts*size), straight(len(taps), stride), straight(s.slab, 1)
 	cRows := byTap.offsets(borrow[int](scratch, len(taps)+maxRepeats), 0, len(taps), 0)
 	cols := byChannel.offsets(borrow[int](scratch, s.slab), 0, s.slab, 0)
+	srcTaps := fillTile(s.tapsIn(scratch, &s.sweeps[0], s.src))
 	tile := block[T]{cRows: fillTile(cRows), aRows: fillTile(taps), lanewise: true}
 
 	windows, panels := newBank[T](scratch, workers, shape.sample()), newBank[T](scratch, workers, depth*s.pitch)
@@ -217,16 +210,19 @@ func (s *stencil[T]) filterGrad(scratch *arena, filters []T, dy image[T]) {
 		width, blk := min(s.slab, channels-channel), tile
 		blk.c, blk.a, blk.b, blk.width, blk.mode = sums[part*size+channel:], w.data, panels.of(worker), roundUp(width, s.lanes), overwrite
 		for n, last := parallel.Span(s.boxes(), parts, part); n < last; n++ {
-			sample, corner := s.locate(n)
-			s.load(w, sample, corner, channel, width)
-			from, to := s.places(&s.sweeps[0], corner, w, dy)
-			for lo := 0; lo < from.len(); lo += depth {
-				hi := min(lo+depth, from.len())
-				s.pack(blk.b, dy.data, to.offsets(ints, lo, hi, sample*dy.sample()+channel), cols[:width], s.panel)
-				blk.aCols = from.offsets(ints[depth:], lo, hi, 0)
-				s.multiply(&blk)
-				blk.mode = 0
-			}
+			s.eachPart(n, w, channel, width, func(r region, w image[T], direct bool) {
+				if blk.a, blk.aRows = w.data, tile.aRows; direct {
+					blk.aRows = srcTaps
+				}
+				from, to := s.places(&s.sweeps[0], r, w, dy)
+				for lo := 0; lo < from.len(); lo += depth {
+					hi := min(lo+depth, from.len())
+					s.pack(blk.b, dy.data, to.offsets(ints, lo, hi, r.sample*dy.sample()+channel), cols[:width], s.panel)
+					blk.aCols = from.offsets(ints[depth:], lo, hi, 0)
+					s.multiply(&blk)
+					blk.mode = 0
+				}
+			})
 		}
 	})
 	for part := 1; part < parts; part++ {
