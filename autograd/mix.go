@@ -1,7 +1,6 @@
 package autograd
 
 import (
-	"runtime"
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
@@ -9,25 +8,31 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// mixRows returns sum plus, for each k, the rows of table [rows, width] at places[k] times
-// weights[k]. The places are in range and have one shape, to which the weights broadcast.
+// mixRows returns sum, which may be nil, plus for each k the rows of the contiguous table [rows, width] at places[k]
+// times weights[k]. The places are in range and have one shape, to which the weights broadcast.
 func (t *Tape) mixRows(sum, table *tensor.Tensor, places, weights []*tensor.Tensor) *tensor.Tensor {
-	if t.composes(table) || places[0].Len() == 0 || t.exec.Backend().Fusion().Batches {
+	if t.composes(table) || places[0].Len() == 0 || t.exec.Backend().Mixer() == nil {
 		return t.composedMix(sum, table, places, weights)
 	}
-	points, width := places[0].Shape(), table.Dim(1)
-	columns := func(xs []*tensor.Tensor) (flat []*tensor.Tensor) {
-		for _, x := range xs {
-			flat = append(flat, t.Reshape(t.Expand(x, points...), -1, 1))
+	points := places[0].Shape()
+	stacked := func(xs []*tensor.Tensor) *tensor.Tensor {
+		xs = slices.Clone(xs)
+		for k, x := range xs {
+			xs[k] = t.Reshape(t.Expand(x, points...), -1)
 		}
-		return flat
+		return t.Contiguous(t.Stack(0, xs...))
 	}
-	shape := slices.Concat(points, []int{width})
-	m := mix{t, table, columns(places), columns(weights)}
-	return t.Reshape(m.addTo(t.Reshape(t.Expand(sum, shape...), -1, width)), shape...)
+	y := t.Reshape(t.mix(table, stacked(places), stacked(weights)), append(points, table.Dim(1))...)
+	if sum == nil {
+		return y
+	}
+	return t.Add(sum, y)
 }
 
 func (t *Tape) composedMix(sum, table *tensor.Tensor, places, weights []*tensor.Tensor) *tensor.Tensor {
+	if sum == nil {
+		sum = t.Zeros(table.DType())
+	}
 	sum = t.Input(sum)
 	for k, place := range places {
 		sum = t.replace(sum, func() *tensor.Tensor { return t.MulAdd(t.Embedding(table, place), t.Unsqueeze(weights[k], -1), sum) })
@@ -35,93 +40,40 @@ func (t *Tape) composedMix(sum, table *tensor.Tensor, places, weights []*tensor.
 	return sum
 }
 
-// A mix is mixRows where calling a kernel costs little. It takes a band of points at a time, so the
-// rows that it looks up stay in the cache, and its adjoint looks them up again in place of saving them.
-type mix struct {
-	*Tape
-	table           *tensor.Tensor
-	places, weights []*tensor.Tensor // [points, 1]
-}
-
-// A band takes some rows of a matrix.
-type band func(*tensor.Tensor) *tensor.Tensor
-
-func (m mix) eachBand(f func(of band)) {
-	const cached = 1 << 17 // elements for each core
-	points, size := m.places[0].Len(), max(cached*runtime.GOMAXPROCS(0)/m.table.Dim(1), 1)
-	for lo := 0; lo < points; lo += size {
-		mark := m.exec.Mark()
-		f(func(x *tensor.Tensor) *tensor.Tensor { return x.Slice(0, lo, min(lo+size, points), 1) })
-		m.exec.ReleaseSince(mark)
+// mix runs the kernel, whose adjoint looks the rows up again in place of saving them.
+func (t *Tape) mix(table, places, weights *tensor.Tensor) *tensor.Tensor {
+	o := t.exec.Begin("MixRows", table, places, weights)
+	y := o.New(table.DType(), layout.RowMajor, places.Dim(1), table.Dim(1))
+	o.Backend().Mixer().Mix(&kernel.Mix{Y: y, Table: table, Places: places, Weights: weights})
+	if n := t.node(call("MixRows"), y, table, weights); n != nil {
+		k := kernel.Mix{Table: n.save(table), Places: n.save(places), Weights: n.save(weights)}
+		n.pull = func(s *step) { t.pullMix(s, k) }
 	}
+	return o.End(y)
 }
 
-// index returns the k-th places of a band, for each column of the table.
-func (m mix) index(k int, of band) *tensor.Tensor { return of(m.places[k]).Expand(-1, m.table.Dim(1)) }
-
-func (m mix) addTo(sum *tensor.Tensor) *tensor.Tensor {
-	c := m.exec
-	y := c.New(sum.DType(), layout.RowMajor, sum.Shape()...)
-	m.eachBand(func(of band) {
-		rows, total := c.Like(of(y), y.DType()), of(sum)
-		for k, weight := range m.weights {
-			c.Backend().Gather(rows, m.table, m.index(k, of), 0)
-			total = c.Map(kernel.Map{Op: kernel.MulAdd, Out: of(y), A: rows, B: of(weight), C: total})
-		}
-	})
-	if n := m.node(call("MixRows"), y, slices.Concat(list(sum, m.table), m.weights)...); n != nil {
-		m.table = n.save(m.table)
-		for k := range m.places {
-			m.places[k], m.weights[k] = n.save(m.places[k]), n.save(m.weights[k])
-		}
-		n.pull = m.pull
-	}
-	return y
-}
-
-// pull sends gradients to the sum, the table and each of the weights.
-func (m mix) pull(s *step) {
-	if m.recording {
+func (t *Tape) pullMix(s *step, k kernel.Mix) {
+	if t.recording {
 		s.through(func(in []*tensor.Tensor) []*tensor.Tensor {
-			terms := m.composedMix(m.Zeros(s.dtype), in[1], m.places, in[2:])
-			if terms = m.Squeeze(terms, 1); in[0] != nil {
-				terms = m.Add(terms, in[0])
-			}
-			return list(terms)
-		}, slices.Concat(list(nil, m.table), m.weights)...)
+			return list(t.Sum(t.Mul(t.Embedding(in[0], k.Places), t.Unsqueeze(in[1], -1)), 0))
+		}, k.Table, k.Weights)
 		return
 	}
-	o, grads := m.exec.Begin("MixRowsBackward", s.dy, m.table), make([]*tensor.Tensor, len(s.inputs))
-	var dTable *tensor.Tensor
-	if s.wants(1) {
+	o := t.exec.Begin("MixRowsBackward", s.dy, k.Table)
+	var fresh *tensor.Tensor
+	if s.wants(0) {
 		// As in sendScattered, many mixes of one table do not cost a pass over it each.
-		if dTable = s.pass.at(s.inputs[1]).grad; dTable == nil || !writable(dTable) {
-			dTable = o.Fill(o.Like(m.table, s.dtype), 0)
-			grads[1] = dTable
+		if k.DTable = s.pass.at(s.inputs[0]).grad; k.DTable == nil || !writable(k.DTable) || !k.DTable.IsContiguous() {
+			fresh = o.Fill(o.Like(k.Table, s.dtype), 0)
+			k.DTable = fresh
 		}
-		kernel.Handle(dTable).Buffer.Touch()
+		kernel.Handle(k.DTable).Buffer.Touch()
 	}
-	for k, weight := range m.weights {
-		if s.wants(2 + k) {
-			grads[2+k] = o.Like(weight, s.dtype)
-		}
+	if s.wants(1) {
+		k.DWeights = o.Like(k.Weights, s.dtype)
 	}
-	m.eachBand(func(of band) {
-		dy := o.Contiguous(of(s.dy))
-		rows := o.New(s.dtype, layout.RowMajor, dy.Shape()...)
-		for k, weight := range m.weights {
-			if dw := grads[2+k]; dw != nil {
-				o.Backend().Gather(rows, m.table, m.index(k, of), 0)
-				o.Map(kernel.Map{Op: kernel.Mul, Out: rows, A: rows, B: dy})
-				o.Backend().Reduce(&kernel.Reduce{Op: kernel.Sum, Out: of(dw), X: rows, Scale: 1})
-			}
-			if dTable != nil {
-				o.Map(kernel.Map{Op: kernel.Mul, Out: rows, A: dy, B: of(weight)})
-				o.Backend().ScatterAdd(dTable, rows, m.index(k, of), 0)
-			}
-		}
-	})
-	o.End(grads...)
-	grads[0] = s.dy
-	s.sendAll(grads...)
+	k.Y = o.Contiguous(s.dy)
+	o.Backend().Mixer().MixGrad(&k)
+	o.End(fresh, k.DWeights)
+	s.sendAll(fresh, k.DWeights)
 }

@@ -127,7 +127,7 @@ func (t *Tape) taps(at *tensor.Tensor, n int, how Interpolation, border Border) 
 // [M, size…], and the result is [M, C, size…], channels-last.
 func (t *Tape) interpolate(x, images *tensor.Tensor, axes [][]tap) *tensor.Tensor {
 	shape := x.Shape()
-	pixels := t.Reshape(t.toEnd(x, 1), shape[0]*layout.Len(shape[2:]), shape[1])
+	pixels := t.Contiguous(t.Reshape(t.toEnd(x, 1), shape[0]*layout.Len(shape[2:]), shape[1]))
 	bordered := axes[0][0].outside != nil
 	if bordered { // a first row of zeros stands for every place outside
 		pixels = t.Concat(0, t.Zeros(x.DType(), 1, shape[1]), pixels)
@@ -152,7 +152,7 @@ func (t *Tape) interpolate(x, images *tensor.Tensor, axes [][]tap) *tensor.Tenso
 		return place, weight
 	}
 	const together = 16 // choices, whose places and weights are held at once
-	sum := t.Zeros(x.DType())
+	var sum *tensor.Tensor
 	for first := 0; first < choices; first += together {
 		sum = t.replace(sum, func() *tensor.Tensor {
 			n := min(together, choices-first)

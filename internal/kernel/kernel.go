@@ -61,6 +61,8 @@ type Backend interface {
 	// dst is dense, of a float type or int64. It gives the same bits on every run
 	// on a CPU, and on a GPU with the determinism option.
 	ScatterAdd(dst, src, index *tensor.Tensor, axis int)
+	// Mixer returns nil unless the back end has those kernels. It runs nothing.
+	Mixer() Mixer
 	// TopK writes each row's k largest or smallest values, in order, and their
 	// int64 places. x is contiguous [rows, n], float or int64, and the results
 	// [rows, k]. NaN counts as largest, and of equal values the first comes first.

@@ -83,6 +83,21 @@ func (r *Recorder) ScatterAdd(dst, src, index *tensor.Tensor, axis int) {
 	record(r, "ScatterAdd", k, plain(func(b backend, k *indexing) { b.ScatterAdd(k.Dst, k.Src, k.Index, k.Axis) }), updates(&k.Dst))
 }
 
+func (r *Recorder) Mixer() kernel.Mixer {
+	if r.runner.device.Mixer() == nil {
+		return nil
+	}
+	return r
+}
+
+func (r *Recorder) Mix(k *kernel.Mix) {
+	record(r, "Mix", k, plain(func(b backend, k *kernel.Mix) { b.Mixer().Mix(k) }), writes(&k.Y))
+}
+
+func (r *Recorder) MixGrad(k *kernel.Mix) {
+	record(r, "MixGrad", k, plain(func(b backend, k *kernel.Mix) { b.Mixer().MixGrad(k) }), updates(&k.DTable), writes(&k.DWeights))
+}
+
 type topK struct {
 	Values, Indices, X *tensor.Tensor
 	Largest            bool

@@ -14,8 +14,11 @@ type patch struct{ at, rows, cols, rowStep, colStep int }
 // even reports whether the elements are colStep apart from first to last.
 func (p patch) even() bool { return p.rows == 1 || p.rowStep == p.cols*p.colStep }
 
-// narrow reports whether the rows are too short to repay a call each.
-func (p patch) narrow() bool { return p.cols < 8 && p.cols < p.rows }
+// narrow reports whether the rows are too short to repay a call each, and so close
+// together that they stay in the cache from one column to the next.
+func (p patch) narrow() bool {
+	return p.cols < 8 && p.cols < p.rows && (p.cols == 1 || p.rowStep < 256)
+}
 
 // readPatch is read for a patch.
 func (a *array[T]) readPatch(buf []T, p patch) []T {

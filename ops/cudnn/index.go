@@ -90,3 +90,6 @@ func (b *backend) TopK(values, indices, x *tensor.Tensor, largest bool) {
 	args := topKArgs{kernel.Addr(values), kernel.Addr(indices), kernel.Addr(x), x.Dim(0), x.Dim(1), values.Dim(1), largest}
 	enqueue(b, typedKernel{"topk.cu", "top_k", x.DType()}, blocks(min(args.rows, 1<<20)), &args)
 }
+
+// Mixer returns nil, since a compiled step fuses the products that follow the lookups.
+func (*backend) Mixer() kernel.Mixer { return nil }
