@@ -181,25 +181,25 @@ func (p pair) prepare(c *ops.Context) (commit func()) {
 		}
 		return tensor.ToSlice[float64](p.Value())
 	}
-	w, b := values(*p.weight, 0), values(*p.bias, 0)
+	scales, b := make([]float64, n), values(*p.bias, 0)
 	gamma, beta := values(p.bn.Weight, 1), values(p.bn.Bias, 0)
 	mean, variance := values(p.bn.RunningMean, 0), values(p.bn.RunningVar, 1)
-	for i, row := range slices.Collect(slices.Chunk(w, len(w)/n)) {
-		scale := gamma[i] / math.Sqrt(variance[i]+p.bn.Eps)
-		for j := range row {
-			row[j] *= scale
-		}
-		b[i] = (b[i]-mean[i])*scale + beta[i]
+	for i := range scales {
+		scales[i] = gamma[i] / math.Sqrt(variance[i]+p.bn.Eps)
+		b[i] = (b[i]-mean[i])*scales[i] + beta[i]
 	}
-	like := func(dst *tensor.Tensor, values []float64) *tensor.Tensor {
-		ops.Copy(c, dst, c.Input(tensor.Wrap(values, dst.Shape()...)))
+	like := func(dst, values *tensor.Tensor) *tensor.Tensor {
+		ops.Copy(c, dst, values)
+		values.Release()
 		if kernel.Handle(dst).Buffer.Home.OnHost() {
+			defer dst.Release()
 			return exec.HostCopy(dst) // to outlast the device, as the old ones would
 		}
 		return dst
 	}
-	weight := like(ops.Clone(c, old), w)
-	bias := like(ops.Full(c, old.DType(), 0, n), b)
+	column := append([]int{n}, slices.Repeat([]int{1}, old.Rank()-1)...)
+	weight := like(ops.Clone(c, old), ops.Mul(c, old, c.Input(tensor.FromSlice(scales, column...))))
+	bias := like(ops.Full(c, old.DType(), 0, n), c.Input(tensor.FromSlice(b)))
 	return func() {
 		(*p.weight).Replace(weight)
 		if *p.bias == nil {

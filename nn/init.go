@@ -41,11 +41,19 @@ func Fill(p *autograd.Param, f func() float64) {
 	if p == nil {
 		return
 	}
-	values := make([]float64, p.Value().Len())
-	for i := range values {
-		values[i] = f()
+	draw := drawn[float64]
+	if p.Value().DType() == tensor.Float32 {
+		draw = drawn[float32] // half the garbage, which would set a training process's peak
 	}
-	mustSet(p, tensor.Wrap(values).Reshape(kernel.Shape(p.Value())...))
+	mustSet(p, draw(p.Value().Len(), f).Reshape(kernel.Shape(p.Value())...))
+}
+
+func drawn[T float32 | float64](n int, f func() float64) *tensor.Tensor {
+	values := make([]T, n)
+	for i := range values {
+		values[i] = T(f())
+	}
+	return tensor.Wrap(values)
 }
 
 // Constant sets every element of p to value.
