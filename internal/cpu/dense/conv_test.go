@@ -146,6 +146,27 @@ func TestDepthwiseInteriors(t *testing.T) {
 	check(t, cases, 24, checkConv[float32], checkConv[float64])
 }
 
+// CompileInfer keeps no filter, and must give the bits of an eager call that does.
+func TestKeptFilterChangesNoBit(t *testing.T) {
+	cases := rapid.Custom(func(t *rapid.T) convCase {
+		a := Axis{Input: size(t, 2, 4), Kernel: 3, Stride: 1, Padding: 1, Dilation: 1}
+		c := convCase{batch: 1, in: oneOf(t, 24, 130, 256), out: oneOf(t, 40, 200), groups: 1, axes: [3]Axis{Unit, a, a}}
+		c.ending, c.isKept = drawEnding(t), true
+		return c
+	})
+	check(t, cases, 12, checkKeptFilter[float32], checkKeptFilter[float64])
+}
+
+func checkKeptFilter[T Float](t *trial, s convCase) {
+	kept := randomConv[T](t, s)
+	lean := *kept
+	lean.Keep, lean.Y = nil, blank[T](t, len(kept.Y))
+	kept.Forward(t.memory)
+	if lean.Forward(t.memory); !slices.Equal(kept.Y, lean.Y) {
+		t.Errorf("the results differ")
+	}
+}
+
 func TestWinograd(t *testing.T) {
 	cases := rapid.Custom(func(t *rapid.T) convCase {
 		c := convCase{batch: size(t, 1, 3), in: line * size(t, 2, 6), out: line * size(t, 2, 6), groups: 1, axes: [3]Axis{Unit}}

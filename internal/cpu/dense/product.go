@@ -32,6 +32,7 @@ type product[T Float] struct {
 	parts        extents
 	slices       int // of each part's rows, which one worker takes in turn unless others are left idle
 	packA        bool
+	likeTurned   bool // sum in the order of a turned product, and so to the same bits
 	layout       packing
 	packed       []T // all of b, or nil if each task packs what it needs
 	partial      []T // the results of all parts of k but the first
@@ -101,6 +102,10 @@ func (p *product[T]) inPlace(scratch *arena) (ran bool) {
 			return false
 		}
 	case p.b.transposed() && p.suitsTurning():
+		// With one vector of rows the turned tiles wait for loads, so a filter's kept form is quicker.
+		if p.likeTurned = p.grouped && p.keep != nil && p.m <= p.lanes && !plain(p.a.cols); p.likeTurned {
+			return false
+		}
 		p.turned(scratch)
 		return true
 	default:
@@ -123,12 +128,15 @@ func (p *product[T]) rowGrain() int {
 // divide chooses the blocks and the tasks.
 func (p *product[T]) divide(workers int) {
 	rule := sharing{grain: extents{p.rowGrain(), p.panel, line}, leastWork: taskWork, roomy: 256}
-	p.parts = rule.parts(extents{p.m, roundUp(p.n, p.lanes), p.k}, p.batch, workers)
-
 	deepest := maxDepth
-	if p.packA { // which shares the cache with b
+	switch {
+	case p.likeTurned:
+		rule.grain.k, deepest = p.k, deepestTurned
+	case p.packA: // which shares the cache with b
 		deepest /= 2
 	}
+	p.parts = rule.parts(extents{p.m, roundUp(p.n, p.lanes), p.k}, p.batch, workers)
+
 	blocks := roundUp(max(ceilDiv(p.k, deepest), 1), p.parts.k)
 	p.depth = max(roundUp(ceilDiv(p.k, blocks), line), line)
 	p.parts.k = min(p.parts.k, p.blocks())
