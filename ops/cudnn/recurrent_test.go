@@ -76,7 +76,7 @@ func TestRecurrent(t *testing.T) {
 		{kernel.GRU, 3, 4, 2, 2000, false, stepwise},
 	} {
 		for _, dtype := range floatTypes {
-			t.Run(fmt.Sprint(i, dtype), func(t *testing.T) {
+			t.Run(fmt.Sprintf("%d %v %s", i, dtype, c.engine), func(t *testing.T) {
 				var engine string
 				// A rounding that falls the other way is carried on from step to step.
 				agreeWithin(t, dev, fmt.Sprintf("%+v", c), 4*tolerance(dtype), func(b *bench) results {
