@@ -39,6 +39,17 @@ func TestEveryEngineIsTriedOnAGPU(t *testing.T) {
 	}
 }
 
+func TestSettleOutlastsLateGains(t *testing.T) {
+	times := []float64{9, 9, 9, 9, 7, 7.1, 6, 6, 5.99, 6.2, 6, 1}
+	err := settle(func() (ms float64, _ error) {
+		ms, times = times[0], times[1:]
+		return ms, nil
+	})
+	if err != nil || len(times) != 1 {
+		t.Errorf("it left %v (%v), want it to stop four measurements after the first 6", times, err)
+	}
+}
+
 func TestNetworksHaveTheirTwinsParameters(t *testing.T) {
 	for want, network := range map[int]func() nn.Module{421866: mnistNet, 15389480: resnext, 8010920: denoiser, 6049284: wgan, 19086080: deep(true)} {
 		count := 0

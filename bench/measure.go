@@ -142,6 +142,11 @@ func (b *bench) timeJob(t trial, r *row) error {
 	if err := j.observe(); err != nil {
 		return err
 	}
+	if b.gpu() && t.mode == "eager" {
+		if err := settle(func() (float64, error) { return medianMs(dev, true, j.take, j.observe) }); err != nil {
+			return err
+		}
+	}
 	dev.ResetPeak()
 	resetPeakRSS()
 	if r.Ms, err = medianMs(dev, b.gpu(), j.take, j.observe); err != nil {
@@ -183,6 +188,21 @@ func normEngines(p *autograd.Profile) string {
 		}
 	}
 	return strings.Join(names, "+")
+}
+
+// settle repeats a measurement until four in a row bring no gain, which takes over a second.
+// Eager calls on a GPU start on stand-ins, while faster engines are built in the background.
+func settle(measure func() (ms float64, err error)) error {
+	for best, stale := math.Inf(1), 0; stale < 4; {
+		ms, err := measure()
+		if err != nil {
+			return err
+		}
+		if stale++; ms < 0.99*best {
+			best, stale = ms, 0
+		}
+	}
+	return nil
 }
 
 // medianMs warms step up, and returns its median time over seven rounds of at
