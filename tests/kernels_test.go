@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -159,6 +160,24 @@ func TestResizeKernels(t *testing.T) {
 					return tp.Resize(in[0], how, c.size...)
 				}}.check(t)
 			})
+		}
+	}
+}
+
+func TestResizeBetweenRandomSizes(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for i := range 90 {
+		how := []autograd.Interpolation{autograd.Nearest, autograd.Linear, autograd.LinearAligned}[i%3]
+		shape, size := []int{1 + rng.IntN(3), 1 + rng.IntN(12)}, make([]int, 1+rng.IntN(3))
+		for axis := range size {
+			shape, size[axis] = append(shape, 1+rng.IntN(48/len(size))), 1+rng.IntN(48/len(size))
+		}
+		c := twoForms{"Resize", [][]int{shape}, func(tp *autograd.Tape, in []*tensor.Tensor) *tensor.Tensor {
+			return tp.Resize(in[0], how, size...)
+		}}
+		want := c.results(t, tensor.Float64, false, true)
+		for j, got := range c.results(t, tensor.Float64, i%4 > 0, false) {
+			coreClose(t, fmt.Sprint(how, shape, size, ": result ", j), got, want[j], 1e-10)
 		}
 	}
 }

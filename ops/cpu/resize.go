@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"slices"
-	"sort"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -21,51 +20,73 @@ func (b *backend) resize(r *kernel.Resize, to, from *tensor.Tensor) {
 	})
 }
 
-// resize takes an axis at a time. The innermost has the shortest runs, so it goes where there is least
-// of it to do. A task takes a few images through all the axes, so that what lies between stays in the cache.
+// resize takes a line of the outermost axis at a time through the other axes, so that what lies
+// between them stays in the core's cache.
 func resize[T number](b *backend, to, from *tensor.Tensor, how kernel.Interpolation, adjoint bool) {
-	const cached = 1 << 17 // elements
-	var axes []int
-	shape := from.Shape()
-	for axis := 2; axis < len(shape); axis++ {
-		if shape[axis] != to.Dim(axis) {
-			axes = append(axes, axis)
+	var first *stage[T]
+	room := 16 // for each worker; these keep two off one cache line
+	for axis := to.Rank() - 1; axis >= 2; axis-- {
+		if from.Dim(axis) == to.Dim(axis) {
+			continue
+		}
+		line := func(x *tensor.Tensor) int { return x.Dim(1) * layout.Len(x.Shape()[axis+1:]) }
+		first = &stage[T]{newBlend[T](how, from.Dim(axis), to.Dim(axis), adjoint), from.Dim(axis), line(from), line(to), first}
+		if first.inner != nil {
+			room += max(first.in, 2*first.out)
 		}
 	}
-	if to.Len() > from.Len() {
-		slices.Reverse(axes)
-	}
-	stages := make([]stage[T], len(axes))
-	for i, axis := range axes {
-		length := shape[axis]
-		shape[axis] = to.Dim(axis)
-		stages[i] = stage[T]{newBlend[T](how, length, shape[axis], adjoint), length, shape[1] * layout.Len(shape[axis+1:])}
-	}
-	images := shape[0]
-	parts := min(ceilDiv(to.Len()+from.Len(), cached), images)
-	parallel.Do(parts, parallel.Workers(), func(part, _ int) {
-		lo, hi := parallel.Span(images, parts, part)
-		of := func(x *tensor.Tensor) []T { return kernel.Data[T](x)[x.Len()/images*lo : x.Len()/images*hi] }
-		throughStages(b, stages, of(to), of(from))
+	dst, src := kernel.Data[T](to), kernel.Data[T](from)
+	lines := len(dst) / first.out
+	tasks := parallel.Chunks(lines, grain*lines/max(len(dst), len(src)))
+	workers := min(parallel.Workers(), tasks)
+	rooms, buf := scratch[T](b, workers*room)
+	defer buf.Release()
+	parallel.Do(tasks, workers, func(task, worker int) {
+		lo, hi := parallel.Span(lines, tasks, task)
+		first.apply(dst, src, lo, hi, rooms[worker*room:])
 	})
 }
 
-// A stage resizes the middle axis of [outer, length, run].
+// A stage resizes [outer, length, in] to [outer, places, out]. Its inner stage turns a line of
+// in elements into one of out; with none, those are equal.
 type stage[T number] struct {
 	blend[T]
-	length, run int
+	length, in, out int
+	inner           *stage[T]
 }
 
-func throughStages[T number](b *backend, stages []stage[T], dst, src []T) {
-	s := stages[0]
-	if len(stages) == 1 {
-		s.apply(dst, src, s.length, s.run)
-		return
+// apply writes the lines of dst from lo up to hi.
+func (s *stage[T]) apply(dst, src []T, lo, hi int, room []T) {
+	places := len(s.starts) - 1
+	for i := lo / places; i*places < hi; i++ {
+		dst, src, lo, hi := dst[i*places*s.out:], src[i*s.length*s.in:], max(lo-i*places, 0), min(hi-i*places, places)
+		// The inner stages have the shortest lines, so they go on the side that has fewer.
+		switch {
+		case s.inner == nil && s.out == 1: // as in every image that is not channels-last
+			clear(dst[lo:hi])
+			for _, t := range s.of(lo, hi) {
+				dst[t.to] += t.weight * src[t.from]
+			}
+		case s.inner == nil:
+			s.sum(dst[lo*s.out:], src, lo, hi, s.out, everyLine)
+		case places < s.length:
+			for place := lo; place < hi; place++ {
+				s.sum(room, src, place, place+1, s.in, everyLine)
+				s.inner.apply(dst[place*s.out:], room, 0, s.out/s.inner.out, room[s.in:])
+			}
+		default:
+			held := [2]int{-1, -1} // on an axis that grows, a place needs at most two neighbouring lines
+			for place := lo; place < hi; place++ {
+				for _, t := range s.of(place, place+1) {
+					if slot := t.from & twoLines; held[slot] != t.from {
+						held[slot] = t.from
+						s.inner.apply(room[slot*s.out:], src[t.from*s.in:], 0, s.out/s.inner.out, room[2*s.out:])
+					}
+				}
+				s.sum(dst[place*s.out:], room, place, place+1, s.out, twoLines)
+			}
+		}
 	}
-	between, buf := scratch[T](b, len(src)/s.length*(len(s.starts)-1))
-	defer buf.Release()
-	s.apply(between, src, s.length, s.run)
-	throughStages(b, stages[1:], dst, between)
 }
 
 // A blend is a sparse matrix: each place along an axis is a weighted sum of places in the source.
@@ -84,68 +105,65 @@ func newBlend[T number](how kernel.Interpolation, from, to int, adjoint bool) bl
 	if adjoint {
 		in, out = to, from
 	}
-	m := blend[T]{make([]int, to+1), make([]term[T], 0, 2*out)}
+	terms := make([]term[T], 0, 2*out)
 	for i := range out {
 		below, share := how.Source(in, out, i)
-		if m.terms = append(m.terms, term[T]{i, below, T(1 - share)}); how != kernel.Nearest {
-			m.terms = append(m.terms, term[T]{i, min(below+1, in-1), T(share)})
+		if terms = append(terms, term[T]{i, below, T(1 - share)}); how != kernel.Nearest {
+			terms = append(terms, term[T]{i, min(below+1, in-1), T(share)})
 		}
 	}
 	if adjoint {
-		for i, t := range m.terms {
-			m.terms[i].to, m.terms[i].from = t.from, t.to
+		for i, t := range terms {
+			terms[i].to, terms[i].from = t.from, t.to
 		}
-		slices.SortStableFunc(m.terms, func(a, b term[T]) int { return a.to - b.to })
+		slices.SortStableFunc(terms, func(a, b term[T]) int { return a.to - b.to })
 	}
-	for i := range m.starts {
-		m.starts[i] = sort.Search(len(m.terms), func(j int) bool { return m.terms[j].to >= i })
+	starts := make([]int, to+1)
+	for _, t := range terms {
+		starts[t.to+1]++
 	}
-	return m
+	for i := range to {
+		starts[i+1] += starts[i]
+	}
+	return blend[T]{starts, terms}
 }
 
-// apply blends src [outer, length, run] into dst [outer, places, run].
-func (m blend[T]) apply(dst, src []T, length, run int) {
-	const shortRun = 8 // is not worth a call
-	k, places := vec.For[T](), len(m.starts)-1
-	if run == 1 {
-		parallel.For(len(dst)/places, grain/len(m.terms), func(lo, hi int) {
-			clear(dst[lo*places : hi*places])
-			for line := lo; line < hi; line++ {
-				out, in := dst[line*places:][:places], src[line*length:][:length]
-				for _, t := range m.terms {
-					out[t.to] += t.weight * in[t.from]
-				}
-			}
-		})
-		return
-	}
-	parallel.For(len(dst)/run, grain/(run*max(len(m.terms)/places, 1)), func(lo, hi int) {
-		place, image := lo%places, src[lo/places*length*run:]
-		for line := lo; line < hi; line, place = line+1, place+1 {
-			if place == places {
-				place, image = 0, image[length*run:]
-			}
-			out, terms := dst[line*run:][:run], m.terms[m.starts[place]:m.starts[place+1]]
-			switch {
-			case run < shortRun || len(terms) == 0:
-				for i := range out {
-					var sum T
-					for _, t := range terms {
-						sum += t.weight * image[t.from*run+i]
-					}
-					out[i] = sum
-				}
-			case len(terms) == 1 && terms[0].weight == 1:
-				copy(out, image[terms[0].from*run:])
-			case len(terms) == 1:
-				k.Map[kernel.Affine](out, image[terms[0].from*run:], nil, nil, terms[0].weight, 0)
-			default:
-				sum, weight := image[terms[0].from*run:], terms[0].weight
-				for _, t := range terms[1:] {
-					k.Map[kernel.Axpby](out, sum, image[t.from*run:], nil, weight, t.weight)
-					sum, weight = out, 1
-				}
+// of returns the terms of the places from lo up to hi.
+func (m *blend[T]) of(lo, hi int) []term[T] { return m.terms[m.starts[lo]:m.starts[hi]] }
+
+// Masks that turn the number of a line into its position in a source.
+const everyLine, twoLines = -1, 1
+
+// sum writes the places from lo up to hi, as lines of n elements, at the start of dst.
+func (m *blend[T]) sum(dst, src []T, lo, hi, n, mask int) {
+	const short = 8 // is not worth a call
+	if n < short {
+		clear(dst[:(hi-lo)*n])
+		for i := range n {
+			for _, t := range m.of(lo, hi) {
+				dst[(t.to-lo)*n+i] += t.weight * src[(t.from&mask)*n+i]
 			}
 		}
-	})
+		return
+	}
+	k := vec.For[T]()
+	for place := lo; place < hi; place++ {
+		out, terms := dst[(place-lo)*n:][:n], m.of(place, place+1)
+		if len(terms) == 0 {
+			clear(out)
+			continue
+		}
+		sum, weight := src[(terms[0].from&mask)*n:], terms[0].weight
+		switch {
+		case len(terms) > 1:
+			for _, t := range terms[1:] {
+				k.Map[kernel.Axpby](out, sum, src[(t.from&mask)*n:], nil, weight, t.weight)
+				sum, weight = out, 1
+			}
+		case weight == 1:
+			copy(out, sum)
+		default:
+			k.Map[kernel.Affine](out, sum, nil, nil, weight, 0)
+		}
+	}
 }
