@@ -31,9 +31,7 @@ type normalizer[T number] struct {
 func newNormalizer[T number](g *grid, n *kernel.Norm, room, mean, invStd []T) *normalizer[T] {
 	scale, bias := kernel.Data[T](n.Scale), kernel.Data[T](n.Bias)
 	m := &normalizer[T]{grid: g, k: vec.For[T](), slope: 1, bound: T(math.Inf(1)), curve: curve[T]{n.Curve, n.X.DType()}}
-	m.mean = spread(g, room, func(c int) T { return mean[c] })
-	m.gain = spread(g, room[g.lanes:], func(c int) T { return invStd[c] * valueOr(scale, c, 1) })
-	m.bias = spread(g, room[2*g.lanes:], func(c int) T { return valueOr(bias, c, 0) })
+	m.mean, m.gain, m.bias = spread(g, room, mean, nil), spread(g, room[g.lanes:], invStd, scale), spread(g, room[2*g.lanes:], bias, nil)
 	if n.Act.On() {
 		m.slope, m.bound = T(n.Act.Slope), T(n.Act.Max)
 	}
@@ -160,7 +158,10 @@ func statistics[T number](b *backend, g *grid, n *kernel.Norm) []moments {
 func refine[T number](b *backend, g *grid, n *kernel.Norm, stats []moments) {
 	room, buf := scratch[T](b, g.lanes)
 	defer buf.Release()
-	guess := spread(g, room, func(c int) T { return T(stats[c].mean) })
+	for c, s := range stats {
+		room[c] = T(s.mean)
+	}
+	guess := spread(g, room, room[:g.channels], nil)
 	x, add := arrayOf[T](n.X), vec.For[T]().Moments[g.by]
 	sums, squares, totals := tally(b, g, func(w *workspace, lo, hi int, sums, squares []T) {
 		values := x.read(tileOf[T](w, 0), lo, 1, hi-lo)

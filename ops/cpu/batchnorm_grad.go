@@ -120,8 +120,11 @@ func batchNormGrad[T number](b *backend, bn *kernel.BatchNormGrad) {
 	}
 
 	if bn.Training {
-		a.drift = spread(&g, room[3*g.lanes:], func(c int) T { return T(float64(dBias[c]) / count) })
-		a.tilt = spread(&g, room[4*g.lanes:], func(c int) T { return T(float64(dScale[c]) * float64(invStd[c]) / count) })
+		drift, tilt := room[3*g.lanes:], room[4*g.lanes:]
+		for c := range g.channels {
+			drift[c], tilt[c] = T(float64(dBias[c])/count), T(float64(dScale[c])*float64(invStd[c])/count)
+		}
+		a.drift, a.tilt = spread(&g, drift, drift[:g.channels], nil), spread(&g, tilt, tilt[:g.channels], nil)
 	}
 	g.sweep(func(w *workspace, lo, hi int) {
 		x, g := a.gradient(w, lo, hi)

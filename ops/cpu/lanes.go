@@ -1,10 +1,11 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/internal/store"
 )
 
 // A grid lets BatchNorm walk any layout in memory order, a tile at a time. It
@@ -71,18 +72,44 @@ func of[T any](b block, values []T) []T {
 	return values[b.lo:b.hi]
 }
 
-// spread fills byLane from a value for each channel, and returns it.
-func spread[T any](g *grid, byLane []T, value func(channel int) T) []T {
-	for c := range g.channels {
-		v := value(c)
-		for i := range g.repeat {
-			byLane[c*g.repeat+i] = v
+// repeatEach fills dst with n copies of each value. The two may start at one place.
+func repeatEach[T number](dst, values []T, n int) {
+	const long = 16 // pays for a call
+	switch k := vec.For[T](); {
+	case n == 1:
+		copy(dst, values)
+	case n >= long:
+		for i, v := range slices.Backward(values) {
+			k.Map[kernel.Fill](dst[i*n:][:n], nil, nil, nil, v, 0)
+		}
+	default:
+		for i, v := range slices.Backward(values) {
+			for j := range n {
+				dst[i*n+j] = v
+			}
 		}
 	}
-	for done := g.channels * g.repeat; done < g.lanes; done *= 2 {
-		copy(byLane[done:g.lanes], byLane[:done])
+}
+
+// spread fills the lanes at the start of room, and returns them. It takes a value for each channel
+// or each group of channels, times any factor for each channel. The values may lie at the start
+// of room, and nil stands for zeros.
+func spread[T number](g *grid, room, values, factors []T) []T {
+	byLane := room[:g.lanes]
+	if values == nil {
+		clear(byLane)
+		return byLane
 	}
-	return byLane[:g.lanes]
+	byChannel := byLane[:g.channels]
+	repeatEach(byChannel, values, g.channels/len(values))
+	if factors != nil {
+		vec.For[T]().Map[kernel.Mul](byChannel, byChannel, factors, nil, 0, 0)
+	}
+	repeatEach(byLane, byChannel, g.repeat)
+	for done := g.channels * g.repeat; done < g.lanes; done *= 2 {
+		copy(byLane[done:], byLane[:done])
+	}
+	return byLane
 }
 
 // sweep calls body on every tile, in parallel. It starts near the end, which a
@@ -101,10 +128,10 @@ func (g *grid) sweep(body func(w *workspace, lo, hi int)) {
 	})
 }
 
-// tally returns two sums for each channel, which last until the buffer's
+// tally returns two sums for each channel, which last until the lease's
 // Release. It calls body on every tile, in parallel, to add to sums by lane.
 // Those are moved into float64 before they can lose accuracy.
-func tally[T number](b *backend, g *grid, body func(w *workspace, lo, hi int, first, second []T)) (first, second []float64, _ *store.Buffer) {
+func tally[T number](b *backend, g *grid, body func(w *workspace, lo, hi int, first, second []T)) (first, second []float64, _ lease) {
 	const terms = 128 // that a lane takes in T
 	tiles, stretch := ceilDiv(g.n, tile), g.width
 	if g.by == vec.ByRow {
@@ -146,9 +173,10 @@ func collect[T number](g *grid, totals []float64, byLane []T) {
 	for periods := len(byLane) / period; periods > 1; periods -= periods / 2 {
 		add(byLane[:periods/2*period], byLane, byLane[(periods-periods/2)*period:], nil, 0, 0)
 	}
-	for i := range g.repeat {
-		for c := range totals {
-			totals[c] += float64(byLane[c*g.repeat+i])
+	for c, total := range totals {
+		for _, v := range byLane[c*g.repeat:][:g.repeat] {
+			total += float64(v)
 		}
+		totals[c] = total
 	}
 }

@@ -3,19 +3,18 @@ package cpu
 import (
 	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
 
 // A loan is scratch memory that is freed together.
 type loan struct {
-	b       *backend
-	buffers []*store.Buffer
+	b      *backend
+	leases []lease
 }
 
 func borrow[T any](l *loan, n int) []T {
 	data, buf := scratch[T](l.b, n)
-	l.buffers = append(l.buffers, buf)
+	l.leases = append(l.leases, buf)
 	return data
 }
 
@@ -31,7 +30,7 @@ func widened[T dense.Float](l *loan, x *tensor.Tensor) []T {
 }
 
 func (l *loan) release() {
-	for _, buf := range l.buffers {
+	for _, buf := range l.leases {
 		buf.Release()
 	}
 }

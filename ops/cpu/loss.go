@@ -6,7 +6,6 @@ import (
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -19,7 +18,7 @@ func (b *backend) CrossEntropyGrad(ce *kernel.CrossEntropy, dx, dy *tensor.Tenso
 }
 
 // rowRoom lends room to widen n elements of a, which is none if they are wide already.
-func rowRoom[T number](b *backend, a array[T], n int) ([]T, *store.Buffer) {
+func rowRoom[T number](b *backend, a array[T], n int) ([]T, lease) {
 	if a.own != nil {
 		n = 0
 	}

@@ -66,8 +66,8 @@ func matMulOf[T dense.Float](out, x, y, bias, addend *tensor.Tensor, relu bool, 
 
 // lend is the device's dense.Memory.
 func (b *backend) lend(bytes int) (p unsafe.Pointer, free func()) {
-	_, buf := scratch[byte](b, bytes)
-	return buf.Host, buf.Release
+	room, buf := scratch[byte](b, bytes)
+	return unsafe.Pointer(unsafe.SliceData(room)), buf.Release
 }
 
 // keeper keeps the packed forms of w until it is next written.

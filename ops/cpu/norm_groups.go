@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -9,16 +10,28 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// A group's sums are made of its channels', and to BatchNorm's loops a sample is a batch.
-// Taking one at a time keeps it in the cache from the first pass to the second.
+// To BatchNorm's loops a sample is a batch. Taking one at a time keeps it in the cache from
+// the first pass to the second. A small sample has few elements for each channel, so the
+// work for each channel is kept to plain loops.
 
-// sampleNorm describes sample i of x, [N, channels, places], to those loops.
-func sampleNorm(x *tensor.Tensor, i int) *kernel.Norm {
-	n := &kernel.Norm{Outer: x.Dim(2), Channels: x.Dim(1), Inner: 1, X: x.Select(0, i)}
+// sampleNorm describes sample i of x, [N, channels, places], to those loops, with so many
+// neighbouring channels taken as one.
+func sampleNorm(x *tensor.Tensor, i, size int) *kernel.Norm {
+	n := &kernel.Norm{Outer: x.Dim(2), Channels: x.Dim(1) / size, Inner: size, X: x.Select(0, i)}
 	if kernel.Planar(x) {
-		n.Outer, n.Inner = n.Inner, n.Outer
+		n.Outer, n.Inner = 1, size*x.Dim(2)
 	}
 	return n
+}
+
+// grouped returns the grid that takes so many neighbouring channels as one.
+func (g grid) grouped(size int) grid {
+	if g.channels /= size; g.by == vec.ByRow {
+		g.width, g.lanes = g.width*size, g.channels
+	} else {
+		g.repeat *= size
+	}
+	return g
 }
 
 func sampleOf[T number](x *tensor.Tensor, i int) array[T] {
@@ -28,47 +41,43 @@ func sampleOf[T number](x *tensor.Tensor, i int) array[T] {
 	return arrayOf[T](x.Select(0, i))
 }
 
-func eachSample(x *tensor.Tensor, body func(i int)) {
-	parallel.For(x.Dim(0), grain/(x.Dim(1)*x.Dim(2)), func(lo, hi int) {
+// eachSample calls body, in parallel, with room for so many values for each of g's lanes.
+func eachSample[T number](b *backend, x *tensor.Tensor, g *grid, values int, body func(i int, room [][]T)) {
+	parallel.For(x.Dim(0), grain/g.n, func(lo, hi int) {
+		all, buf := scratch[T](b, values*g.lanes)
+		defer buf.Release()
+		room := slices.Collect(slices.Chunk(all, g.lanes))
 		for i := lo; i < hi; i++ {
-			body(i)
+			body(i, room)
 		}
 	})
 }
 
-// byChannel returns a normalizer whose coefficients, kept in room, f gives for each channel.
-func byChannel[T number](g *grid, room []T, f func(c int) [3]T) *normalizer[T] {
-	nth := func(i int) []T { return spread(g, room[i*g.lanes:], func(c int) T { return f(c)[i] }) }
-	return &normalizer[T]{grid: g, k: vec.For[T](), mean: nth(0), gain: nth(1), bias: nth(2)}
+// groupsOf returns sample i's part of x, which has a value for each group and may be nil.
+func groupsOf[T number](groups int, x *tensor.Tensor, i int) []T {
+	if x == nil {
+		return nil
+	}
+	return kernel.Data[T](x)[i*groups:][:groups]
 }
 
 func groupNorm[T number](b *backend, n *kernel.RowNorm) {
-	scale, bias, size := kernel.Data[T](n.Scale), kernel.Data[T](n.Bias), n.X.Dim(1)/n.Groups
-	eachSample(n.X, func(i int) {
-		norm := sampleNorm(n.X, i)
-		g := newGrid(norm)
-		stats := statistics[T](b, &g, norm)
-		mean, invStd := rest(kernel.Data[T](n.Mean), i*n.Groups), kernel.Data[T](n.InvStd)[i*n.Groups:]
-		for group := range n.Groups {
-			var whole moments
-			channels := stats[group*size:][:size]
+	size, g := n.X.Dim(1)/n.Groups, newGrid(sampleNorm(n.X, 0, 1))
+	groups := g.grouped(size)
+	eachSample(b, n.X, &g, 3, func(i int, room [][]T) {
+		mean, invStd := groupsOf[T](n.Groups, n.Mean, i), groupsOf[T](n.Groups, n.InvStd, i)
+		for group, s := range statistics[T](b, &groups, sampleNorm(n.X, i, size)) {
 			if mean != nil {
-				for _, s := range channels {
-					whole.mean += s.mean
-				}
-				whole.mean /= float64(size)
-				mean[group] = T(whole.mean)
+				mean[group] = T(s.mean)
+			} else {
+				s.variance += s.mean * s.mean
 			}
-			for _, s := range channels {
-				whole.variance += s.variance + (s.mean-whole.mean)*(s.mean-whole.mean)
-			}
-			invStd[group] = T(1 / math.Sqrt(whole.variance/float64(size)+n.Eps))
+			invStd[group] = T(1 / math.Sqrt(s.variance+n.Eps))
 		}
-		room, buf := scratch[T](b, 3*g.lanes)
-		defer buf.Release()
-		m := byChannel(&g, room, func(c int) [3]T {
-			return [3]T{valueOr(mean, c/size, 0), invStd[c/size] * valueOr(scale, c, 1), valueOr(bias, c, 0)}
-		})
+		m := normalizer[T]{
+			grid: &g, k: vec.For[T](), mean: spread(&g, room[0], mean, nil),
+			gain: spread(&g, room[1], invStd, kernel.Data[T](n.Scale)), bias: spread(&g, room[2], kernel.Data[T](n.Bias), nil),
+		}
 		x, y := sampleOf[T](n.X, i), sampleOf[T](n.Y, i)
 		g.sweep(func(w *workspace, lo, hi int) {
 			dst := y.target(tileOf[T](w, 0), lo, 1, hi-lo)
@@ -79,37 +88,41 @@ func groupNorm[T number](b *backend, n *kernel.RowNorm) {
 }
 
 func groupNormGrad[T number](b *backend, n *kernel.RowNormGrad) {
-	channels, scale := n.X.Dim(1), kernel.Data[T](n.Scale)
+	channels, scale, g := n.X.Dim(1), kernel.Data[T](n.Scale), newGrid(sampleNorm(n.X, 0, 1))
 	size := channels / n.Groups
 	parts, partsBuf := scratch[float64](b, n.X.Dim(0)*2*channels)
 	defer partsBuf.Release()
-	eachSample(n.X, func(i int) {
-		g := newGrid(sampleNorm(n.X, i))
-		mean, invStd := rest(kernel.Data[T](n.Mean), i*n.Groups), kernel.Data[T](n.InvStd)[i*n.Groups:]
+	eachSample(b, n.X, &g, 7, func(i int, room [][]T) {
+		mean, invStd := groupsOf[T](n.Groups, n.Mean, i), groupsOf[T](n.Groups, n.InvStd, i)
 		x, dy, addend, dx := sampleOf[T](n.X, i), sampleOf[T](n.DY, i), sampleOf[T](n.Addend, i), sampleOf[T](n.DX, i)
-		room, buf := scratch[T](b, 6*g.lanes)
-		defer buf.Release()
-		centred := normAdjoint[T]{normalizer: byChannel(&g, room, func(c int) [3]T { return [3]T{valueOr(mean, c/size, 0)} })}
+		zeros := spread(&g, room[0], nil, nil)
+		fromX := normalizer[T]{grid: &g, k: vec.For[T](), mean: spread(&g, room[1], mean, nil), gain: zeros}
 		sums, dots, totals := tally(b, &g, func(w *workspace, lo, hi int, sums, dots []T) {
+			centred := normAdjoint[T]{normalizer: &fromX}
 			centred.addSums(sums, dots, x.read(tileOf[T](w, 0), lo, 1, hi-lo), dy.read(tileOf[T](w, 1), lo, 1, hi-lo), lo)
 		})
 		defer totals.Release()
-		drift, tilt, part := make([]float64, n.Groups), make([]float64, n.Groups), parts[i*2*channels:]
-		for c := range channels {
-			inverse := float64(invStd[c/size])
-			part[c], part[channels+c] = sums[c], dots[c]*inverse
-			share := float64(valueOr(scale, c, 1)) * inverse / float64(size*n.X.Dim(2))
-			if tilt[c/size] -= share * inverse * part[channels+c]; mean != nil {
-				drift[c/size] -= share * sums[c]
+		drifts, tilts, dBias, dScale := room[2][:n.Groups], room[3][:n.Groups], parts[2*i*channels:], parts[(2*i+1)*channels:]
+		copy(dBias, sums)
+		for group := range n.Groups {
+			var drift, tilt float64
+			inverse := float64(invStd[group])
+			for c := group * size; c < (group+1)*size; c++ {
+				dScale[c] = dots[c] * inverse
+				weight := float64(valueOr(scale, c, 1))
+				drift, tilt = drift+weight*sums[c], tilt+weight*dScale[c]
 			}
+			share := -inverse / float64(size*n.X.Dim(2))
+			drifts[group], tilts[group] = T(share*drift), T(share*inverse*tilt)
 		}
 		if n.DX == nil {
 			return
 		}
-		fromDY := byChannel(&g, room, func(c int) [3]T { return [3]T{1: invStd[c/size] * valueOr(scale, c, 1)} })
-		fromX := byChannel(&g, room[3*g.lanes:], func(c int) [3]T {
-			return [3]T{valueOr(mean, c/size, 0), T(tilt[c/size]), T(drift[c/size])}
-		})
+		if mean == nil {
+			drifts = nil
+		}
+		fromX.gain, fromX.bias = spread(&g, room[4], tilts, nil), spread(&g, room[5], drifts, nil)
+		fromDY := normalizer[T]{grid: &g, k: fromX.k, mean: zeros, gain: spread(&g, room[6], invStd, scale), bias: zeros}
 		g.sweep(func(w *workspace, lo, hi int) {
 			read := func(a *array[T], slot int) []T { return a.read(tileOf[T](w, slot), lo, 1, hi-lo) }
 			sum, dst := tileOf[T](w, 0)[:hi-lo], dx.target(tileOf[T](w, 1), lo, 1, hi-lo)

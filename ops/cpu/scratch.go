@@ -19,10 +19,25 @@ const (
 	grain = 2 * tile
 )
 
-// scratch lends n uninitialised elements of the device's memory until the
-// buffer's Release, which the caller defers.
-func scratch[T any](b *backend, n int) ([]T, *store.Buffer) {
-	buf, err := b.alloc.Alloc(n * int(unsafe.Sizeof(*new(T))))
+// A lease ends with Release.
+type lease interface{ Release() }
+
+// A scrap is scratch memory that costs no visit to the allocator, whose lock the workers share.
+type scrap [32 << 10]byte
+
+var scraps = sync.Pool{New: func() any { return new(scrap) }}
+
+func (s *scrap) Release() { scraps.Put(s) }
+
+// scratch lends n uninitialised elements, which hold no pointers, until the lease's Release,
+// which the caller defers.
+func scratch[T any](b *backend, n int) ([]T, lease) {
+	size := n * int(unsafe.Sizeof(*new(T)))
+	if 0 < size && size <= len(scrap{}) && !store.Poisoning() {
+		s := scraps.Get().(*scrap)
+		return as[T](s[:size:size]), s
+	}
+	buf, err := b.alloc.Alloc(size)
 	kernel.Check(err)
 	return unsafe.Slice((*T)(buf.Host), n), buf
 }
