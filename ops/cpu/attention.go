@@ -263,7 +263,7 @@ func (a *attention[T]) saveSums(d band, tops, sums []T) {
 	}
 }
 
-// exponentiate is exponentials in place, but gives zeros if no score is above −Inf.
+// exponentiate replaces each score by exp(score − top), and returns their sum. It gives zeros if none is above −Inf.
 func exponentiate[T dense.Float](k *vec.Kernels[T], row []T) (top, sum T) {
 	if len(row) == 0 {
 		return 0, 0

@@ -3,7 +3,6 @@ package cpu
 import (
 	"math"
 
-	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/tensor"
@@ -15,14 +14,6 @@ func (b *backend) CrossEntropy(ce *kernel.CrossEntropy) {
 
 func (b *backend) CrossEntropyGrad(ce *kernel.CrossEntropy, dx, dy *tensor.Tensor) {
 	computing(dx.DType(), crossEntropyGrad[float32], crossEntropyGrad[float64], nil)(b, ce, dx, dy)
-}
-
-// rowRoom lends room to widen n elements of a, which is none if they are wide already.
-func rowRoom[T number](b *backend, a array[T], n int) ([]T, lease) {
-	if a.own != nil {
-		n = 0
-	}
-	return scratch[T](b, n)
 }
 
 // classWeights are all 1 if there are none.
@@ -44,23 +35,18 @@ func weigh(factor, term float64) float64 {
 }
 
 func crossEntropy[T number](b *backend, ce *kernel.CrossEntropy) {
-	k, classes := vec.For[T](), ce.X.Dim(1)
-	data, targets, weights := arrayOf[T](ce.X), kernel.Data[int64](ce.Target), classWeights[T](kernel.Data[T](ce.Weight))
+	classes, targets, weights := ce.X.Dim(1), kernel.Data[int64](ce.Target), classWeights[T](kernel.Data[T](ce.Weight))
 	logSumExp := kernel.Data[T](ce.LogSumExp)
 	losses, buf := scratch[float64](b, len(targets))
 	defer buf.Release()
-	parallel.For(len(targets), expGrain/classes, func(lo, hi int) {
-		w := borrowWorkspace()
-		defer w.release()
-		room, buf := rowRoom(b, data, classes)
-		defer buf.Release()
+	eachScores(b, ce.X, func(s *scores[T], lo, hi int) {
+		tops, logSums := s.exponentials(nil)
+		s.k.Map[kernel.Log](logSums, logSums, nil, nil, 0, 0)
+		if logSumExp != nil {
+			s.k.Map[kernel.Add](logSumExp[lo:hi], tops, logSums, nil, 0, 0)
+		}
 		for row := lo; row < hi; row++ {
-			x := data.read(room, row*classes, 1, classes)
-			top, sum := exponentials(k, tileOf[T](w, 0), x)
-			logSum := math.Log(sum)
-			if logSumExp != nil {
-				logSumExp[row] = T(float64(top) + logSum)
-			}
+			x, top, logSum := s.x[(row-lo)*classes:][:classes], tops[row-lo], float64(logSums[row-lo])
 			losses[row] = 0
 			if targets[row] == ce.Ignore {
 				continue
@@ -99,8 +85,7 @@ func crossEntropy[T number](b *backend, ce *kernel.CrossEntropy) {
 // crossEntropyGrad takes the softmax afresh: for large logits, the rounding of
 // the saved LogSumExp would show.
 func crossEntropyGrad[T number](b *backend, ce *kernel.CrossEntropy, dx, dy *tensor.Tensor) {
-	k, classes := vec.For[T](), ce.X.Dim(1)
-	data, targets, weights := arrayOf[T](ce.X), kernel.Data[int64](ce.Target), classWeights[T](kernel.Data[T](ce.Weight))
+	classes, targets, weights := ce.X.Dim(1), kernel.Data[int64](ce.Target), classWeights[T](kernel.Data[T](ce.Weight))
 	grads, seeds := arrayOf[T](dx), kernel.Data[T](dy)
 	spread, allWeights, total := ce.Smoothing/float64(classes), 0.0, 1.0
 	for class := range classes {
@@ -109,27 +94,32 @@ func crossEntropyGrad[T number](b *backend, ce *kernel.CrossEntropy, dx, dy *ten
 	if ce.Reduction == kernel.MeanReduction {
 		total = float64(kernel.Data[T](ce.Total)[0])
 	}
-	parallel.For(len(targets), expGrain/classes, func(lo, hi int) {
-		room, buf := rowRoom(b, data, classes)
-		defer buf.Release()
-		for row := lo; row < hi; row++ {
-			g := grads.target(room, row*classes, 1, classes)
-			if targets[row] == ce.Ignore {
-				clear(g)
-				grads.write(g, row*classes, 1)
+	eachScores(b, ce.X, func(s *scores[T], lo, hi int) {
+		g, targets := grads.target(s.room, lo*classes, 1, len(s.x)), targets[lo:hi]
+		floors, sums := s.exponentials(g) // the maxima are done with
+		scales, hits := s.byRow(4), s.byRow(5)
+		for i, target := range targets {
+			var seed, hit float64
+			if target != ce.Ignore {
+				seed, hit = float64(seeds[min(lo+i, len(seeds)-1)])/total, (1-ce.Smoothing)*weights.of(int(target))
+			}
+			scales[i], floors[i], hits[i] = T(seed*(hit+spread*allWeights)/float64(sums[i])), T(-seed*spread), T(seed*hit)
+		}
+		alike := weights == nil || spread == 0 // every class has the same floor
+		if alike {
+			s.scale(g, g, nil, scales, floors)
+		}
+		for i, target := range targets {
+			row := g[i*classes:][:classes]
+			if target == ce.Ignore {
+				clear(row)
 				continue
 			}
-			target, seed := int(targets[row]), float64(seeds[row%len(seeds)])/total
-			hit := (1 - ce.Smoothing) * weights.of(target)
-			_, sum := exponentials(k, g, data.read(room, row*classes, 1, classes))
-			scale, floor := T(seed*(hit+spread*allWeights)/sum), T(-seed*spread)
-			if weights == nil {
-				k.Map[kernel.Affine](g, g, nil, nil, scale, floor)
-			} else {
-				k.Map[kernel.Axpby](g, g, weights, nil, scale, floor)
+			if !alike {
+				s.k.Map[kernel.Axpby](row, row, weights, nil, scales[i], floors[i])
 			}
-			g[target] -= T(seed * hit)
-			grads.write(g, row*classes, 1)
+			row[target] -= hits[i]
 		}
+		grads.write(g, lo*classes, 1)
 	})
 }

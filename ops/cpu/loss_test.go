@@ -46,7 +46,7 @@ func TestSoftmax(t *testing.T) {
 func TestCrossEntropy(t *testing.T) {
 	trials(t, func(l *lab) {
 		l.wild = false
-		rows, classes := oneOf(l, 1, 5, 40), oneOf(l, 1, 3, 10, 100, 1000)
+		rows, classes := oneOf(l, 1, 5, 40, 250), oneOf(l, 1, 3, 10, 23, 100, 1000)
 		if l.IntN(10) == 0 {
 			rows, classes = 5, tile+3
 		}

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -13,41 +14,118 @@ import (
 const expGrain = grain / 4
 
 func (b *backend) Softmax(y, x *tensor.Tensor, log bool) {
+	if y.Dim(2) == 1 {
+		computing(y.DType(), softmaxRows[float32], softmaxRows[float64], nil)(b, y, x, log)
+		return
+	}
 	b.viaFloat32(y, []*tensor.Tensor{x}, func(y *tensor.Tensor, in []*tensor.Tensor) {
-		if y.Dim(2) == 1 {
-			computing(y.DType(), softmaxRows[float32], softmaxRows[float64], nil)(y, in[0], log)
-		} else {
-			computing(y.DType(), softmaxColumns[float32], softmaxColumns[float64], nil)(y, in[0], log)
+		computing(y.DType(), softmaxColumns[float32], softmaxColumns[float64], nil)(y, in[0], log)
+	})
+}
+
+// Scores are a few rows that go through each pass of a softmax together, since a short
+// row by itself would be all waiting: for its maximum, then its sum, then a division.
+type scores[T number] struct {
+	k     *vec.Kernels[T]
+	w     *workspace
+	width int
+	x     []T
+	room  []T // holds x if that had to be widened, and is as long
+}
+
+// eachScores calls body, in parallel, on the rows of x [rows, width] from lo up to hi.
+func eachScores[T number](b *backend, x *tensor.Tensor, body func(s *scores[T], lo, hi int)) {
+	xs, width := arrayOf[T](x), x.Dim(1)
+	step := max(tile/2/width, 1)
+	parallel.For(x.Dim(0), expGrain/width, func(first, end int) {
+		s := scores[T]{k: vec.For[T](), w: borrowWorkspace(), width: width}
+		defer s.w.release()
+		if xs.own == nil {
+			room, buf := scratch[T](b, step*width)
+			defer buf.Release()
+			s.room = room
+		}
+		for lo := first; lo < end; lo += step {
+			hi := min(lo+step, end)
+			s.x = xs.read(s.room, lo*width, 1, (hi-lo)*width)
+			body(&s, lo, hi)
 		}
 	})
 }
 
-// exponentials returns x's maximum and Σ exp(x − maximum). It leaves the terms
-// in y, which is as long as x or else a tile to work in.
-func exponentials[T number](k *vec.Kernels[T], y, x []T) (top T, sum float64) {
-	top = k.Largest(x)
-	for lo := 0; lo < len(x); lo += tile {
-		part := x[lo:min(lo+tile, len(x))]
-		sum += float64(k.ExpSum(y[lo%len(y):][:len(part)], part, top))
+// byRow returns room for a value for each row. exponentials and scale take the slots up to 3.
+func (s *scores[T]) byRow(slot int) []T { return tileOf[T](s.w, slot)[:len(s.x)/s.width] }
+
+// exponentials returns each row's maximum and Σ exp(x − maximum). It leaves the terms
+// in y, which may be x or nil.
+func (s *scores[T]) exponentials(y []T) (tops, sums []T) {
+	const wide = 24 // columns are worth calls for each row
+	tops, sums = s.byRow(1), s.byRow(2)
+	rows, work := len(tops), tileOf[T](s.w, 0)
+	if s.width >= wide {
+		for i := range rows {
+			tops[i] = s.k.Largest(s.x[i*s.width:][:s.width])
+		}
+		for i := range rows {
+			row, sum := s.x[i*s.width:][:s.width], 0.0
+			for lo := 0; lo < len(row); lo += tile {
+				if y != nil {
+					work = y[i*s.width+lo:]
+				}
+				part := row[lo:min(lo+tile, len(row))]
+				sum += float64(s.k.ExpSum(work[:len(part)], part, tops[i]))
+			}
+			sums[i] = T(sum)
+		}
+		return tops, sums
 	}
-	return top, sum
+	work = work[:len(s.x)]
+	s.k.Transpose(work, s.x, s.width, rows, rows, s.width)
+	fold := func(op kernel.MapOp, out []T) {
+		copy(out, work)
+		for at := rows; at < len(work); at += rows {
+			s.k.Map[op](out, out, work[at:], nil, 0, 0)
+		}
+	}
+	fold(kernel.Max, tops)
+	for column := range slices.Chunk(work, rows) {
+		s.k.Map[kernel.Sub](column, column, tops, nil, 0, 0)
+	}
+	s.k.Map[kernel.Exp](work, work, nil, nil, 0, 0)
+	fold(kernel.Add, sums)
+	if y != nil {
+		s.k.Transpose(y, work, rows, s.width, s.width, rows)
+	}
+	return tops, sums
 }
 
-func softmaxRows[T number](y, x *tensor.Tensor, log bool) {
-	k, dst, src, n := vec.For[T](), kernel.Data[T](y), kernel.Data[T](x), x.Dim(1)
-	affine := k.Map[kernel.Affine]
-	parallel.For(x.Dim(0), expGrain/n, func(lo, hi int) {
-		for row := lo; row < hi; row++ {
-			y, x := dst[row*n:][:n], src[row*n:][:n]
-			top, sum := exponentials(k, y, x)
-			if log {
-				// In two steps, or a large maximum would swallow the logarithm.
-				affine(y, x, nil, nil, 1, -top)
-				affine(y, y, nil, nil, 1, T(-math.Log(sum)))
-			} else {
-				affine(y, y, nil, nil, T(1/sum), 0)
-			}
+// scale sets y = (x − shift)·gain + bias, with coefficients for each row. shift or bias may be nil.
+func (s *scores[T]) scale(y, x, shift, gain, bias []T) {
+	zeros := s.byRow(3)
+	if clear(zeros); shift == nil {
+		shift = zeros
+	}
+	if bias == nil {
+		bias = zeros
+	}
+	s.k.Normalize[vec.ByRow](y, x, nil, shift, gain, bias, s.width, 1, T(math.Inf(1)))
+}
+
+func softmaxRows[T number](b *backend, out, in *tensor.Tensor, log bool) {
+	ys := arrayOf[T](out)
+	eachScores(b, in, func(s *scores[T], lo, _ int) {
+		y, ones := ys.target(s.room, lo*s.width, 1, len(s.x)), orOnes(nil, s.byRow(4))
+		if log {
+			tops, sums := s.exponentials(nil)
+			s.k.Map[kernel.Log](sums, sums, nil, nil, 0, 0)
+			s.k.Map[kernel.Affine](sums, sums, nil, nil, -1, 0)
+			s.scale(y, s.x, tops, ones, sums) // apart, or a large maximum would swallow the logarithm
+		} else {
+			_, sums := s.exponentials(y)
+			s.k.Map[kernel.Div](sums, ones, sums, nil, 0, 0)
+			s.scale(y, y, nil, sums, nil)
 		}
+		ys.write(y, lo*s.width, 1)
 	})
 }
 

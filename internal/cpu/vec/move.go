@@ -8,6 +8,15 @@ import (
 // transpose sets dst[r·dstStep + c] = src[c·srcStep + r] for each row r and
 // column c.
 func transpose[T Number](dst, src []T, rows, cols, dstStep, srcStep int) {
+	if rows < cols { // the inner loop is the longer
+		for r := range rows {
+			row := dst[r*dstStep:][:cols]
+			for c := range row {
+				row[c] = src[c*srcStep+r]
+			}
+		}
+		return
+	}
 	for c := range cols {
 		for r, v := range src[c*srcStep:][:rows] {
 			dst[r*dstStep+c] = v
