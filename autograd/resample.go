@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -45,8 +46,12 @@ func (how Interpolation) nearest() bool {
 
 // resample composes a resizing, an axis at a time. With no factors, the sizes give them.
 func (t *Tape) resample(x *tensor.Tensor, how Interpolation, size []int, factors []float64) *tensor.Tensor {
-	y := x
-	for i, out := range slices.Backward(size) {
+	// The innermost axis has the shortest runs, so it goes where there is least of it to do.
+	y, axes := x, slices.Backward(size)
+	if layout.Len(size) < layout.Len(kernel.Shape(x)[2:]) {
+		axes = slices.All(size)
+	}
+	for i, out := range axes {
 		axis, in := 2+i, x.Dim(2+i)
 		step := float64(in) / float64(out)
 		if how.aligned() {

@@ -19,6 +19,9 @@ const indexGrain = grain / 4
 // in it, so it is asked for some rows earlier.
 const shortRow, rowsAhead = 256, 8
 
+// tinyRow is the most elements that are not worth a call.
+const tinyRow = 7
+
 func (*backend) Gather(out, src, index *tensor.Tensor, axis int) {
 	switch out.DType().Size() {
 	case 1:
@@ -60,12 +63,17 @@ func gather[T any](out, src, index *tensor.Tensor, axis int) {
 	strides[axis] = 0
 	loop := layout.NewLoop(kernel.Shape(out), kernel.Strides(out), strides, kernel.Strides(index))
 	size, steps, _ := innermost(&loop)
-	run := func(to, from, index, n int) {
-		for i := range n {
-			dst[to+i*steps[0]] = table[from+i*steps[1]+int(indices[index+i*steps[2]])*pitch]
-		}
-	}
+	run := func(to, from, index, n int) { pickStrided(dst[to:], table[from:], indices[index:], steps, pitch, n) }
 	switch alongLast := steps == (places{1, 0, 1}); {
+	case size <= tinyRow && loop.Rank > 1: // a column at a time, of rows that stay in the cache
+		loop.Rank--
+		_, down, _ := innermost(&loop)
+		eachRun(loop, tile/size, size, func(to, from, index, n int) {
+			for c := range size {
+				pickStrided(dst[to+c*steps[0]:], table[from+c*steps[1]:], indices[index+c*steps[2]:], down, pitch, n)
+			}
+		})
+		return
 	case steps == (places{1, 1, 0}) && loop.Rank == 2 && size <= shortRow:
 		gatherShortRows(dst, table, indices, &loop, pitch)
 		return
@@ -103,12 +111,19 @@ func countsDown(indices []int64) bool {
 	return true
 }
 
-// pick and deal are functions of their own so that their loops stay in registers.
+// pick, pickStrided and deal are functions of their own so that their loops stay in registers.
 //
 //go:noinline
 func pick[T any](dst, src []T, places []int64, pitch int) {
 	for i, place := range places[:len(dst)] {
 		dst[i] = src[int(place)*pitch]
+	}
+}
+
+//go:noinline
+func pickStrided[T any](dst, src []T, indices []int64, steps places, pitch, n int) {
+	for to, from, index := 0, 0, 0; n > 0; to, from, index, n = to+steps[0], from+steps[1], index+steps[2], n-1 {
+		dst[to] = src[from+int(indices[index])*pitch]
 	}
 }
 
@@ -218,10 +233,16 @@ func addRows[T number](sums, terms []T, indices []int64, pitch places, rows, wid
 			}
 		}
 		for i, at := range mine[:n] {
+			row := sums[at.to:][:width]
+			if width <= tinyRow {
+				for j, v := range terms[at.from:][:width] {
+					row[j] += v
+				}
+				continue
+			}
 			if width <= shortRow {
 				k.Prefetch(sums[mine[min(i+rowsAhead, n-1)].to:][:width])
 			}
-			row := sums[at.to:][:width]
 			k.Map[kernel.Add](row, row, terms[at.from:][:width], nil, 0, 0)
 		}
 	}

@@ -23,6 +23,18 @@ func mix[T number](m *kernel.Mix) {
 	y, table, places, weights := kernel.Data[T](m.Y), kernel.Data[T](m.Table), kernel.Data[int64](m.Places), kernel.Data[T](m.Weights)
 	points, width, axpby := m.Y.Dim(0), m.Y.Dim(1), vec.For[T]().Map[kernel.Axpby]
 	parallel.For(points, indexGrain/(width*m.Places.Dim(0)), func(lo, hi int) {
+		if width <= tinyRow {
+			for i := lo; i < hi; i++ {
+				for c := range width {
+					var sum T
+					for k := i; k < len(places); k += points {
+						sum += weights[k] * table[int(places[k])*width+c]
+					}
+					y[i*width+c] = sum
+				}
+			}
+			return
+		}
 		for i := lo; i < hi; i++ {
 			out := y[i*width:][:width]
 			sum, weight := table[int(places[i])*width:], weights[i]
@@ -44,8 +56,16 @@ func mixWeightGrad[T number](m *kernel.Mix) {
 		products := make([]T, width)
 		for i := lo; i < hi; i++ {
 			for k := i; k < len(places); k += points {
-				loops.Map[kernel.Mul](products, dy[i*width:], table[int(places[k])*width:], nil, 0, 0)
-				dWeights[k] = loops.Sum(products)
+				var sum T
+				if row := table[int(places[k])*width:][:width]; width <= tinyRow {
+					for c, v := range row {
+						sum += v * dy[i*width+c]
+					}
+				} else {
+					loops.Map[kernel.Mul](products, dy[i*width:], row, nil, 0, 0)
+					sum = loops.Sum(products)
+				}
+				dWeights[k] = sum
 			}
 		}
 	})
@@ -60,8 +80,15 @@ func mixTableGrad[T number](m *kernel.Mix) {
 	parallel.Do(shares, shares, func(share, _ int) {
 		for i := range points {
 			for k := i; k < len(places); k += points {
-				if place := int(places[k]); bounds[share] <= place && place < bounds[share+1] {
-					row := dTable[place*width:][:width]
+				place := int(places[k])
+				if place < bounds[share] || place >= bounds[share+1] {
+					continue
+				}
+				if row := dTable[place*width:][:width]; width <= tinyRow {
+					for c := range row {
+						row[c] += weights[k] * dy[i*width+c]
+					}
+				} else {
 					axpby(row, row, dy[i*width:], nil, 1, weights[k])
 				}
 			}

@@ -64,8 +64,12 @@ func newReduction[T, A number](r *kernel.Reduce) *reduction[T, A] {
 		d.whole, d.pairs, d.join = k.Sum, k.Map[kernel.Add], func(a, b A) A { return a + b }
 	}
 	d.kept, d.folded = splitAxes(r)
+	depth, along, sheets := innermost(&d.folded)
+	// A few results from a few terms would be all overhead, so a longer axis gives the columns.
+	if k, last := &d.kept, d.kept.Rank-1; last > 0 && k.Shape[last] <= tinyRow && depth*sheets < 2*short && k.Shape[last-1] > 4*short {
+		swapAxes(k, last-1, last)
+	}
 	width, across, _ := innermost(&d.kept)
-	depth, along, _ := innermost(&d.folded)
 	switch d.apart = width == 1 || across[0] >= along[0] && depth >= short; {
 	case d.apart:
 		d.rows, d.cols = tile, min(width, max(tile/depth, 1))

@@ -136,8 +136,7 @@ const everyLine, twoLines = -1, 1
 
 // sum writes the places from lo up to hi, as lines of n elements, at the start of dst.
 func (m *blend[T]) sum(dst, src []T, lo, hi, n, mask int) {
-	const short = 8 // is not worth a call
-	if n < short {
+	if n <= tinyRow {
 		clear(dst[:(hi-lo)*n])
 		for i := range n {
 			for _, t := range m.of(lo, hi) {
