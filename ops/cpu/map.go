@@ -108,7 +108,7 @@ func mapByPatches[T number](m *kernel.Map) {
 		)
 		for i := lo; i < hi; i++ {
 			q.locate(p[:n], i)
-			if raw && (out.own == nil || !p[0].narrow()) && copyRows(out.bytes, arrays[1].bytes, p[0], p[1], out.dtype.Size()) {
+			if raw && copyBits(out.bytes, arrays[1].bytes, p[0], p[1], out.dtype.Size()) {
 				continue
 			}
 			if inPlace {
@@ -152,13 +152,17 @@ func hasOwnRows[T number](l *layout.Loop, arrays []array[T]) (gaps bool) {
 	return gaps
 }
 
-// copyRows copies a patch bit for bit, if its rows have no gaps on either side.
-func copyRows(dst, src []byte, to, from patch, size int) bool {
-	if to.colStep != 1 || from.colStep != 1 {
+// copyBits copies a patch as it is, unless going through a tile of numbers would be quicker.
+func copyBits(dst, src []byte, to, from patch, size int) bool {
+	switch {
+	case to.colStep == 1 && from.colStep == 1 && !to.narrow():
+		for r := range to.rows {
+			copy(dst[(to.at+r*to.rowStep)*size:], src[(from.at+r*from.rowStep)*size:][:to.cols*size])
+		}
+	case size <= 2 && (from.colStep != 0 || to.narrow()):
+		moveSmall(dst, src, to, from, size)
+	default:
 		return false
-	}
-	for r := range to.rows {
-		copy(dst[(to.at+r*to.rowStep)*size:], src[(from.at+r*from.rowStep)*size:][:to.cols*size])
 	}
 	return true
 }

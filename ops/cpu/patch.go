@@ -20,15 +20,55 @@ func (p patch) narrow() bool {
 	return p.cols < 8 && p.cols < p.rows && (p.cols == 1 || p.rowStep < 256)
 }
 
+// packed returns the patch of the same shape that has no gaps.
+func (p patch) packed() patch { return patch{0, p.rows, p.cols, p.cols, 1} }
+
+// movePatch copies a patch, an element at a time.
+func movePatch[E element](dst, src []E, to, from patch) {
+	if to.narrow() || from.narrow() {
+		to, from = to.turned(), from.turned()
+	}
+	for r := range to.rows {
+		convert(dst[to.at+r*to.rowStep:], to.colStep, src[from.at+r*from.rowStep:], from.colStep, to.cols)
+	}
+}
+
+func (p patch) turned() patch { return patch{p.at, p.cols, p.rows, p.colStep, p.rowStep} }
+
+// moveSmall is movePatch for elements of one or two bytes.
+func moveSmall(dst, src []byte, to, from patch, size int) {
+	if size == 1 {
+		movePatch(dst, src, to, from)
+	} else {
+		movePatch(as[uint16](dst), as[uint16](src), to, from)
+	}
+}
+
+// loadPacking closes the gaps between such elements, so that a vector loop can convert them.
+func (a *array[T]) loadPacking(dst []T, p patch) {
+	room := borrowScrap()
+	defer room.Release()
+	moveSmall(room[:], a.bytes, p.packed(), p, a.dtype.Size())
+	(&array[T]{bytes: room[:], dtype: a.dtype}).load(dst, 0, 1)
+}
+
+// storeUnpacking is the inverse of loadPacking.
+func (a *array[T]) storeUnpacking(src []T, p patch) {
+	room := borrowScrap()
+	defer room.Release()
+	(&array[T]{bytes: room[:], dtype: a.dtype}).store(src, 0, 1)
+	moveSmall(a.bytes, room[:], p, p.packed(), a.dtype.Size())
+}
+
 // readPatch is read for a patch.
 func (a *array[T]) readPatch(buf []T, p patch) []T {
 	switch n := p.rows * p.cols; {
 	case p.even():
 		return a.read(buf, p.at, p.colStep, n)
 	case a.own != nil && p.narrow():
-		for c := range p.cols {
-			convert(buf[c:], p.cols, a.own[p.at+c*p.colStep:], p.rowStep, p.rows)
-		}
+		movePatch(buf, a.own, p.packed(), p)
+	case a.dtype.Size() <= 2 && p.narrow():
+		a.loadPacking(buf[:n], p)
 	case a.own != nil && p.colStep == 0:
 		fill := vec.For[T]().Map[kernel.Fill]
 		for r := range p.rows {
@@ -58,9 +98,9 @@ func (a *array[T]) writePatch(src []T, p patch) {
 	case p.even():
 		a.write(src, p.at, p.colStep)
 	case a.own != nil && p.narrow():
-		for c := range p.cols {
-			convert(a.own[p.at+c*p.colStep:], p.rowStep, src[c:], p.cols, p.rows)
-		}
+		movePatch(a.own, src, p, p.packed())
+	case a.dtype.Size() <= 2 && p.narrow():
+		a.storeUnpacking(src, p)
 	default:
 		for r := range p.rows {
 			a.store(src[r*p.cols:][:p.cols], p.at+r*p.rowStep, p.colStep)

@@ -27,6 +27,8 @@ type scrap [32 << 10]byte
 
 var scraps = sync.Pool{New: func() any { return new(scrap) }}
 
+func borrowScrap() *scrap { return scraps.Get().(*scrap) }
+
 func (s *scrap) Release() { scraps.Put(s) }
 
 // scratch lends n uninitialised elements, which hold no pointers, until the lease's Release,
@@ -34,7 +36,7 @@ func (s *scrap) Release() { scraps.Put(s) }
 func scratch[T any](b *backend, n int) ([]T, lease) {
 	size := n * int(unsafe.Sizeof(*new(T)))
 	if 0 < size && size <= len(scrap{}) && !store.Poisoning() {
-		s := scraps.Get().(*scrap)
+		s := borrowScrap()
 		return as[T](s[:size:size]), s
 	}
 	buf, err := b.alloc.Alloc(size)
