@@ -49,9 +49,7 @@ func (k *kernels[T]) cover(b block[T], cRows, aRows []int, edge []T, edgeRows []
 	last.c, last.cRows = edge, fillTile(rows.offsets(edgeRows, 0, len(cRows), 0))
 	last.width, last.mode = roundUp(ragged, k.lanes), overwrite
 	k.multiply(&last)
-	for i, row := range cRows {
-		b.finish(b.c, edge[i*k.panel:][:ragged], row, b.width)
-	}
+	b.finishEdge(b.c, edge, cRows, b.width, ragged, k.panel)
 }
 
 // multiply covers a block with the widest and tallest tiles that fit.

@@ -1,5 +1,12 @@
 package dense
 
+import (
+	"math"
+
+	"github.com/spoolml/spool/internal/cpu/vec"
+	"github.com/spoolml/spool/internal/kernel"
+)
+
 // An Epilogue is what becomes of the sums of a product as they are written:
 // sum·Gain + Bias + Addend, perhaps rectified. Any slice may be nil. Each step is
 // rounded, as in a pass of its own.
@@ -67,6 +74,38 @@ func (e *ending[T]) finish(c, sums []T, row, col int) {
 		}
 		c[at] = sum
 	}
+}
+
+// finishEdge is finish for many rows of n sums, which lie pitch apart in edge. It takes them all
+// through one step at a time, and the last step writes to c.
+func (e *ending[T]) finishEdge(c, edge []T, cRows []int, col, n, pitch int) {
+	loops, left := vec.For[T](), (e.mode^overwrite)&(overwrite|withGain|withBias|withAddend|withReLU)
+	if left == 0 {
+		for i, row := range cRows {
+			copy(c[row+col:][:n], edge[i*pitch:])
+		}
+		return
+	}
+	// An operand has a value for each column if rowStep is 0, and lies like c if it is 1.
+	step := func(bit int, op kernel.MapOp, operand []T, rowStep int) {
+		if left&bit == 0 {
+			return
+		}
+		left &^= bit
+		for i, row := range cRows {
+			sums := edge[i*pitch:][:n]
+			out := sums
+			if left == 0 {
+				out = c[row+col:][:n]
+			}
+			loops.Map[op](out, sums, rest(operand, row*rowStep+col), nil, 0, T(math.Inf(1)))
+		}
+	}
+	step(overwrite, kernel.Add, c, 1)
+	step(withGain, kernel.Mul, e.gain, 0)
+	step(withBias, kernel.Add, e.bias, 0)
+	step(withAddend, kernel.Add, e.addend, 1)
+	step(withReLU, kernel.Clamp, nil, 0)
 }
 
 // finishRows finishes the sums that some rows of c hold. cRows has room for [fillTile].

@@ -1,5 +1,7 @@
 package dense
 
+import "github.com/spoolml/spool/internal/cpu/parallel"
+
 // An Operand is a batch of matrices with any strides that are not negative.
 type Operand[T Element] struct {
 	Data            []T
@@ -37,8 +39,35 @@ func (m *MatMul[T]) Run(mem Memory) {
 		kernels: activeKernels[T](), end: m.ending(m.N, m.Batch*m.M*m.N),
 		factors: matMulFactors(m.C, m.A, m.B, m.Batch, m.M, m.N, m.K),
 	}
+	if p.batch > 1 && m.N < p.lanes && m.M*m.N*m.K <= tinyProduct {
+		m.plainly(p.end)
+		return
+	}
 	if !p.b.transposed() {
 		p.keep = m.Keep
 	}
 	p.run(mem)
+}
+
+// tinyProduct is the most multiply-adds that take less time than setting up a tile does.
+const tinyProduct = 100
+
+// plainly multiplies a batch of tiny matrices, such as rotations, without packing them.
+func (m *MatMul[T]) plainly(end ending[T]) {
+	end.mode |= overwrite
+	parallel.For(m.Batch, copyGrain/tinyProduct, func(lo, hi int) {
+		sums := make([]T, m.N)
+		for item := lo; item < hi; item++ {
+			for i := range m.M {
+				for j := range sums {
+					var sum T
+					for k, a, b := 0, item*m.A.Batch+i*m.A.Row, item*m.B.Batch+j*m.B.Col; k < m.K; k, a, b = k+1, a+m.A.Col, b+m.B.Row {
+						sum += m.A.Data[a] * m.B.Data[b]
+					}
+					sums[j] = sum
+				}
+				end.finish(m.C, sums, (item*m.M+i)*m.N, 0)
+			}
+		}
+	})
 }
