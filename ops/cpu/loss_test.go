@@ -26,7 +26,7 @@ func (l *lab) logits(shape ...int) *tensor.Tensor {
 
 func TestSoftmax(t *testing.T) {
 	trials(t, func(l *lab) {
-		shape := oneOf(l, l.shape(3), append(l.shape(2), 1))
+		shape := oneOf(l, l.shape(3), append(l.shape(2), 1), []int{2, 1 + l.IntN(700), 2 + l.IntN(9)}, []int{1 + l.IntN(700), 1 + l.IntN(30), 1})
 		x, log := l.logits(shape...), l.coin()
 		y, want, n, inner := l.contiguous(x.DType(), shape...), valuesOf(x), shape[1], shape[2]
 		for line := range shape[0] * inner {

@@ -135,39 +135,53 @@ func softmaxColumns[T number](y, x *tensor.Tensor, log bool) {
 	apply := func(op kernel.MapOp, out, a, b []T) { k.Map[op](out, a, b, nil, 0, 0) }
 	width := min(inner, tile/8)
 	across := ceilDiv(inner, width)
+	stack := min(max(tile/16/inner, 1), n) // narrow rows go side by side, so many at a time
+	// join folds the values of a stack's rows, and gives each row the result.
+	join := func(op kernel.MapOp, values []T) {
+		for rows := stack; rows > 1; rows -= rows / 2 {
+			apply(op, values[:rows/2*inner], values, values[(rows-rows/2)*inner:])
+		}
+		for done := inner; done < len(values); done *= 2 {
+			copy(values[done:], values[:done])
+		}
+	}
 	parallel.For(x.Dim(0)*across, expGrain/(n*width), func(lo, hi int) {
 		w := borrowWorkspace()
 		defer w.release()
 		for i := lo; i < hi; i++ {
-			cols := min(width, inner-i%across*width)
-			row := func(s []T, r int) []T { return s[(i/across*n+r)*inner+i%across*width:][:cols] }
-			top, sum, part, terms := tileOf[T](w, 0)[:cols], tileOf[T](w, 1)[:cols], tileOf[T](w, 2)[:cols], tileOf[T](w, 3)[:cols]
-			copy(top, row(src, 0))
-			for r := 1; r < n; r++ {
-				apply(kernel.Max, top, top, row(src, r))
+			cols, first := min(width, inner-i%across*width), i/across*n*inner+i%across*width
+			rows := func(s []T, r int) []T { return s[first+r*inner:][:min(stack, n-r)*cols] }
+			top, sum, part := tileOf[T](w, 0)[:stack*cols], tileOf[T](w, 1)[:stack*cols], tileOf[T](w, 2)[:stack*cols]
+			copy(top, rows(src, 0))
+			for r := stack; r < n; r += stack {
+				x := rows(src, r)
+				apply(kernel.Max, top[:len(x)], top, x)
 			}
+			join(kernel.Max, top)
 			clear(sum)
 			clear(part)
-			for r := range n {
-				y := row(dst, r)
-				if !log {
-					terms = y
+			for r, added := 0, 1; r < n; r, added = r+stack, added+1 {
+				y := rows(dst, r)
+				terms := y
+				if log {
+					terms = tileOf[T](w, 3)[:len(y)]
 				}
-				apply(kernel.Sub, y, row(src, r), top)
+				apply(kernel.Sub, y, rows(src, r), top)
 				apply(kernel.Exp, terms, y, nil)
-				apply(kernel.Add, part, part, terms)
-				if (r+1)%block == 0 || r+1 == n {
+				apply(kernel.Add, part[:len(y)], part, terms)
+				if added%block == 0 || r+stack >= n {
 					apply(kernel.Add, sum, sum, part)
 					clear(part)
 				}
 			}
+			join(kernel.Add, sum)
 			last := kernel.Div
 			if log {
 				apply(kernel.Log, sum, sum, nil)
 				last = kernel.Sub
 			}
-			for r := range n {
-				apply(last, row(dst, r), row(dst, r), sum)
+			for r := 0; r < n; r += stack {
+				apply(last, rows(dst, r), rows(dst, r), sum)
 			}
 		}
 	})
