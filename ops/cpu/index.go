@@ -19,9 +19,6 @@ const indexGrain = grain / 4
 // in it, so it is asked for some rows earlier.
 const shortRow, rowsAhead = 256, 8
 
-// tinyRow is the most elements that are not worth a call.
-const tinyRow = 7
-
 func (*backend) Gather(out, src, index *tensor.Tensor, axis int) {
 	switch out.DType().Size() {
 	case 1:

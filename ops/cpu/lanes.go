@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"slices"
-
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
@@ -72,25 +70,6 @@ func of[T any](b block, values []T) []T {
 	return values[b.lo:b.hi]
 }
 
-// repeatEach fills dst with n copies of each value. The two may start at one place.
-func repeatEach[T number](dst, values []T, n int) {
-	const long = 16 // pays for a call
-	switch k := vec.For[T](); {
-	case n == 1:
-		copy(dst, values)
-	case n >= long:
-		for i, v := range slices.Backward(values) {
-			k.Map[kernel.Fill](dst[i*n:][:n], nil, nil, nil, v, 0)
-		}
-	default:
-		for i, v := range slices.Backward(values) {
-			for j := range n {
-				dst[i*n+j] = v
-			}
-		}
-	}
-}
-
 // spread fills the lanes at the start of room, and returns them. It takes a value for each channel
 // or each group of channels, times any factor for each channel. The values may lie at the start
 // of room, and nil stands for zeros.
@@ -106,9 +85,7 @@ func spread[T number](g *grid, room, values, factors []T) []T {
 		vec.For[T]().Map[kernel.Mul](byChannel, byChannel, factors, nil, 0, 0)
 	}
 	repeatEach(byLane, byChannel, g.repeat)
-	for done := g.channels * g.repeat; done < g.lanes; done *= 2 {
-		copy(byLane[done:], byLane[:done])
-	}
+	repeatRow(byLane, g.channels*g.repeat)
 	return byLane
 }
 
@@ -169,10 +146,7 @@ func tally[T number](b *backend, g *grid, body func(w *workspace, lo, hi int, fi
 
 // collect adds sums by lane to totals by channel. It overwrites byLane.
 func collect[T number](g *grid, totals []float64, byLane []T) {
-	add, period := vec.For[T]().Map[kernel.Add], g.channels*g.repeat
-	for periods := len(byLane) / period; periods > 1; periods -= periods / 2 {
-		add(byLane[:periods/2*period], byLane, byLane[(periods-periods/2)*period:], nil, 0, 0)
-	}
+	foldRows(vec.For[T]().Map[kernel.Add], byLane, g.channels*g.repeat)
 	for c, total := range totals {
 		for _, v := range byLane[c*g.repeat:][:g.repeat] {
 			total += float64(v)

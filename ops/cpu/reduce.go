@@ -131,10 +131,7 @@ func (d *reduction[T, A]) fold(w *workspace, x source[T], totals []A, at, lo, hi
 			d.pairs(acc[:both], acc, values, nil, 0, 0)
 			acc = append(acc, values[both:]...)
 		}
-		for ; len(acc) > len(totals); acc = acc[len(totals):] {
-			next := acc[len(totals):][:len(totals)]
-			d.pairs(next, next, acc, nil, 0, 0)
-		}
+		acc = foldRows(d.pairs, acc, len(totals))
 		if first == lo {
 			convert(totals, 1, acc, 1, len(acc))
 			continue

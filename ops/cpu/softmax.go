@@ -138,12 +138,8 @@ func softmaxColumns[T number](y, x *tensor.Tensor, log bool) {
 	stack := min(max(tile/16/inner, 1), n) // narrow rows go side by side, so many at a time
 	// join folds the values of a stack's rows, and gives each row the result.
 	join := func(op kernel.MapOp, values []T) {
-		for rows := stack; rows > 1; rows -= rows / 2 {
-			apply(op, values[:rows/2*inner], values, values[(rows-rows/2)*inner:])
-		}
-		for done := inner; done < len(values); done *= 2 {
-			copy(values[done:], values[:done])
-		}
+		foldRows(k.Map[op], values, len(values)/stack)
+		repeatRow(values, len(values)/stack)
 	}
 	parallel.For(x.Dim(0)*across, expGrain/(n*width), func(lo, hi int) {
 		w := borrowWorkspace()
