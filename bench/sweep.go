@@ -86,6 +86,11 @@ var ofMatrix = map[string]func(t tape, x value) value{
 	"interleave": func(t tape, x value) value { return t.RepeatInterleave(x, 2, 1) },
 	"everyother": func(t tape, x value) value { return t.Contiguous(t.Slice(x, 1, 0, x.Dim(1), 2)) },
 	"halve":      func(t tape, x value) value { return t.Cast(x, tensor.BFloat16) },
+
+	// Short axes, on which the cost of a call can outweigh the work.
+	"smallmaps":     func(t tape, x value) value { return t.GroupNorm(t.Reshape(x, -1, 256, 4, 4), 32, nil, nil, 1e-5) },
+	"fewclasses":    func(t tape, x value) value { return t.CrossEntropy(t.Reshape(x, -1, 4), cycle(t, 4, x.Len()/4)) },
+	"middlesoftmax": func(t tape, x value) value { return t.Softmax(t.Reshape(x, -1, 256, 4), 1) },
 }
 
 var ofMatrices = map[string]func(t tape, a, b value) value{
@@ -155,6 +160,8 @@ var ofTwo = map[string]struct {
 	}},
 	"prelu":  {images, []int{64}, tape.PReLU},
 	"scaled": {images, []int{64, 1, 1}, tape.Mul},
+	"ragged": {[]int{8192, 58}, []int{58, 58}, tape.MatMul},
+	"poses":  {[]int{16384, 4, 4}, []int{16384, 4, 4}, tape.MatMul},
 	"matvec": {[]int{2048, 2048}, []int{2048}, tape.MatMul},
 	"gridsample": {images, []int{8, 56 * 56 * 2}, func(t tape, x, grid value) value {
 		return t.GridSample(x, t.Reshape(grid, 8, 56, 56, 2), autograd.Linear, 0)

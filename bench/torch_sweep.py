@@ -75,6 +75,9 @@ OF_MATRIX: dict[str, Callable[[Tensor], Tensor]] = {
     "interleave": lambda x: x.repeat_interleave(2, 1),
     "everyother": lambda x: x[:, ::2].contiguous(),
     "halve": Tensor.bfloat16,
+    "smallmaps": lambda x: F.group_norm(x.view(-1, 256, 4, 4), 32),
+    "fewclasses": lambda x: F.cross_entropy(x.view(-1, 4), cycle(x, 4, x.numel() // 4)),
+    "middlesoftmax": lambda x: x.view(-1, 256, 4).softmax(1),
 }
 OF_MATRICES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     **{name: getattr(torch, name) for name in ("add", "mul", "maximum", "atan2", "matmul")},
@@ -125,6 +128,8 @@ OF_TWO: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], Shape, Shape]] = {
     "transposed": (partial(F.conv_transpose2d, stride=2, padding=1), IMAGES, (64, 32, 4, 4)),
     "prelu": (F.prelu, IMAGES, (64,)),
     "scaled": (torch.mul, IMAGES, (64, 1, 1)),
+    "ragged": (torch.matmul, (8192, 58), (58, 58)),
+    "poses": (torch.matmul, (16384, 4, 4), (16384, 4, 4)),
     "matvec": (torch.matmul, (2048, 2048), (2048,)),
     "gridsample": (lambda x, grid: F.grid_sample(x, grid.view(8, 56, 56, 2), align_corners=False), IMAGES, (8, 56 * 56 * 2)),
 }
