@@ -54,20 +54,32 @@ const tinyProduct = 100
 
 // plainly multiplies a batch of tiny matrices, such as rotations, without packing them.
 func (m *MatMul[T]) plainly(end ending[T]) {
+	finished := end.mode == 0
 	end.mode |= overwrite
 	parallel.For(m.Batch, copyGrain/tinyProduct, func(lo, hi int) {
-		sums := make([]T, m.N)
 		for item := lo; item < hi; item++ {
 			for i := range m.M {
-				for j := range sums {
-					var sum T
-					for k, a, b := 0, item*m.A.Batch+i*m.A.Row, item*m.B.Batch+j*m.B.Col; k < m.K; k, a, b = k+1, a+m.A.Col, b+m.B.Row {
-						sum += m.A.Data[a] * m.B.Data[b]
-					}
-					sums[j] = sum
+				at := (item*m.M + i) * m.N
+				row := m.C[at:][:m.N]
+				if clear(row); m.K > 0 {
+					addRowProduct(row, m.A.Data[item*m.A.Batch+i*m.A.Row:], m.B.Data[item*m.B.Batch:], m.K, m.A.Col, m.B.Row, m.B.Col)
 				}
-				end.finish(m.C, sums, (item*m.M+i)*m.N, 0)
+				if !finished {
+					end.finish(m.C, row, at, 0)
+				}
 			}
 		}
 	})
+}
+
+// addRowProduct is a function of its own so that its loops stay in registers.
+//
+//go:noinline
+func addRowProduct[T Float](row, a, b []T, depth, aCol, bRow, bCol int) {
+	for k := range depth {
+		x, at := a[k*aCol], k*bRow
+		for j := range row {
+			row[j], at = row[j]+x*b[at], at+bCol
+		}
+	}
 }
