@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -46,13 +45,18 @@ func (how Interpolation) nearest() bool {
 
 // resample composes a resizing, an axis at a time. With no factors, the sizes give them.
 func (t *Tape) resample(x *tensor.Tensor, how Interpolation, size []int, factors []float64) *tensor.Tensor {
-	// The innermost axis has the shortest runs, so it goes where there is least of it to do.
-	y, axes := x, slices.Backward(size)
-	if layout.Len(size) < layout.Len(kernel.Shape(x)[2:]) {
-		axes = slices.All(size)
+	// Axes that shrink go first, and inner ones, whose runs are short, where the tensor is smallest.
+	var order []int
+	for i, out := range slices.Backward(size) {
+		if out < x.Dim(2+i) {
+			order = slices.Insert(order, 0, i)
+		} else {
+			order = append(order, i)
+		}
 	}
-	for i, out := range axes {
-		axis, in := 2+i, x.Dim(2+i)
+	y := x
+	for _, i := range order {
+		axis, in, out := 2+i, x.Dim(2+i), size[i]
 		step := float64(in) / float64(out)
 		if how.aligned() {
 			step = float64(in-1) / float64(max(out-1, 1))

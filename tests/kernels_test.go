@@ -152,6 +152,7 @@ func TestResizeKernels(t *testing.T) {
 			{[]int{2, 16, 6, 5}, []int{1, 1}},
 			{[]int{2, 3, 14}, []int{46}},
 			{[]int{5, 32, 20, 20}, []int{33, 40}},
+			{[]int{1, 64, 41, 30}, []int{19, 23}},
 			{[]int{1, 8, 3, 4, 5}, []int{7, 2, 9}},
 		} {
 			t.Run(fmt.Sprint(how, c), func(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
+	"github.com/spoolml/spool/internal/half"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/tensor"
 )
@@ -111,10 +112,20 @@ func (a *array[T]) load(dst []T, at, step int) {
 		vec.For[T]().FromFloat16(dst, as[uint16](a.bytes)[at:at+len(dst)])
 	case a.dtype == tensor.BFloat16 && step == 1:
 		vec.For[T]().FromBFloat16(dst, as[uint16](a.bytes)[at:at+len(dst)])
-	case a.dtype.IsFloat():
+	case a.dtype.IsFloat() && len(dst) >= longPacking:
 		for lo := 0; lo < len(dst); lo += tile {
 			n := min(tile, len(dst)-lo)
 			a.loadPacking(dst[lo:][:n], patch{at + lo*step, 1, n, 0, step})
+		}
+	case a.dtype == tensor.Float16:
+		src := as[half.Float16](a.bytes)[at:]
+		for i := range dst {
+			dst[i] = T(src[i*step].Float32())
+		}
+	case a.dtype == tensor.BFloat16:
+		src := as[half.BFloat16](a.bytes)[at:]
+		for i := range dst {
+			dst[i] = T(src[i*step].Float32())
 		}
 	case step == 1:
 		vec.For[T]().FromBytes(dst, a.bytes[at:at+len(dst)])
@@ -138,10 +149,20 @@ func (a *array[T]) store(src []T, at, step int) {
 		vec.For[T]().ToFloat16(as[uint16](a.bytes)[at:at+len(src)], src)
 	case a.dtype == tensor.BFloat16 && step == 1:
 		vec.For[T]().ToBFloat16(as[uint16](a.bytes)[at:at+len(src)], src)
-	case a.dtype.IsFloat():
+	case a.dtype.IsFloat() && len(src) >= longPacking:
 		for lo := 0; lo < len(src); lo += tile {
 			n := min(tile, len(src)-lo)
 			a.storeUnpacking(src[lo:][:n], patch{at + lo*step, 1, n, 0, step})
+		}
+	case a.dtype == tensor.Float16:
+		dst := as[half.Float16](a.bytes)[at:]
+		for i, v := range src {
+			dst[i*step] = half.ToFloat16(float32(v))
+		}
+	case a.dtype == tensor.BFloat16:
+		dst := as[half.BFloat16](a.bytes)[at:]
+		for i, v := range src {
+			dst[i*step] = half.ToBFloat16(float32(v))
 		}
 	case a.dtype == tensor.Uint8:
 		for i, v := range src {

@@ -96,8 +96,8 @@ func crossEntropyGrad[T number](b *backend, ce *kernel.CrossEntropy, dx, dy *ten
 	}
 	eachScores(b, ce.X, func(s *scores[T], lo, hi int) {
 		g, targets := grads.target(s.room, lo*classes, 1, len(s.x)), targets[lo:hi]
-		floors, sums := s.exponentials(g) // the maxima are done with
-		scales, hits := s.byRow(4), s.byRow(5)
+		_, sums := s.exponentials(g)
+		scales, floors, hits := sums, s.byRow(freeSlot), s.byRow(freeSlot+1)
 		for i, target := range targets {
 			var seed, hit float64
 			if target != ce.Ignore {

@@ -44,7 +44,10 @@ func moveSmall(dst, src []byte, to, from patch, size int) {
 	}
 }
 
-// loadPacking closes the gaps between such elements, so that a vector loop can convert them.
+// longPacking is the fewest elements that repay loadPacking.
+const longPacking = 48
+
+// loadPacking closes the gaps between elements of one or two bytes, so that a vector loop can convert them.
 func (a *array[T]) loadPacking(dst []T, p patch) {
 	room := borrowScrap()
 	defer room.Release()

@@ -66,8 +66,9 @@ func newReduction[T, A number](r *kernel.Reduce) *reduction[T, A] {
 	d.kept, d.folded = splitAxes(r)
 	depth, along, sheets := innermost(&d.folded)
 	// A few results from a few terms would be all overhead, so a longer axis gives the columns.
-	if k, last := &d.kept, d.kept.Rank-1; last > 0 && k.Shape[last] <= tinyRow && depth*sheets < 2*short && k.Shape[last-1] > 4*short {
-		swapAxes(k, last-1, last)
+	const fewTerms, longAxis = 16, 32
+	if shape, last := &d.kept.Shape, d.kept.Rank-1; last > 0 && shape[last] <= tinyRow && depth*sheets < fewTerms && shape[last-1] > longAxis {
+		swapAxes(&d.kept, last-1, last)
 	}
 	width, across, _ := innermost(&d.kept)
 	switch d.apart = width == 1 || across[0] >= along[0] && depth >= short; {

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"slices"
+	"sort"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -20,20 +21,18 @@ func (b *backend) resize(r *kernel.Resize, to, from *tensor.Tensor) {
 	})
 }
 
-// resize takes a line of the outermost axis at a time through the other axes, so that what lies
+// resize takes a band of the outermost axis at a time through the other axes, so that what lies
 // between them stays in the core's cache.
 func resize[T number](b *backend, to, from *tensor.Tensor, how kernel.Interpolation, adjoint bool) {
 	var first *stage[T]
-	room := 16 // for each worker; these keep two off one cache line
+	room := 16 // for each worker, padded so that workers share no cache line
 	for axis := to.Rank() - 1; axis >= 2; axis-- {
 		if from.Dim(axis) == to.Dim(axis) {
 			continue
 		}
 		line := func(x *tensor.Tensor) int { return x.Dim(1) * layout.Len(x.Shape()[axis+1:]) }
-		first = &stage[T]{newBlend[T](how, from.Dim(axis), to.Dim(axis), adjoint), from.Dim(axis), line(from), line(to), first}
-		if first.inner != nil {
-			room += max(first.in, 2*first.out)
-		}
+		first = newStage(newBlend[T](how, from.Dim(axis), to.Dim(axis), adjoint), from.Dim(axis), line(from), line(to), first)
+		room += first.room
 	}
 	dst, src := kernel.Data[T](to), kernel.Data[T](from)
 	lines := len(dst) / first.out
@@ -48,19 +47,39 @@ func resize[T number](b *backend, to, from *tensor.Tensor, how kernel.Interpolat
 }
 
 // A stage resizes [outer, length, in] to [outer, places, out]. Its inner stage turns a line of
-// in elements into one of out; with none, those are equal.
+// in elements into one of out; with none, those are equal. The inner stages have the shortest
+// lines, so they go on the side that has fewer.
 type stage[T number] struct {
 	blend[T]
 	length, in, out int
 	inner           *stage[T]
+	band, room      int // the lines that lie between this stage and the inner one at a time, and their elements
+}
+
+func newStage[T number](m blend[T], length, in, out int, inner *stage[T]) *stage[T] {
+	const leastGrown = 8 // neighbouring bands share a line, which is then resized twice
+	s := &stage[T]{blend: m, length: length, in: in, out: out, inner: inner}
+	switch {
+	case inner == nil:
+	case m.places() < length:
+		s.band = min(max(tile/in, 1), m.places())
+		s.room = s.band * in
+	default:
+		s.band = min(max(tile/out, leastGrown), length)
+		for place := range m.places() {
+			_, lines := m.sources(place, place+1)
+			s.band = max(s.band, lines)
+		}
+		s.room = s.band * out
+	}
+	return s
 }
 
 // apply writes the lines of dst from lo up to hi.
 func (s *stage[T]) apply(dst, src []T, lo, hi int, room []T) {
-	places := len(s.starts) - 1
+	places := s.places()
 	for i := lo / places; i*places < hi; i++ {
 		dst, src, lo, hi := dst[i*places*s.out:], src[i*s.length*s.in:], max(lo-i*places, 0), min(hi-i*places, places)
-		// The inner stages have the shortest lines, so they go on the side that has fewer.
 		switch {
 		case s.inner == nil && s.out == 1: // as in every image that is not channels-last
 			clear(dst[lo:hi])
@@ -68,24 +87,34 @@ func (s *stage[T]) apply(dst, src []T, lo, hi int, room []T) {
 				dst[t.to] += t.weight * src[t.from]
 			}
 		case s.inner == nil:
-			s.sum(dst[lo*s.out:], src, lo, hi, s.out, everyLine)
+			s.sum(dst[lo*s.out:], src, lo, hi, 0, s.out)
 		case places < s.length:
-			for place := lo; place < hi; place++ {
-				s.sum(room, src, place, place+1, s.in, everyLine)
-				s.inner.apply(dst[place*s.out:], room, 0, s.out/s.inner.out, room[s.in:])
-			}
+			s.shrink(dst, src, lo, hi, room)
 		default:
-			held := [2]int{-1, -1} // on an axis that grows, a place needs at most two neighbouring lines
-			for place := lo; place < hi; place++ {
-				for _, t := range s.of(place, place+1) {
-					if slot := t.from & twoLines; held[slot] != t.from {
-						held[slot] = t.from
-						s.inner.apply(room[slot*s.out:], src[t.from*s.in:], 0, s.out/s.inner.out, room[2*s.out:])
-					}
-				}
-				s.sum(dst[place*s.out:], room, place, place+1, s.out, twoLines)
-			}
+			s.grow(dst, src, lo, hi, room)
 		}
+	}
+}
+
+func (s *stage[T]) shrink(dst, src []T, lo, hi int, room []T) {
+	for ; lo < hi; lo += s.band {
+		lines := min(s.band, hi-lo)
+		s.sum(room, src, lo, lo+lines, 0, s.in)
+		s.inner.apply(dst[lo*s.out:], room, 0, lines*s.out/s.inner.out, room[s.room:])
+	}
+}
+
+func (s *stage[T]) grow(dst, src []T, lo, hi int, room []T) {
+	for end := hi; lo < hi; lo, end = end, hi {
+		if s.band < s.length {
+			end = lo + sort.Search(hi-lo, func(n int) bool {
+				_, lines := s.sources(lo, lo+n+1)
+				return lines > s.band
+			})
+		}
+		first, lines := s.sources(lo, end)
+		s.inner.apply(room, src[first*s.in:], 0, lines*s.out/s.inner.out, room[s.room:])
+		s.sum(dst[lo*s.out:], room, lo, end, first, s.out)
 	}
 }
 
@@ -131,16 +160,25 @@ func newBlend[T number](how kernel.Interpolation, from, to int, adjoint bool) bl
 // of returns the terms of the places from lo up to hi.
 func (m *blend[T]) of(lo, hi int) []term[T] { return m.terms[m.starts[lo]:m.starts[hi]] }
 
-// Masks that turn the number of a line into its position in a source.
-const everyLine, twoLines = -1, 1
+func (m *blend[T]) places() int { return len(m.starts) - 1 }
+
+// sources returns the range of the source that those terms read, which is in their order.
+func (m *blend[T]) sources(lo, hi int) (first, count int) {
+	terms := m.of(lo, hi)
+	if len(terms) == 0 {
+		return 0, 0
+	}
+	return terms[0].from, terms[len(terms)-1].from - terms[0].from + 1
+}
 
 // sum writes the places from lo up to hi, as lines of n elements, at the start of dst.
-func (m *blend[T]) sum(dst, src []T, lo, hi, n, mask int) {
+// src starts with the source's line first.
+func (m *blend[T]) sum(dst, src []T, lo, hi, first, n int) {
 	if n <= tinyRow {
 		clear(dst[:(hi-lo)*n])
 		for i := range n {
 			for _, t := range m.of(lo, hi) {
-				dst[(t.to-lo)*n+i] += t.weight * src[(t.from&mask)*n+i]
+				dst[(t.to-lo)*n+i] += t.weight * src[(t.from-first)*n+i]
 			}
 		}
 		return
@@ -152,11 +190,11 @@ func (m *blend[T]) sum(dst, src []T, lo, hi, n, mask int) {
 			clear(out)
 			continue
 		}
-		sum, weight := src[(terms[0].from&mask)*n:], terms[0].weight
+		sum, weight := src[(terms[0].from-first)*n:], terms[0].weight
 		switch {
 		case len(terms) > 1:
 			for _, t := range terms[1:] {
-				k.Map[kernel.Axpby](out, sum, src[(t.from&mask)*n:], nil, weight, t.weight)
+				k.Map[kernel.Axpby](out, sum, src[(t.from-first)*n:], nil, weight, t.weight)
 				sum, weight = out, 1
 			}
 		case weight == 1:

@@ -19,15 +19,22 @@ const (
 	grain = 2 * tile
 )
 
-// A lease ends with Release.
+// A lease ends with Release, which is called once.
 type lease interface{ Release() }
 
 // A scrap is scratch memory that costs no visit to the allocator, whose lock the workers share.
+// Go gives an object of this size pages of its own, so it starts on a cache line.
 type scrap [32 << 10]byte
 
 var scraps = sync.Pool{New: func() any { return new(scrap) }}
 
-func borrowScrap() *scrap { return scraps.Get().(*scrap) }
+func borrowScrap() *scrap {
+	s := scraps.Get().(*scrap)
+	if store.Poisoning() {
+		fill(s[:], 0xff)
+	}
+	return s
+}
 
 func (s *scrap) Release() { scraps.Put(s) }
 
@@ -35,7 +42,7 @@ func (s *scrap) Release() { scraps.Put(s) }
 // which the caller defers.
 func scratch[T any](b *backend, n int) ([]T, lease) {
 	size := n * int(unsafe.Sizeof(*new(T)))
-	if 0 < size && size <= len(scrap{}) && !store.Poisoning() {
+	if 0 < size && size <= len(scrap{}) {
 		s := borrowScrap()
 		return as[T](s[:size:size]), s
 	}

@@ -53,16 +53,25 @@ func eachScores[T number](b *backend, x *tensor.Tensor, body func(s *scores[T], 
 	})
 }
 
-// byRow returns room for a value for each row. exponentials and scale take the slots up to 3.
+// The slots of the workspace: those of exponentials and scale, and then the first that a caller may use.
+const (
+	workSlot = iota
+	topsSlot
+	sumsSlot
+	zerosSlot
+	freeSlot
+)
+
+// byRow returns a slot's room for a value for each row.
 func (s *scores[T]) byRow(slot int) []T { return tileOf[T](s.w, slot)[:len(s.x)/s.width] }
 
 // exponentials returns each row's maximum and Σ exp(x − maximum). It leaves the terms
 // in y, which may be x or nil.
 func (s *scores[T]) exponentials(y []T) (tops, sums []T) {
 	const wide = 24 // columns are worth calls for each row
-	tops, sums = s.byRow(1), s.byRow(2)
-	rows, work := len(tops), tileOf[T](s.w, 0)
-	if s.width >= wide {
+	tops, sums = s.byRow(topsSlot), s.byRow(sumsSlot)
+	rows, work := len(tops), tileOf[T](s.w, workSlot)
+	if s.width >= wide || dtypeOf[T]() == tensor.Float64 { // float64 has no vector exponential
 		for i := range rows {
 			tops[i] = s.k.Largest(s.x[i*s.width:][:s.width])
 		}
@@ -101,8 +110,9 @@ func (s *scores[T]) exponentials(y []T) (tops, sums []T) {
 
 // scale sets y = (x − shift)·gain + bias, with coefficients for each row. shift or bias may be nil.
 func (s *scores[T]) scale(y, x, shift, gain, bias []T) {
-	zeros := s.byRow(3)
-	if clear(zeros); shift == nil {
+	zeros := s.byRow(zerosSlot)
+	clear(zeros)
+	if shift == nil {
 		shift = zeros
 	}
 	if bias == nil {
@@ -114,7 +124,7 @@ func (s *scores[T]) scale(y, x, shift, gain, bias []T) {
 func softmaxRows[T number](b *backend, out, in *tensor.Tensor, log bool) {
 	ys := arrayOf[T](out)
 	eachScores(b, in, func(s *scores[T], lo, _ int) {
-		y, ones := ys.target(s.room, lo*s.width, 1, len(s.x)), orOnes(nil, s.byRow(4))
+		y, ones := ys.target(s.room, lo*s.width, 1, len(s.x)), orOnes(nil, s.byRow(freeSlot))
 		if log {
 			tops, sums := s.exponentials(nil)
 			s.k.Map[kernel.Log](sums, sums, nil, nil, 0, 0)

@@ -79,7 +79,17 @@ func (e *ending[T]) finish(c, sums []T, row, col int) {
 // finishEdge is finish for many rows of n sums, which lie pitch apart in edge. It takes them all
 // through one step at a time, and the last step writes to c.
 func (e *ending[T]) finishEdge(c, edge []T, cRows []int, col, n, pitch int) {
-	loops, left := vec.For[T](), (e.mode^overwrite)&(overwrite|withGain|withBias|withAddend|withReLU)
+	const (
+		fewColumns = 4         // are not worth a call for each step
+		withResult = overwrite // the step of adding to c takes that bit, inverted
+	)
+	if n <= fewColumns && e.mode != overwrite {
+		for i, row := range cRows {
+			e.finish(c, edge[i*pitch:][:n], row, col)
+		}
+		return
+	}
+	loops, left := vec.For[T](), (e.mode^overwrite)&(withResult|withGain|withBias|withAddend|withReLU)
 	if left == 0 {
 		for i, row := range cRows {
 			copy(c[row+col:][:n], edge[i*pitch:])
@@ -101,7 +111,7 @@ func (e *ending[T]) finishEdge(c, edge []T, cRows []int, col, n, pitch int) {
 			loops.Map[op](out, sums, rest(operand, row*rowStep+col), nil, 0, T(math.Inf(1)))
 		}
 	}
-	step(overwrite, kernel.Add, c, 1)
+	step(withResult, kernel.Add, c, 1)
 	step(withGain, kernel.Mul, e.gain, 0)
 	step(withBias, kernel.Add, e.bias, 0)
 	step(withAddend, kernel.Add, e.addend, 1)

@@ -39,7 +39,7 @@ func (m *MatMul[T]) Run(mem Memory) {
 		kernels: activeKernels[T](), end: m.ending(m.N, m.Batch*m.M*m.N),
 		factors: matMulFactors(m.C, m.A, m.B, m.Batch, m.M, m.N, m.K),
 	}
-	if p.batch > 1 && m.N < p.lanes && m.M*m.N*m.K <= tinyProduct {
+	if p.batch > 1 && m.N < p.lanes && max(m.M, m.K) <= line && m.M*m.N*m.K <= tinyProduct {
 		m.plainly(p.end)
 		return
 	}
@@ -61,7 +61,8 @@ func (m *MatMul[T]) plainly(end ending[T]) {
 			for i := range m.M {
 				at := (item*m.M + i) * m.N
 				row := m.C[at:][:m.N]
-				if clear(row); m.K > 0 {
+				clear(row)
+				if m.K > 0 {
 					addRowProduct(row, m.A.Data[item*m.A.Batch+i*m.A.Row:], m.B.Data[item*m.B.Batch:], m.K, m.A.Col, m.B.Row, m.B.Col)
 				}
 				if !finished {
