@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
@@ -40,13 +41,14 @@ func crossEntropy[T number](b *backend, ce *kernel.CrossEntropy) {
 	losses, buf := scratch[float64](b, len(targets))
 	defer buf.Release()
 	eachScores(b, ce.X, func(s *scores[T], lo, hi int) {
-		tops, logSums := s.exponentials(nil)
+		logits := s.read(lo)
+		tops, logSums := s.exponentials(nil, logits)
 		s.k.Map[kernel.Log](logSums, logSums, nil, nil, 0, 0)
 		if logSumExp != nil {
 			s.k.Map[kernel.Add](logSumExp[lo:hi], tops, logSums, nil, 0, 0)
 		}
 		for row := lo; row < hi; row++ {
-			x, top, logSum := s.x[(row-lo)*classes:][:classes], tops[row-lo], float64(logSums[row-lo])
+			x, top, logSum := logits[(row-lo)*classes:][:classes], tops[row-lo], float64(logSums[row-lo])
 			losses[row] = 0
 			if targets[row] == ce.Ignore {
 				continue
@@ -95,8 +97,13 @@ func crossEntropyGrad[T number](b *backend, ce *kernel.CrossEntropy, dx, dy *ten
 		total = float64(kernel.Data[T](ce.Total)[0])
 	}
 	eachScores(b, ce.X, func(s *scores[T], lo, hi int) {
-		g, targets := grads.target(s.room, lo*classes, 1, len(s.x)), targets[lo:hi]
-		_, sums := s.exponentials(g)
+		g, targets := grads.target(s.room, lo*classes, 1, (hi-lo)*classes), targets[lo:hi]
+		if !slices.ContainsFunc(targets, func(target int64) bool { return target != ce.Ignore }) { // as most tokens of a masked text
+			clear(g)
+			grads.write(g, lo*classes, 1)
+			return
+		}
+		_, sums := s.exponentials(g, s.read(lo))
 		scales, floors, hits := sums, s.byRow(freeSlot), s.byRow(freeSlot+1)
 		for i, target := range targets {
 			var seed, hit float64

@@ -26,32 +26,34 @@ func (b *backend) Softmax(y, x *tensor.Tensor, log bool) {
 // Scores are a few rows that go through each pass of a softmax together, since a short
 // row by itself would be all waiting: for its maximum, then its sum, then a division.
 type scores[T number] struct {
-	k     *vec.Kernels[T]
-	w     *workspace
-	width int
-	x     []T
-	room  []T // holds x if that had to be widened, and is as long
+	k           *vec.Kernels[T]
+	w           *workspace
+	all         array[T]
+	width, rows int
+	room        []T // for the rows, if they must be widened
 }
 
-// eachScores calls body, in parallel, on the rows of x [rows, width] from lo up to hi.
+// eachScores calls body, in parallel, for the rows of x [rows, width] from lo up to hi.
 func eachScores[T number](b *backend, x *tensor.Tensor, body func(s *scores[T], lo, hi int)) {
-	xs, width := arrayOf[T](x), x.Dim(1)
+	width := x.Dim(1)
 	step := max(tile/2/width, 1)
 	parallel.For(x.Dim(0), expGrain/width, func(first, end int) {
-		s := scores[T]{k: vec.For[T](), w: borrowWorkspace(), width: width}
+		s := scores[T]{k: vec.For[T](), w: borrowWorkspace(), all: arrayOf[T](x), width: width}
 		defer s.w.release()
-		if xs.own == nil {
+		if s.all.own == nil {
 			room, buf := scratch[T](b, step*width)
 			defer buf.Release()
 			s.room = room
 		}
 		for lo := first; lo < end; lo += step {
-			hi := min(lo+step, end)
-			s.x = xs.read(s.room, lo*width, 1, (hi-lo)*width)
-			body(&s, lo, hi)
+			s.rows = min(step, end-lo)
+			body(&s, lo, lo+s.rows)
 		}
 	})
 }
+
+// read returns the rows, the first of which is lo.
+func (s *scores[T]) read(lo int) []T { return s.all.read(s.room, lo*s.width, 1, s.rows*s.width) }
 
 // The slots of the workspace: those of exponentials and scale, and then the first that a caller may use.
 const (
@@ -63,20 +65,20 @@ const (
 )
 
 // byRow returns a slot's room for a value for each row.
-func (s *scores[T]) byRow(slot int) []T { return tileOf[T](s.w, slot)[:len(s.x)/s.width] }
+func (s *scores[T]) byRow(slot int) []T { return tileOf[T](s.w, slot)[:s.rows] }
 
 // exponentials returns each row's maximum and Σ exp(x − maximum). It leaves the terms
 // in y, which may be x or nil.
-func (s *scores[T]) exponentials(y []T) (tops, sums []T) {
+func (s *scores[T]) exponentials(y, x []T) (tops, sums []T) {
 	const wide = 24 // columns are worth calls for each row
 	tops, sums = s.byRow(topsSlot), s.byRow(sumsSlot)
-	rows, work := len(tops), tileOf[T](s.w, workSlot)
+	rows, work := s.rows, tileOf[T](s.w, workSlot)
 	if s.width >= wide || dtypeOf[T]() == tensor.Float64 { // float64 has no vector exponential
 		for i := range rows {
-			tops[i] = s.k.Largest(s.x[i*s.width:][:s.width])
+			tops[i] = s.k.Largest(x[i*s.width:][:s.width])
 		}
 		for i := range rows {
-			row, sum := s.x[i*s.width:][:s.width], 0.0
+			row, sum := x[i*s.width:][:s.width], 0.0
 			for lo := 0; lo < len(row); lo += tile {
 				if y != nil {
 					work = y[i*s.width+lo:]
@@ -88,8 +90,8 @@ func (s *scores[T]) exponentials(y []T) (tops, sums []T) {
 		}
 		return tops, sums
 	}
-	work = work[:len(s.x)]
-	s.k.Transpose(work, s.x, s.width, rows, rows, s.width)
+	work = work[:len(x)]
+	s.k.Transpose(work, x, s.width, rows, rows, s.width)
 	fold := func(op kernel.MapOp, out []T) {
 		copy(out, work)
 		for at := rows; at < len(work); at += rows {
@@ -124,14 +126,15 @@ func (s *scores[T]) scale(y, x, shift, gain, bias []T) {
 func softmaxRows[T number](b *backend, out, in *tensor.Tensor, log bool) {
 	ys := arrayOf[T](out)
 	eachScores(b, in, func(s *scores[T], lo, _ int) {
-		y, ones := ys.target(s.room, lo*s.width, 1, len(s.x)), orOnes(nil, s.byRow(freeSlot))
+		x := s.read(lo)
+		y, ones := ys.target(s.room, lo*s.width, 1, len(x)), orOnes(nil, s.byRow(freeSlot))
 		if log {
-			tops, sums := s.exponentials(nil)
+			tops, sums := s.exponentials(nil, x)
 			s.k.Map[kernel.Log](sums, sums, nil, nil, 0, 0)
 			s.k.Map[kernel.Affine](sums, sums, nil, nil, -1, 0)
-			s.scale(y, s.x, tops, ones, sums) // apart, or a large maximum would swallow the logarithm
+			s.scale(y, x, tops, ones, sums) // apart, or a large maximum would swallow the logarithm
 		} else {
-			_, sums := s.exponentials(y)
+			_, sums := s.exponentials(y, x)
 			s.k.Map[kernel.Div](sums, ones, sums, nil, 0, 0)
 			s.scale(y, y, nil, sums, nil)
 		}
