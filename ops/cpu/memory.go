@@ -54,7 +54,5 @@ func fill[T any](s []T, v T) {
 	for i := range done {
 		s[i] = v
 	}
-	for done < len(s) {
-		done += copy(s[done:], s[:done])
-	}
+	repeatRow(s, done)
 }

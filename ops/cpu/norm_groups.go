@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"math"
-	"slices"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -42,11 +41,10 @@ func sampleOf[T number](x *tensor.Tensor, i int) array[T] {
 }
 
 // eachSample calls body, in parallel, with room for so many values for each of g's lanes.
-func eachSample[T number](b *backend, x *tensor.Tensor, g *grid, values int, body func(i int, room [][]T)) {
+func eachSample[T number](b *backend, x *tensor.Tensor, g *grid, values int, body func(i int, room []T)) {
 	parallel.For(x.Dim(0), grain/g.n, func(lo, hi int) {
-		all, buf := scratch[T](b, values*g.lanes)
+		room, buf := scratch[T](b, values*g.lanes)
 		defer buf.Release()
-		room := slices.Collect(slices.Chunk(all, g.lanes))
 		for i := lo; i < hi; i++ {
 			body(i, room)
 		}
@@ -64,9 +62,11 @@ func groupsOf[T number](groups int, x *tensor.Tensor, i int) []T {
 func groupNorm[T number](b *backend, n *kernel.RowNorm) {
 	size, g := n.X.Dim(1)/n.Groups, newGrid(sampleNorm(n.X, 0, 1))
 	groups := g.grouped(size)
-	eachSample(b, n.X, &g, 3, func(i int, room [][]T) {
+	eachSample(b, n.X, &g, 3, func(i int, room []T) {
 		mean, invStd := groupsOf[T](n.Groups, n.Mean, i), groupsOf[T](n.Groups, n.InvStd, i)
-		for group, s := range statistics[T](b, &groups, sampleNorm(n.X, i, size)) {
+		norm := sampleNorm(n.X, i, size)
+		norm.Scale, norm.Bias = n.Scale, n.Bias
+		for group, s := range statistics[T](b, &groups, norm) {
 			if mean != nil {
 				mean[group] = T(s.mean)
 			} else {
@@ -74,10 +74,7 @@ func groupNorm[T number](b *backend, n *kernel.RowNorm) {
 			}
 			invStd[group] = T(1 / math.Sqrt(s.variance+n.Eps))
 		}
-		m := normalizer[T]{
-			grid: &g, k: vec.For[T](), mean: spread(&g, room[0], mean, nil),
-			gain: spread(&g, room[1], invStd, kernel.Data[T](n.Scale)), bias: spread(&g, room[2], kernel.Data[T](n.Bias), nil),
-		}
+		m := newNormalizer(&g, norm, room, mean, invStd)
 		x, y := sampleOf[T](n.X, i), sampleOf[T](n.Y, i)
 		g.sweep(func(w *workspace, lo, hi int) {
 			dst := y.target(tileOf[T](w, 0), lo, 1, hi-lo)
@@ -92,17 +89,16 @@ func groupNormGrad[T number](b *backend, n *kernel.RowNormGrad) {
 	size := channels / n.Groups
 	parts, partsBuf := scratch[float64](b, n.X.Dim(0)*2*channels)
 	defer partsBuf.Release()
-	eachSample(b, n.X, &g, 7, func(i int, room [][]T) {
+	eachSample(b, n.X, &g, 6, func(i int, room []T) {
 		mean, invStd := groupsOf[T](n.Groups, n.Mean, i), groupsOf[T](n.Groups, n.InvStd, i)
 		x, dy, addend, dx := sampleOf[T](n.X, i), sampleOf[T](n.DY, i), sampleOf[T](n.Addend, i), sampleOf[T](n.DX, i)
-		zeros := spread(&g, room[0], nil, nil)
-		fromX := normalizer[T]{grid: &g, k: vec.For[T](), mean: spread(&g, room[1], mean, nil), gain: zeros}
+		fromX := newNormalizer(&g, &kernel.Norm{X: n.X}, room, mean, nil)
 		sums, dots, totals := tally(b, &g, func(w *workspace, lo, hi int, sums, dots []T) {
-			centred := normAdjoint[T]{normalizer: &fromX}
+			centred := normAdjoint[T]{normalizer: fromX}
 			centred.addSums(sums, dots, x.read(tileOf[T](w, 0), lo, 1, hi-lo), dy.read(tileOf[T](w, 1), lo, 1, hi-lo), lo)
 		})
 		defer totals.Release()
-		drifts, tilts, dBias, dScale := room[2][:n.Groups], room[3][:n.Groups], parts[2*i*channels:], parts[(2*i+1)*channels:]
+		drifts, tilts, dBias, dScale := fromX.bias[:n.Groups], fromX.gain[:n.Groups], parts[2*i*channels:], parts[(2*i+1)*channels:]
 		copy(dBias, sums)
 		for group := range n.Groups {
 			var drift, tilt float64
@@ -121,8 +117,9 @@ func groupNormGrad[T number](b *backend, n *kernel.RowNormGrad) {
 		if mean == nil {
 			drifts = nil
 		}
-		fromX.gain, fromX.bias = spread(&g, room[4], tilts, nil), spread(&g, room[5], drifts, nil)
-		fromDY := normalizer[T]{grid: &g, k: fromX.k, mean: zeros, gain: spread(&g, room[6], invStd, scale), bias: zeros}
+		spread(&g, fromX.gain, tilts, nil)
+		spread(&g, fromX.bias, drifts, nil)
+		fromDY := newNormalizer(&g, &kernel.Norm{X: n.X, Scale: n.Scale}, room[3*g.lanes:], nil, invStd)
 		g.sweep(func(w *workspace, lo, hi int) {
 			read := func(a *array[T], slot int) []T { return a.read(tileOf[T](w, slot), lo, 1, hi-lo) }
 			sum, dst := tileOf[T](w, 0)[:hi-lo], dx.target(tileOf[T](w, 1), lo, 1, hi-lo)

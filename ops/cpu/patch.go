@@ -17,7 +17,7 @@ func (p patch) even() bool { return p.rows == 1 || p.rowStep == p.cols*p.colStep
 // narrow reports whether the rows are too short to repay a call each, and so close
 // together that they stay in the cache from one column to the next.
 func (p patch) narrow() bool {
-	return p.cols < 8 && p.cols < p.rows && (p.cols == 1 || p.rowStep < 256)
+	return p.cols <= tinyRow && p.cols < p.rows && (p.cols == 1 || p.rowStep < 256)
 }
 
 // packed returns the patch of the same shape that has no gaps.
