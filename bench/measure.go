@@ -43,9 +43,10 @@ type row struct {
 	FloorMs  float64 `json:"floor_ms,omitempty"`
 	Mode     string  `json:"mode"`
 	Ms       float64 `json:"ms"`
-	FirstS   float64 `json:"first_s,omitempty"`  // the first step, with its compiling
-	PeakMiB  int64   `json:"peak_mib,omitempty"` // of a GPU's memory
-	RSSMiB   int64   `json:"rss_mib,omitempty"`  // the process's peak, on a CPU
+	FirstS   float64 `json:"first_s,omitempty"`   // the first step, with its compiling
+	PeakMiB  int64   `json:"peak_mib,omitempty"`  // of a GPU's memory
+	FirstMiB int64   `json:"first_mib,omitempty"` // the same in the first step, with its timing of engines
+	RSSMiB   int64   `json:"rss_mib,omitempty"`   // the process's peak, on a CPU
 	GFlops   float64 `json:"gflop_per_s,omitempty"`
 	Engine   string  `json:"engine,omitempty"` // that was asked for
 	Ran      string  `json:"ran,omitempty"`    // the engines that took the calls
@@ -134,11 +135,15 @@ func (b *bench) timeJob(t trial, r *row) error {
 	}
 	defer j.release()
 	// The first step plans and tunes, and gives the loss that must be beaten.
+	dev.ResetPeak()
 	start := time.Now()
 	if err := errors.Join(j.take(), dev.Synchronize()); err != nil {
 		return err
 	}
 	r.FirstS = math.Round(100*time.Since(start).Seconds()) / 100
+	if b.gpu() {
+		r.FirstMiB = dev.Memory().Peak >> 20
+	}
 	if err := j.observe(); err != nil {
 		return err
 	}
