@@ -82,6 +82,7 @@ func TestFirstRunFitsOnAFullCard(t *testing.T) {
 	roomy, neighbour := testdev.Open(t), testdev.Open(t)
 	take := start(roomy)
 	roomy.Trim()
+	take() // so that the device holds just what a later run needs
 	hold := func(size int) (x *tensor.Tensor, err error) {
 		err = ops.Run(t.Context(), neighbour, func(c *ops.Context) error {
 			x = c.Keep(ops.Full(c, tensor.Uint8, 0, size))
