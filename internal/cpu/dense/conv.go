@@ -41,7 +41,7 @@ func (c *Conv[T]) Forward(mem Memory) string {
 	}
 	if c.suitsWinograd(k) {
 		w := c.filters()
-		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding}.convolve(&scratch, &w, c.Keep, end)
+		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding, c.Groups}.convolve(&scratch, &w, c.Keep, end)
 		return "winograd"
 	}
 	p := product[T]{kernels: k, factors: c.forwardFactors(&scratch), end: end, keep: c.Keep, grouped: true}
@@ -63,8 +63,8 @@ func (c *Conv[T]) InputGrad(mem Memory) string {
 		return "depthwise"
 	}
 	if c.suitsWinograd(k) {
-		flipped := matrix[T]{data: c.W, rows: newAxis((taps-1)*in, dim{taps, -in}, dim{out, taps * in}), cols: straight(in, 1)}
-		winograd[T]{k, c.input(), c.output(), 2 - c.Axes[1].Padding, 2 - c.Axes[2].Padding}.convolve(&scratch, &flipped, c.Keep, ending[T]{})
+		flipped := matrix[T]{data: c.W, rows: newAxis((taps-1)*in, dim{taps, -in}, dim{out, taps * in}), cols: straight(in, 1), step: out * taps * in}
+		winograd[T]{k, c.input(), c.output(), 2 - c.Axes[1].Padding, 2 - c.Axes[2].Padding, c.Groups}.convolve(&scratch, &flipped, c.Keep, ending[T]{})
 		return "winograd"
 	}
 	for _, f := range c.inputGradFactors(&scratch) {
@@ -90,7 +90,7 @@ func (c *Conv[T]) WeightGrad(mem Memory) string {
 		return "depthwise"
 	}
 	if c.suitsWinograd(k) {
-		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding}.filterGrad(&scratch, c.W)
+		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding, c.Groups}.filterGrad(&scratch, c.W)
 		return "winograd"
 	}
 	out, row := c.Out/c.Groups, c.taps()*c.In/c.Groups

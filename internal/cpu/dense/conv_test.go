@@ -180,6 +180,16 @@ func TestWinograd(t *testing.T) {
 	check(t, cases, 24, checkConv[float32], func(*trial, convCase) {})
 }
 
+func TestGroupedWinograd(t *testing.T) {
+	cases := rapid.Custom(func(t *rapid.T) convCase {
+		group := oneOf(t, [3]int{8, 4, 4}, [3]int{6, 8, 8}, [3]int{3, 16, 48}, [3]int{5, 32, 16}, [3]int{2, 80, 96}) // the first two merge
+		c := square(size(t, 2, 3), group[0]*group[1], group[0]*group[2], oneOf(t, 8, 12, 20), 3, 1)
+		c.groups, c.algorithm = group[0], "winograd"
+		return drawEpilogue(t, c)
+	})
+	check(t, cases, 24, checkConv[float32], func(*trial, convCase) {})
+}
+
 // layers are large enough to be cut into blocks and tasks.
 func layers() []convCase {
 	named := func(algorithm string, c convCase) convCase {
@@ -187,7 +197,8 @@ func layers() []convCase {
 		return c
 	}
 	depthwise := square(2, 136, 136, 30, 3, 1)
-	depthwise.groups = 136
+	grouped := square(2, 96, 96, 28, 3, 1)
+	depthwise.groups, grouped.groups = 136, 3
 	return []convCase{
 		named("winograd", square(3, 32, 32, 27, 3, 1)),
 		named("winograd", square(4, 144, 160, 4, 3, 1)),
@@ -195,13 +206,14 @@ func layers() []convCase {
 		named("direct", square(1, 256, 64, 7, 3, 2)),
 		named("pointwise", square(4, 64, 80, 28, 1, 2)),
 		named("depthwise", depthwise),
+		named("winograd", grouped),
 	}
 }
 
 func TestConvLayers(t *testing.T) {
 	for i, c := range layers() {
 		run(t, i, c, checkConv[float32])
-		run(t, 5-i, c, checkConv[float32])
+		run(t, len(layers())-1-i, c, checkConv[float32])
 	}
 }
 

@@ -1,6 +1,10 @@
 package dense
 
-import "github.com/spoolml/spool/internal/cpu/parallel"
+import (
+	"github.com/spoolml/spool/internal/cpu/parallel"
+	"github.com/spoolml/spool/internal/cpu/vec"
+	"github.com/spoolml/spool/internal/kernel"
+)
 
 // The blocking. Six rows of a stay in the first-level cache while a packed
 // block of b streams past them from the second.
@@ -295,7 +299,5 @@ func (p *product[T]) addPartials() {
 }
 
 func addTo[T Float](dst, src []T) {
-	for i, x := range src[:len(dst)] {
-		dst[i] += x
-	}
+	vec.For[T]().Map[kernel.Add](dst, dst, src, nil, 0, 0)
 }

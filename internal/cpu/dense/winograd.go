@@ -34,7 +34,7 @@ func (c *Conv[T]) suitsWinograd(k *kernels[T]) bool {
 
 // winogradShare estimates Winograd's time as a share of the direct product's. It is 1 for other forms.
 func (c *ConvData[T]) winogradShare() float64 {
-	if c.Groups != 1 || c.In%line != 0 || c.Out%line != 0 || c.Axes[0] != Unit {
+	if c.In/c.Groups%line != 0 || c.Out/c.Groups%line != 0 || c.Axes[0] != Unit {
 		return 1
 	}
 	for _, a := range c.Axes[1:] {
@@ -43,7 +43,7 @@ func (c *ConvData[T]) winogradShare() float64 {
 		}
 	}
 	y := c.output()
-	tiles, in, out := float64(y.tiles()), float64(c.In), float64(c.Out)
+	tiles, in, out := float64(y.tiles()), float64(c.In/c.Groups), float64(c.Out/c.Groups)
 	cost := max(tiles, 4)*in*out*productCost + tiles*(in+out)*imageCost + in*out*filterCost
 	return cost / (float64(y.pixels()) * in * out * 9 / 2)
 }
@@ -56,6 +56,24 @@ type winograd[T Float] struct {
 	*kernels[T]
 	y, x      image[T]
 	top, left int
+	groups    int
+}
+
+// channels returns those of one group.
+func (w winograd[T]) channels() (in, out int) {
+	return w.x.channels / w.groups, w.y.channels / w.groups
+}
+
+// eachGroup cuts each group's n channels into pieces of grain, deals all the pieces out to so many
+// parts, and calls f with the channels that one part has in each group.
+func (w winograd[T]) eachGroup(n, grain, parts, part int, f func(group, lo, hi int)) {
+	pieces := ceilDiv(n, grain)
+	first, end := parallel.Span(w.groups*pieces, parts, part)
+	for group := first / pieces; first < end; group++ {
+		lo := first - group*pieces
+		first = min(end, (group+1)*pieces)
+		f(group, lo*grain, min((first-group*pieces)*grain, n))
+	}
 }
 
 // point fills pixels with the addresses of a square of m for each tile from
@@ -108,12 +126,13 @@ func steps(n, stride int) []int {
 // parts the output channels. Each block transforms the filters again, and each
 // part the tiles.
 func (w winograd[T]) cutForward(workers int) (blocks, parts int) {
-	tiles, panels := w.y.tiles(), ceilDiv(w.y.channels, w.panel)
+	_, channels := w.channels()
+	tiles, panels := w.y.tiles(), ceilDiv(channels, w.panel)
 	fewest, best := ceilDiv(tiles, maxTiles), math.Inf(1)
-	for p := 1; p <= min(panels, workers); p++ {
+	for p := 1; p <= min(w.groups*panels, workers); p++ {
 		for b := fewest; b < fewest+workers && b <= tiles; b++ {
-			t, out := roundUp(ceilDiv(tiles, b), 2), ceilDiv(panels, p)*w.panel
-			cost := float64(ceilDiv(b*p, workers)) * float64(max(t, 4)*out*productCost+t*imageCost+out*filterCost)
+			t, out := roundUp(ceilDiv(tiles, b), 2), ceilDiv(w.groups*panels, p)*min(w.panel, channels)
+			cost := float64(ceilDiv(b*p, workers)) * float64(max(t, 4)*out*productCost+ceilDiv(w.groups, p)*t*imageCost+out*filterCost)
 			if cost < best {
 				best, blocks, parts = cost, b, p
 			}
@@ -122,16 +141,16 @@ func (w winograd[T]) cutForward(workers int) (blocks, parts int) {
 	return blocks, parts
 }
 
-// convolve writes y. The filters have a row for each tap and input channel.
+// convolve writes y. The filters are a matrix for each group, with a row for each tap and input channel.
 func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e ending[T]) {
-	in, out := w.x.channels, w.y.channels
+	in, out := w.channels()
 	depth := maxChannels
 	for in%depth != 0 {
 		depth -= line
 	}
-	layout := w.packing(filters, 1, depth)
+	layout := w.packing(filters, w.groups, depth)
 	packed := w.kept(keep, filters.data, &layout)
-	zeros, bias := aligned[T](max(in, out)), e.bias
+	zeros, bias := aligned[T](max(w.x.channels, w.y.channels)), e.bias
 	if bias == nil {
 		bias = zeros
 	}
@@ -151,20 +170,20 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 	var strips bank[T]
 	if packed == nil && blocks == 1 && filters.transposed() {
 		width = w.panel
-		layout.cols = straight(width, filters.cols.dims[0].stride)
+		layout.batch, layout.cols = 1, straight(width, filters.cols.dims[0].stride)
 		strips = newBank[T](scratch, workers, layout.len())
 	} else if packed == nil {
 		packed = w.packAll(borrow[T](scratch, layout.len()), filters.data, &layout)
 	}
+	width = min(width, out)
 	xStride, uStride, yStride := spectrumStride(most*depth), spectrumStride(depth*width), spectrumStride(most*width)
 	xBlock := frequencies * xStride
-	room := newBank[T](scratch, workers, in/depth*xBlock+frequencies*(uStride+yStride+line)+out)
+	room := newBank[T](scratch, workers, in/depth*xBlock+frequencies*(uStride+yStride+line)+w.y.channels)
 	cols := steps(depth, 1)
 	tables := make([][]*T, workers)
 
 	parallel.Do(blocks*parts, workers, func(task, worker int) {
 		first, end := span(w.y.tiles(), 2, blocks, task/parts)
-		lo, hi := span(out, w.panel, parts, task%parts)
 		tiles := end - first
 		if tiles == 0 {
 			return
@@ -173,55 +192,56 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 		x := take(mine, &used, in/depth*xBlock)
 		u := spectrum[T]{take(mine, &used, frequencies*uStride), uStride}
 		y := spectrum[T]{take(mine, &used, frequencies*yStride), yStride}
-		tmp, discard := take(mine, &used, frequencies*line), take(mine, &used, out)
+		tmp, discard := take(mine, &used, frequencies*line), take(mine, &used, w.y.channels)
 		if tables[worker] == nil {
-			tables[worker] = make([]*T, 36+most*16)
+			tables[worker] = make([]*T, 9+most*(36+16))
 		}
-		inputs, outputs := tables[worker][:36], tables[worker][36:][:tiles*16]
-
-		for t := range tiles {
-			w.point(inputs, &w.x, first+t, 6, zeros)
-			w.transform[transformInput](inputs, x[t*depth:], nil, tmp, 0, xStride, in/depth, depth/w.lanes, 0, xBlock-depth)
-		}
+		taps, inputs, outputs := tables[worker][:9], tables[worker][9:][:tiles*36], tables[worker][9+most*36:][:tiles*16]
+		w.point(inputs, &w.x, first, 6, zeros)
 		w.point(outputs, &w.y, first, 4, discard)
 		blk := block[T]{cRows: fillTile(steps(tiles, width)), aRows: fillTile(steps(tiles, depth)), aCols: cols}
-		for col := lo; col < hi; col += width {
-			blk.width, blk.ending = min(width, hi-col), ending[T]{gain: rest(e.gain, col), mode: overwrite}
-			source, from := packed, col
-			if packed == nil {
-				source, from = strips.of(worker), 0
-				w.packStrip(source, filters, &layout, col, blk.width)
-			}
-			for channel := 0; channel < in; channel += depth {
-				taps := inputs[:9]
-				for tap := range taps {
-					taps[tap] = &source[layout.offset(0, tap*in+channel, from)]
-				}
-				w.transform[transformFilter](taps, u.data, nil, tmp, 0, uStride, 1, depth*blk.width/w.lanes, 0, 0)
-				if channel+depth == in {
-					blk.mode |= e.mode & withGain
-				}
-				w.multiplySpectra(&blk, y, spectrum[T]{x[channel/depth*xBlock:], xStride}, u)
-				blk.mode &^= overwrite
-			}
+
+		w.eachGroup(out, w.panel, parts, task%parts, func(group, lo, hi int) {
 			for t := range tiles {
-				output(outputs[t*16:][:16], y.data[t*width:], bias, tmp, col, yStride, 1, blk.width/w.lanes, 0, 0)
+				w.transform[transformInput](inputs[t*36:][:36], x[t*depth:], nil, tmp, group*in, xStride, in/depth, depth/w.lanes, 0, xBlock-depth)
 			}
-		}
+			for col := lo; col < hi; col += width {
+				blk.width, blk.ending = min(width, hi-col), ending[T]{gain: rest(e.gain, group*out+col), mode: overwrite}
+				source, from := packed, col
+				if packed == nil {
+					source, from = strips.of(worker), 0
+					w.packStrip(source, filters, &layout, group, col, blk.width)
+				}
+				for channel := 0; channel < in; channel += depth {
+					for tap := range taps {
+						taps[tap] = &source[layout.offset(group, tap*in+channel, from)]
+					}
+					w.transform[transformFilter](taps, u.data, nil, tmp, 0, uStride, 1, depth*blk.width/w.lanes, 0, 0)
+					if channel+depth == in {
+						blk.mode |= e.mode & withGain
+					}
+					w.multiplySpectra(&blk, y, spectrum[T]{x[channel/depth*xBlock:], xStride}, u)
+					blk.mode &^= overwrite
+				}
+				for t := range tiles {
+					output(outputs[t*16:][:16], y.data[t*width:], bias, tmp, group*out+col, yStride, 1, blk.width/w.lanes, 0, 0)
+				}
+			}
+		})
 	})
 	if e.addend != nil {
-		pixels := straight(w.y.pixels(), out)
-		parallel.For(pixels.len(), copyGrain/out, func(lo, hi int) {
+		pixels := straight(w.y.pixels(), w.y.channels)
+		parallel.For(pixels.len(), copyGrain/w.y.channels, func(lo, hi int) {
 			rows := pixels.offsets(make([]int, hi-lo+maxRepeats), lo, hi, 0)
-			w.finishRows(w.y.data, rows, out, ending[T]{addend: e.addend, mode: e.mode &^ (withGain | withBias)})
+			w.finishRows(w.y.data, rows, w.y.channels, ending[T]{addend: e.addend, mode: e.mode &^ (withGain | withBias)})
 		})
 	}
 }
 
-// packStrip packs some columns of the filters, as if they were the first.
-func (w winograd[T]) packStrip(dst []T, filters *matrix[T], layout *packing, col, width int) {
+// packStrip packs some columns of a group's filters, as if they were the first.
+func (w winograd[T]) packStrip(dst []T, filters *matrix[T], layout *packing, group, col, width int) {
 	var rowRoom, colRoom [maxChannels]int
-	cols := filters.cols.offsets(colRoom[:], col, col+width, 0)
+	cols := filters.cols.offsets(colRoom[:], col, col+width, group*filters.step)
 	for row := 0; row < filters.rows.len(); row += layout.depth {
 		w.pack(dst[layout.offset(0, row, 0):], filters.data, filters.rows.offsets(rowRoom[:], row, row+layout.depth, 0), cols, w.panel)
 	}
@@ -230,14 +250,15 @@ func (w winograd[T]) packStrip(dst []T, filters *matrix[T], layout *packing, col
 // cutGrad chooses into how many parts to cut the tiles, the output channels and
 // the input channels. Each part of the tiles has a gradient of its own.
 func (w winograd[T]) cutGrad(workers int) (tileParts, outParts, inParts int) {
-	tiles, lines, panels := w.y.tiles(), w.y.channels/line, ceilDiv(w.x.channels, w.panel)
+	inputs, _ := w.channels()
+	tiles, lines, panels := w.y.tiles(), w.y.channels/line, ceilDiv(inputs, w.panel)
 	best := math.Inf(1)
 	for o := 1; o <= min(lines, workers); o++ {
 		for i := 1; i <= min(panels, workers/o); i++ {
 			for _, parts := range []int{1, min(workers/o/i, tiles)} {
-				t, out, in := ceilDiv(tiles, parts), ceilDiv(lines, o)*line, min(ceilDiv(panels, i)*w.panel, w.x.channels)
+				t, out, in := ceilDiv(tiles, parts), ceilDiv(lines, o)*line, min(ceilDiv(panels, i)*w.panel, inputs)
 				perFilter := float64(t)*productCost + float64(ceilDiv(t, maxTiles)*filterCost+min(parts-1, 1)*sumCost)
-				if cost := float64(out)*float64(in)*perFilter + float64(t)*float64(out+in)*imageCost; cost < best {
+				if cost := float64(out)*float64(in)*perFilter + float64(t)*float64(out+ceilDiv(w.groups, o)*in)*imageCost; cost < best {
 					best, tileParts, outParts, inParts = cost, parts, o, i
 				}
 			}
@@ -248,21 +269,20 @@ func (w winograd[T]) cutGrad(workers int) (tileParts, outParts, inParts int) {
 
 // filterGrad writes the filters' gradient, from that of the output in y.
 func (w winograd[T]) filterGrad(scratch *arena, dw []T) {
-	in, out := w.x.channels, w.y.channels
-	dw = dw[:out*9*in]
+	in, out := w.channels()
+	dw = dw[:w.y.channels*9*in]
 	tileParts, outParts, inParts := w.cutGrad(parallel.Workers())
 	tasks := tileParts * outParts * inParts
-	partial, zeros := borrow[T](scratch, (tileParts-1)*len(dw)), aligned[T](max(in, out))
+	partial, zeros := borrow[T](scratch, (tileParts-1)*len(dw)), aligned[T](max(w.x.channels, w.y.channels))
 
-	most, width := min(ceilDiv(w.y.tiles(), tileParts), maxTiles), maxChannels
+	most, width := min(ceilDiv(w.y.tiles(), tileParts), maxTiles), min(maxChannels, in)
 	yStride, xStride, uStride := spectrumStride(most*line), spectrumStride(most*width), spectrumStride(line*width)
-	yBlock, lines := frequencies*yStride, ceilDiv(out/line, outParts)
+	yBlock, lines := frequencies*yStride, min(ceilDiv(w.y.channels/line, outParts), out/line)
 	room := newBank[T](scratch, tasks, lines*yBlock+frequencies*(xStride+uStride+line))
 	cRows, aRows, aCols := steps(line, width), steps(line, 1), steps(most, line)
 
 	parallel.Do(tasks, tasks, func(task, worker int) {
 		i0, i1 := span(in, w.panel, inParts, task%inParts)
-		o0, o1 := span(out, line, outParts, task/inParts%outParts)
 		part := task / inParts / outParts
 		t0, t1 := parallel.Span(w.y.tiles(), tileParts, part)
 		dst := dw
@@ -274,8 +294,8 @@ func (w winograd[T]) filterGrad(scratch *arena, dw []T) {
 		x := spectrum[T]{take(mine, &used, frequencies*xStride), xStride}
 		u := spectrum[T]{take(mine, &used, frequencies*uStride), uStride}
 		tmp := take(mine, &used, frequencies*line)
-		table := make([]*T, 9+16+most*36)
-		taps, outputs, inputs := table[:9], table[9:25], table[25:]
+		table := make([]*T, 9+most*(36+16))
+		taps, inputs, outputs := table[:9], table[9:], table[9+most*36:]
 		for tap := range taps {
 			taps[tap] = &dst[tap*in]
 		}
@@ -284,24 +304,27 @@ func (w winograd[T]) filterGrad(scratch *arena, dw []T) {
 		for b := range blocks {
 			first, end := parallel.Span(t1-t0, blocks, b)
 			first, tiles := t0+first, end-first
-			for t := range tiles {
-				w.point(outputs, &w.y, first+t, 4, zeros)
-				w.transform[transformGrad](outputs, y[t*line:], nil, tmp, o0, yStride, (o1-o0)/line, line/w.lanes, 0, yBlock-line)
-			}
 			w.point(inputs[:tiles*36], &w.x, first, 6, zeros)
+			w.point(outputs[:tiles*16], &w.y, first, 4, zeros)
 			blk := block[T]{cRows: cRows, aRows: aRows, aCols: aCols[:tiles], ending: ending[T]{mode: overwrite}}
-			for col := i0; col < i1; col += width {
-				blk.width = min(width, i1-col)
-				panel := min(w.panel, blk.width)
+			w.eachGroup(out, line, outParts, task/inParts%outParts, func(group, lo, hi int) {
+				o0, o1 := group*out+lo, group*out+hi
 				for t := range tiles {
-					w.transform[transformInput](inputs[t*36:][:36], x.data[t*panel:], nil, tmp,
-						col, xStride, blk.width/panel, panel/w.lanes, 0, (tiles-1)*panel)
+					w.transform[transformGrad](outputs[t*16:][:16], y[t*line:], nil, tmp, o0, yStride, (o1-o0)/line, line/w.lanes, 0, yBlock-line)
 				}
-				for o := o0; o < o1; o += line {
-					w.multiplySpectra(&blk, u, spectrum[T]{y[(o-o0)/line*yBlock:], yStride}, x)
-					inverse(taps, u.data, nil, tmp, o*9*in+col, uStride, line, blk.width/w.lanes, 9*in-blk.width, width-blk.width)
+				for col := i0; col < i1; col += width {
+					blk.width = min(width, i1-col)
+					panel := min(w.panel, blk.width)
+					for t := range tiles {
+						w.transform[transformInput](inputs[t*36:][:36], x.data[t*panel:], nil, tmp,
+							group*in+col, xStride, blk.width/panel, panel/w.lanes, 0, (tiles-1)*panel)
+					}
+					for o := o0; o < o1; o += line {
+						w.multiplySpectra(&blk, u, spectrum[T]{y[(o-o0)/line*yBlock:], yStride}, x)
+						inverse(taps, u.data, nil, tmp, o*9*in+col, uStride, line, blk.width/w.lanes, 9*in-blk.width, width-blk.width)
+					}
 				}
-			}
+			})
 			inverse = w.transform[transformFilterGradAdd]
 		}
 	})
