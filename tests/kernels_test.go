@@ -101,6 +101,10 @@ func TestNormKernels(t *testing.T) {
 		{"GroupNorm", [][]int{{3, 24, 20, 18}, {24}, {24}}, groups(2)},
 		{"GroupNorm", [][]int{{2, 9, 5}, {9}}, groups(3)},
 		{"GroupNorm", [][]int{{2, 1, 3, 4}}, groups(1)},
+		{"GroupNorm", [][]int{{37, 12, 3, 5}, {12}, {12}}, groups(4)}, // many small samples
+		{"GroupNorm", [][]int{{300, 6, 2}, {6}}, groups(2)},
+		{"GroupNorm", [][]int{{17, 96, 7, 7}, {96}, {96}}, groups(32)},
+		{"GroupNorm", [][]int{{40, 10, 1, 1}, {10}, {10}}, groups(2)},
 		{"InstanceNorm", [][]int{{2, 8, 3, 4, 5}, {8}, {8}}, func(tp *autograd.Tape, in []*tensor.Tensor) *tensor.Tensor {
 			return tp.InstanceNorm(in[0], in[1], in[2], 1e-5)
 		}},

@@ -133,5 +133,5 @@ func groupNormGrad[T number](b *backend, n *kernel.RowNormGrad) {
 			dx.write(dst, lo, 1)
 		})
 	})
-	writeSums[T](n, parts, 2*channels)
+	writeSums[T](n, parts, 2*channels, 1)
 }

@@ -6,10 +6,11 @@ import (
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/tensor"
 )
 
 func (b *backend) RowNorm(n *kernel.RowNorm) {
-	if n.X.Rank() == 2 {
+	if _, ok := asRows(n.X, n.Groups); ok {
 		computing(n.X.DType(), rowNorm[float32], rowNorm[float64], nil)(b, n)
 	} else {
 		computing(n.X.DType(), groupNorm[float32], groupNorm[float64], nil)(b, n)
@@ -17,34 +18,64 @@ func (b *backend) RowNorm(n *kernel.RowNorm) {
 }
 
 func (b *backend) RowNormGrad(g *kernel.RowNormGrad) {
-	if g.X.Rank() == 2 {
+	if _, ok := asRows(g.X, g.Groups); ok {
 		computing(g.X.DType(), rowNormGrad[float32], rowNormGrad[float64], nil)(b, g)
 	} else {
 		computing(g.X.DType(), groupNormGrad[float32], groupNormGrad[float64], nil)(b, g)
 	}
 }
 
-// A rowBlock is one task's room for a few rows, which stay in the nearest cache through
+// normRows sees a RowNorm's input as samples of so many columns, in which each group is a row.
+type normRows struct {
+	samples, columns int
+	groups, width    int // the rows of a sample, and the columns of a row
+	places           int // the neighbouring columns that have one channel
+}
+
+// asRows reports false unless the groups are rows, and a value for each column costs less
+// than a call for each channel would.
+func asRows(x *tensor.Tensor, groups int) (normRows, bool) {
+	const fewPlaces, enoughSamples = 64, 16
+	columns := x.Len() / x.Dim(0)
+	n := normRows{x.Dim(0), columns, groups, columns / groups, columns / x.Dim(1)}
+	return n, x.Rank() == 2 || (kernel.Planar(x) || n.places == 1) && n.places <= fewPlaces && n.samples >= enoughSamples && columns <= kernel.MaxRow
+}
+
+// byColumn fills room from x, which has a value for each channel, or with absent if x is nil.
+func byColumn[T number](n normRows, room []T, x *tensor.Tensor, absent T) []T {
+	switch {
+	case x == nil:
+		fill(room, absent)
+	case n.places == 1:
+		return kernel.Data[T](x)
+	default:
+		repeatEach(room, kernel.Data[T](x), n.places)
+	}
+	return room
+}
+
+// A rowBlock is one task's room for a few samples, which stay in the nearest cache through
 // all the passes over them.
 type rowBlock[T number] struct {
-	k           *vec.Kernels[T]
-	width, rows int
-	room        []T
+	normRows
+	k    *vec.Kernels[T]
+	rows int
+	room []T
 }
 
 const rowBlockSlots = 8
 
-// eachRowBlock cuts the rows into parts, and calls body on each part's blocks in turn.
-func eachRowBlock[T number](b *backend, rows, width, parts int, body func(r *rowBlock[T], part, lo, hi int)) {
-	workers, step := min(parts, parallel.Workers()), max(tile/2/width, 1)
-	size := rowBlockSlots * (step*width + 16)
+// eachRowBlock cuts the samples into parts, and calls body on the rows of each part's blocks in turn.
+func eachRowBlock[T number](b *backend, n normRows, parts int, body func(r *rowBlock[T], part, lo, hi int)) {
+	workers, step := min(parts, parallel.Workers()), max(tile/2/n.columns, 1)
+	size := rowBlockSlots * (step*n.columns + 16)
 	room, buf := scratch[T](b, workers*size)
 	defer buf.Release()
 	parallel.Do(parts, workers, func(part, worker int) {
-		r := rowBlock[T]{k: vec.For[T](), width: width, room: room[worker*size:][:size]}
-		for lo, end := parallel.Span(rows, parts, part); lo < end; lo += step {
-			r.rows = min(step, end-lo)
-			body(&r, part, lo, lo+r.rows)
+		r := rowBlock[T]{normRows: n, k: vec.For[T](), room: room[worker*size:][:size]}
+		for lo, end := parallel.Span(n.samples, parts, part); lo < end; lo += step {
+			r.rows = min(step, end-lo) * n.groups
+			body(&r, part, lo*n.groups, lo*n.groups+r.rows)
 		}
 	})
 }
@@ -69,29 +100,17 @@ func (r *rowBlock[T]) byRow(y, x, z, mean, gain, bias []T) {
 
 // byColumn is byRow with coefficients for each column.
 func (r *rowBlock[T]) byColumn(y, x, mean, gain, bias []T) {
-	r.k.Normalize[vec.ByColumn](y, x, nil, mean, gain, bias, r.width, 1, T(math.Inf(1)))
-}
-
-// orOnes returns scale, or if that is nil room filled with ones.
-func orOnes[T number](scale, room []T) []T {
-	if scale == nil {
-		fill(room, 1)
-		return room
-	}
-	return scale
+	r.k.Normalize[vec.ByColumn](y, x, nil, mean, gain, bias, r.columns, 1, T(math.Inf(1)))
 }
 
 func rowNorm[T number](b *backend, n *kernel.RowNorm) {
-	rows, width := n.X.Dim(0), n.X.Dim(1)
-	constants, buf := scratch[T](b, 2*width)
+	all, _ := asRows(n.X, n.Groups)
+	columns, width := all.columns, all.width
+	constants, buf := scratch[T](b, 3*columns)
 	defer buf.Release()
-	clear(constants)
-	zero, scale, bias := constants[:width], orOnes(kernel.Data[T](n.Scale), constants[width:]), kernel.Data[T](n.Bias)
-	if bias == nil {
-		bias = zero
-	}
+	zero, scale, bias := byColumn(all, constants[:columns], nil, 0), byColumn(all, constants[columns:][:columns], n.Scale, 1), byColumn(all, constants[2*columns:], n.Bias, 0)
 	xs, ys, means, invStds := arrayOf[T](n.X), arrayOf[T](n.Y), kernel.Data[T](n.Mean), kernel.Data[T](n.InvStd)
-	eachRowBlock(b, rows, width, parallel.Chunks(rows, grain/2/width), func(r *rowBlock[T], _, lo, hi int) {
+	eachRowBlock(b, all, parallel.Chunks(all.samples, grain/2/columns), func(r *rowBlock[T], _, lo, hi int) {
 		x, mean, invStd := r.read(&xs, 0, lo), r.zeros(1), invStds[lo:hi]
 		for i := range rest(means, lo)[:min(len(means), r.rows)] {
 			mean[i] = r.k.Sum(x[i*width:][:width]) / T(width)
@@ -117,19 +136,20 @@ func rowNorm[T number](b *backend, n *kernel.RowNorm) {
 
 func rowNormGrad[T number](b *backend, g *kernel.RowNormGrad) {
 	const terms = 128 // that a column's sum takes in T
-	rows, width := g.X.Dim(0), g.X.Dim(1)
-	parts, pitch := parallel.Chunks(rows, max(grain/2/width, 16)), 2*width+32
-	room, buf := scratch[T](b, 2*width+parts*pitch)
+	all, _ := asRows(g.X, g.Groups)
+	columns, width := all.columns, all.width
+	parts, pitch := parallel.Chunks(all.samples, max(grain/2/columns, 16)), 2*columns+32
+	room, buf := scratch[T](b, 2*columns+parts*pitch)
 	defer buf.Release()
 	totals, totalsBuf := scratch[float64](b, parts*pitch)
 	defer totalsBuf.Release()
 	clear(room)
 	clear(totals)
-	zero, scale := room[:width], orOnes(kernel.Data[T](g.Scale), room[width:2*width])
+	zero, scale := room[:columns], byColumn(all, room[columns:2*columns], g.Scale, 1)
 	xs, dys, addends, dxs := arrayOf[T](g.X), arrayOf[T](g.DY), arrayOf[T](g.Addend), arrayOf[T](g.DX)
 	means, invStds, inf := kernel.Data[T](g.Mean), kernel.Data[T](g.InvStd), T(math.Inf(1))
 
-	eachRowBlock(b, rows, width, parts, func(r *rowBlock[T], part, lo, hi int) {
+	eachRowBlock(b, all, parts, func(r *rowBlock[T], part, lo, hi int) {
 		dy, normal, none, invStd := r.read(&dys, 0, lo), r.slot(1), r.zeros(2), invStds[lo:hi]
 		mean := none
 		if means != nil {
@@ -137,9 +157,9 @@ func rowNormGrad[T number](b *backend, g *kernel.RowNormGrad) {
 		}
 		r.byRow(normal, r.read(&xs, 1, lo), nil, mean, invStd, none)
 		if g.DScale != nil || g.DBias != nil {
-			sums := room[2*width+part*pitch:][:2*width]
-			r.k.GradSums[vec.ByColumn](sums, sums[width:], normal, dy, zero, zero, nil, width, 1, inf)
-			if _, end := parallel.Span(rows, parts, part); hi == end || hi/terms != lo/terms {
+			sums := room[2*columns+part*pitch:][:2*columns]
+			r.k.GradSums[vec.ByColumn](sums, sums[columns:], normal, dy, zero, zero, nil, columns, 1, inf)
+			if _, end := parallel.Span(all.samples, parts, part); hi == end*all.groups || hi/all.groups/terms != lo/all.groups/terms {
 				for i, sum := range sums {
 					totals[part*pitch+i] += float64(sum)
 				}
@@ -166,15 +186,22 @@ func rowNormGrad[T number](b *backend, g *kernel.RowNormGrad) {
 		}
 		dxs.write(dx, lo*width, 1)
 	})
-	writeSums[T](g, totals, pitch)
+	writeSums[T](g, totals, pitch, all.places)
 }
 
-// writeSums adds up parts, which hold sums for DBias and then for DScale, pitch apart.
-func writeSums[T number](g *kernel.RowNormGrad, parts []float64, pitch int) {
-	channels, add := g.X.Dim(1), vec.For[float64]().Map[kernel.Add]
-	all := parts[:2*channels]
+// writeSums adds up parts, which are pitch apart. Each has so many sums for each channel of DBias,
+// and then of DScale.
+func writeSums[T number](g *kernel.RowNormGrad, parts []float64, pitch, places int) {
+	if g.DBias == nil && g.DScale == nil {
+		return
+	}
+	channels, k := g.X.Dim(1), vec.For[float64]()
+	all := parts[:2*channels*places]
 	for at := pitch; at < len(parts); at += pitch {
-		add(all, all, parts[at:], nil, 0, 0)
+		k.Map[kernel.Add](all, all, parts[at:], nil, 0, 0)
+	}
+	for c := 0; c < 2*channels && places > 1; c++ {
+		all[c] = k.Sum(all[c*places:][:places])
 	}
 	for i, out := range [][]T{kernel.Data[T](g.DBias), kernel.Data[T](g.DScale)} {
 		convert(out, 1, all[i*channels:], 1, len(out))

@@ -127,7 +127,8 @@ func softmaxRows[T number](b *backend, out, in *tensor.Tensor, log bool) {
 	ys := arrayOf[T](out)
 	eachScores(b, in, func(s *scores[T], lo, _ int) {
 		x := s.read(lo)
-		y, ones := ys.target(s.room, lo*s.width, 1, len(x)), orOnes(nil, s.byRow(freeSlot))
+		y, ones := ys.target(s.room, lo*s.width, 1, len(x)), s.byRow(freeSlot)
+		fill(ones, 1)
 		if log {
 			tops, sums := s.exponentials(nil, x)
 			s.k.Map[kernel.Log](sums, sums, nil, nil, 0, 0)

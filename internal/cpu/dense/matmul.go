@@ -58,29 +58,33 @@ func (m *MatMul[T]) plainly(end ending[T]) {
 	end.mode |= overwrite
 	parallel.For(m.Batch, copyGrain/tinyProduct, func(lo, hi int) {
 		for item := lo; item < hi; item++ {
-			for i := range m.M {
-				at := (item*m.M + i) * m.N
-				row := m.C[at:][:m.N]
-				clear(row)
-				if m.K > 0 {
-					addRowProduct(row, m.A.Data[item*m.A.Batch+i*m.A.Row:], m.B.Data[item*m.B.Batch:], m.K, m.A.Col, m.B.Row, m.B.Col)
-				}
-				if !finished {
-					end.finish(m.C, row, at, 0)
-				}
+			at := item * m.M * m.N
+			c := m.C[at:][:m.M*m.N]
+			if m.K == 0 {
+				clear(c)
+			} else {
+				m.multiplyTiny(c, m.A.Data[item*m.A.Batch:], m.B.Data[item*m.B.Batch:])
+			}
+			for row := 0; row < len(c) && !finished; row += m.N {
+				end.finish(m.C, c[row:][:m.N], at+row, 0)
 			}
 		}
 	})
 }
 
-// addRowProduct is a function of its own so that its loops stay in registers.
-//
-//go:noinline
-func addRowProduct[T Float](row, a, b []T, depth, aCol, bRow, bCol int) {
-	for k := range depth {
-		x, at := a[k*aCol], k*bRow
-		for j := range row {
-			row[j], at = row[j]+x*b[at], at+bCol
+// multiplyTiny takes squares of 2×2 results, whose sums stay in registers. Where a size is odd,
+// the last square has one row or column twice.
+func (m *MatMul[T]) multiplyTiny(c, a, b []T) {
+	for i := 0; i < m.M; i += 2 {
+		down := min(m.M-1-i, 1)
+		for j := 0; j < m.N; j += 2 {
+			right, at := min(m.N-1-j, 1), i*m.N+j
+			var c00, c01, c10, c11 T
+			for k, x, y := m.K, i*m.A.Row, j*m.B.Col; k > 0; k, x, y = k-1, x+m.A.Col, y+m.B.Row {
+				a0, a1, b0, b1 := a[x], a[x+down*m.A.Row], b[y], b[y+right*m.B.Col]
+				c00, c01, c10, c11 = c00+a0*b0, c01+a0*b1, c10+a1*b0, c11+a1*b1
+			}
+			c[at], c[at+right], c[at+down*m.N], c[at+down*m.N+right] = c00, c01, c10, c11
 		}
 	}
 }

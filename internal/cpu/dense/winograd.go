@@ -86,13 +86,19 @@ func (w winograd[T]) point(pixels []*T, m *image[T], first, side int, outside []
 		if side == 6 {
 			top, left = top-w.top, left-w.left
 		}
+		lo, hi := min(max(-left, 0), side), min(width-left, side) // the columns that are inside
 		for row := top; row < top+side; row++ {
+			at, hi := ((n*height+row)*width+left)*m.channels, hi
+			if uint(row) >= uint(height) {
+				hi = 0
+			}
 			for j := range pixels[:side] {
-				if col := left + j; uint(row) < uint(height) && uint(col) < uint(width) {
-					pixels[j] = &m.data[((n*height+row)*width+col)*m.channels]
+				if lo <= j && j < hi {
+					pixels[j] = &m.data[at]
 				} else {
 					pixels[j] = &outside[0]
 				}
+				at += m.channels
 			}
 			pixels = pixels[side:]
 		}
