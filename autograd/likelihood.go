@@ -15,7 +15,7 @@ type classLoss struct {
 	axis, classes int
 }
 
-// classLoss checks the options, and gives any class weights x's type.
+// classLoss checks the options, and gives any class weights the type in which x is summed.
 func (t *Tape) classLoss(x *tensor.Tensor, opts []ClassLossOption) (l classLoss) {
 	for _, opt := range kernel.Options(opts) {
 		opt.applyClass(&l.CrossEntropyConfig)
@@ -27,8 +27,8 @@ func (t *Tape) classLoss(x *tensor.Tensor, opts []ClassLossOption) (l classLoss)
 		kernel.Failf("smoothing %g is not between 0 and 1", l.Smoothing)
 	}
 	if l.classes = x.Dim(l.axis); l.Weight != nil {
-		l.Weight = t.as(t.Detach(t.Input(l.Weight)), x.DType())
-		exec.Expect("the class weight", l.Weight, x.DType(), l.classes)
+		l.Weight = t.as(t.Detach(t.Input(l.Weight)), kernel.Wide(x.DType()))
+		exec.Expect("the class weight", l.Weight, kernel.Wide(x.DType()), l.classes)
 	}
 	return l
 }
@@ -37,36 +37,37 @@ func (t *Tape) classLoss(x *tensor.Tensor, opts []ClassLossOption) (l classLoss)
 // CrossEntropy, which is NLL after LogSoftmax along the classes.
 func (t *Tape) NLL(logProbs, labels *tensor.Tensor, opts ...ClassLossOption) *tensor.Tensor {
 	return t.derive("NLL", logProbs, func() *tensor.Tensor {
-		x := t.precise(logProbs)
+		x := logProbs
+		exec.Float("the input", x)
 		l, ignore := t.classLoss(x, opts), -100
 		if l.Ignore != nil {
 			ignore = *l.Ignore
 		}
 		exec.Expect("the tensor of labels", labels, tensor.Int64, slices.Delete(x.Shape(), l.axis, l.axis+1)...)
 		t.exec.CheckIndices("label", labels, l.classes, int64(ignore))
-		given := labels
-		ignored := t.Equal(labels, t.Full(tensor.Int64, float64(ignore)))
-		labels := t.MaskedFill(labels, ignored, 0)
-		weights, terms := t.Expand(t.Ones(x.DType()), labels.Shape()...), t.Squeeze(t.Gather(x, l.axis, t.Unsqueeze(labels, l.axis)), l.axis)
+		counted := t.NotEqual(labels, t.Full(tensor.Int64, float64(ignore)))
+		places := t.Where(counted, labels, t.Zeros(tensor.Int64))
+		weights, terms := counted, t.precise(t.Squeeze(t.Gather(x, l.axis, t.Unsqueeze(places, l.axis)), l.axis))
+		zero := t.Zeros(terms.DType())
 		if l.Weight != nil {
-			weights = t.Embedding(l.Weight, labels)
+			weights = t.Where(counted, t.Embedding(l.Weight, places), zero)
 			terms = t.weigh(weights, terms)
 		}
 		if l.Smoothing > 0 {
-			all := x
+			all := t.precise(x)
 			if l.Weight != nil {
-				all = t.weigh(t.along(l.Weight, l.axis, x.Rank()), x)
+				all = t.weigh(t.along(l.Weight, l.axis, x.Rank()), all)
 			}
-			terms = t.Add(t.weigh(t.Full(x.DType(), 1-l.Smoothing), terms), t.Scale(t.Mean(all, l.axis), l.Smoothing))
+			terms = t.Add(t.weigh(t.Full(all.DType(), 1-l.Smoothing), terms), t.Scale(t.Mean(all, l.axis), l.Smoothing))
 		}
-		terms = t.MaskedFill(t.Neg(terms), ignored, 0)
+		terms = t.Where(counted, t.Neg(terms), zero)
 		var loss *tensor.Tensor
 		if l.Reduction == ops.MeanReduction {
-			loss = t.Div(t.Sum(terms), t.Sum(t.MaskedFill(weights, ignored, 0)))
+			loss = t.Div(t.Sum(terms), t.Sum(weights))
 		} else {
 			loss = t.reduce(terms, l.Reduction)
 		}
-		t.noteCounting(l.CrossEntropyConfig, given, loss, logProbs)
+		t.noteCounting(l.CrossEntropyConfig, labels, loss, logProbs)
 		return loss
 	}, labels)
 }

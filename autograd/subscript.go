@@ -116,7 +116,10 @@ func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 			exec.Expect("the mask", index, tensor.Bool, covered...)
 			index = t.truePlaces(index)
 		case tensor.Int64:
-			index, s.distinct = t.inRange(index, size), s.distinct && index.Len() == 1
+			index, s.distinct = t.fromFront(index, size), s.distinct && index.Len() == 1
+			if len(present(indices)) > 1 || x.Len() == 0 { // the choice of rows would not see a place out of range
+				index = t.checked(index, size)
+			}
 		default:
 			kernel.Failf("index %d is %v, want int64 or bool", i, index.DType())
 		}
@@ -147,12 +150,16 @@ func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 	return s
 }
 
-// inRange returns places among n with the negative ones counted from the end.
-func (t *Tape) inRange(index *tensor.Tensor, n int) *tensor.Tensor {
-	backwards := t.Equal(t.Clamp(index, float64(-n), -1), index)
-	// The look-up checks the range, which the sum over several axes would hide.
-	places := t.Reshape(t.Where(backwards, t.Shift(index, float64(n)), index), -1)
-	return t.Reshape(t.Gather(t.count(n), 0, places), index.Shape()...)
+// fromFront returns places among n with the negative ones counted from the end.
+func (t *Tape) fromFront(index *tensor.Tensor, n int) *tensor.Tensor {
+	o := t.exec.Begin("FromEnd", index)
+	places := o.End(o.Apply(kernel.Map{Op: kernel.FromEnd, A: index, P: float64(n)}, tensor.Int64))
+	return t.record(call("FromEnd", float64(n)), places, constant(index))
+}
+
+// checked returns places, and fails unless they are among n. A look-up does that on any device.
+func (t *Tape) checked(places *tensor.Tensor, n int) *tensor.Tensor {
+	return t.Reshape(t.Gather(t.count(n), 0, t.Reshape(places, -1)), places.Shape()...)
 }
 
 // spread returns values as one row for each place.

@@ -35,6 +35,7 @@ func affine[T Number](a, _, _, p, q T) T    { return p*a + q }
 func abs[T Number](a, _, _, _, _ T) T       { return max(a, -a) }
 func sign[T Number](a, _, _, _, _ T) T      { return truth[T](a > 0) - truth[T](a < 0) }
 func clamp[T Number](a, _, _, p, q T) T     { return min(max(a, p), q) }
+func fromEnd[T Number](a, _, _, p, _ T) T   { return Choose(-p <= a && a < 0, a+p, a) }
 func add[T Number](a, b, _, _, _ T) T       { return a + b }
 func sub[T Number](a, b, _, _, _ T) T       { return a - b }
 func mul[T Number](a, b, _, _, _ T) T       { return a * b }

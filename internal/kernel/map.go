@@ -37,6 +37,7 @@ const (
 	Abs       // *
 	Sign      // * -1, 0 or 1; 0 for NaN
 	Clamp     // * min(max(a, P), Q); P and Q may be infinite, for any dtype
+	FromEnd   // * a + P where −P ≤ a < 0, else a: a place among P that may count from the end
 	Floor     //
 	Round     // to the even one of two
 	Exp       //
@@ -147,6 +148,7 @@ var Formulas = [NumMapOps]Formula{
 	Abs:       {"Abs", Cheap, "a <= 0 ? 0 - a : a", abs[float64], abs[int64], "Abs"},
 	Sign:      {"Sign", Cheap, "W((a > 0) - (a < 0))", sign[float64], sign[int64], ""},
 	Clamp:     {"Clamp", Cheap, "least(most(a, p), q)", clamp[float64], clamp[int64], ""},
+	FromEnd:   {"FromEnd", Cheap, "-p <= a && a < 0 ? a + p : a", fromEnd[float64], fromEnd[int64], ""},
 	Floor:     {"Floor", Cheap, "floor(a)", unary(math.Floor), nil, ""},
 	Round:     {"Round", Cheap, "rint(a)", unary(math.RoundToEven), nil, "Round"},
 	Exp:       {"Exp", Dear, "exponential(a)", unary(math.Exp), nil, "Exp"},

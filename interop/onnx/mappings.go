@@ -51,6 +51,10 @@ func elementwise() map[string]mapping {
 		"Rectify":     func(s *site) string { return s.rectify(s.in(0), s.Args[0].(ops.Rectifier)) },
 		"SiLU":        func(s *site) string { return s.op("Mul", s.in(0), s.op("Sigmoid", s.in(0))) },
 		"HardSigmoid": func(s *site) string { return s.affine(s.clip(s.affine(s.in(0), 1, 3), 0, 6), 1.0/6, 0) },
+		"FromEnd": func(s *site) string {
+			backwards := s.op("Equal", s.clip(s.in(0), -s.float(0), -1), s.in(0))
+			return s.op("Where", backwards, s.op("Add", s.in(0), s.number(s.float(0))), s.in(0))
+		},
 		"Waive": func(s *site) string {
 			infinite := s.op("Equal", s.op("Abs", s.in(0)), s.number(math.Inf(1)))
 			return s.op("Where", s.op("And", infinite, s.op("Equal", s.in(1), s.number(0))), s.number(0), s.in(0))

@@ -14,6 +14,10 @@ import (
 func (*backend) Map(m *kernel.Map) {
 	dtype := m.Out.DType()
 	switch {
+	case m.Out.Len() > grain && kernel.Dense(m.Out) && givesZeros(m):
+		size, out := dtype.Size(), kernel.Data[byte](m.Out)
+		parallel.For(m.Out.Len(), grain, func(lo, hi int) { clear(out[lo*size : hi*size]) })
+		return
 	case m.Op == kernel.Iota:
 		computing(dtype, count[float64], count[float64], count[int64])(m)
 		return
@@ -26,6 +30,14 @@ func (*backend) Map(m *kernel.Map) {
 		dtype = tensor.Float32 // for its vector loops
 	}
 	computing(dtype, mapAs[float32], mapAs[float64], mapAs[int64])(m)
+}
+
+// givesZeros reports whether m plainly sets no bit, as at the start of many a gradient.
+func givesZeros(m *kernel.Map) bool {
+	if m.Op != kernel.Copy {
+		return m.Op == kernel.Fill && math.Float64bits(m.P) == 0
+	}
+	return slices.Max(kernel.Strides(m.A)) == 0 && slices.Max(kernel.Data[byte](m.A)[:m.A.DType().Size()]) == 0
 }
 
 func (b *backend) CastAll(k *kernel.CastAll) {

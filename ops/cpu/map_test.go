@@ -37,6 +37,7 @@ func mapCases() map[kernel.MapOp]mapCase {
 		kernel.Abs:       {1, true, func(a, _, _, _, _ number) number { return math.Abs(a) }},
 		kernel.Sign:      {1, true, func(a, _, _, _, _ number) number { return oneIf(a > 0) - oneIf(a < 0) }},
 		kernel.Clamp:     {1, true, func(a, _, _, p, q number) number { return min(max(a, p), q) }},
+		kernel.FromEnd:   {1, true, func(a, _, _, p, _ number) number { return a + p*oneIf(a < 0 && a+p >= 0) }},
 		kernel.Floor:     unary(math.Floor),
 		kernel.Round:     unary(math.RoundToEven),
 		kernel.Exp:       unary(math.Exp),

@@ -25,7 +25,7 @@ func mapKernelFor(op kernel.MapOp, dtype tensor.DType) (k mapKernel, ok bool) {
 		k.out = tensor.Bool
 	case kernel.Where:
 		k.third = tensor.Bool
-	case kernel.Fill, kernel.Iota, kernel.Copy, kernel.Affine, kernel.Abs, kernel.Sign, kernel.Clamp,
+	case kernel.Fill, kernel.Iota, kernel.Copy, kernel.Affine, kernel.Abs, kernel.Sign, kernel.Clamp, kernel.FromEnd,
 		kernel.Add, kernel.Sub, kernel.Mul, kernel.Min, kernel.Max, kernel.Fmod, kernel.Quotient:
 	default:
 		return k, dtype.IsFloat()

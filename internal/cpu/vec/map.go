@@ -25,6 +25,7 @@ func maps[T Number]() (loops [kernel.NumMapOps]MapFunc[T]) {
 	loops[kernel.Copy], loops[kernel.Sub], loops[kernel.PowScalar] = same[T], sub[T], powScalar[T]
 	loops[kernel.Equal], loops[kernel.Less], loops[kernel.MulAdd] = equal[T], less[T], mulAdd[T]
 	loops[kernel.LessEqual], loops[kernel.Where], loops[kernel.Clamp] = lessEqual[T], where[T], clamp[T]
+	loops[kernel.FromEnd] = fromEnd[T]
 	return loops
 }
 
@@ -64,6 +65,12 @@ func affine[T Number](out, a, _, _ []T, p, q T) {
 func clamp[T Number](out, a, _, _ []T, p, q T) {
 	for i := range out {
 		out[i] = min(max(a[i], p), q)
+	}
+}
+
+func fromEnd[T Number](out, a, _, _ []T, p, _ T) {
+	for i, v := range a[:len(out)] {
+		out[i] = kernel.Choose(-p <= v && v < 0, v+p, v)
 	}
 }
 
