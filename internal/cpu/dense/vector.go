@@ -45,7 +45,11 @@ type Dots[T Float] struct {
 	C, W           []T
 	X              [][]T // the rows, all of one length
 	Stride, Column int   // between the rows of C, and between the columns of W
-	sums           [streams]T
+
+	// Each call of the kernel writes sums, so they share no cache line with another goroutine's Dots.
+	_    [line]T
+	sums [streams]T
+	_    [line]T
 }
 
 // Run sets C[i·Stride+j] = Σₖ X[i][k]·W[j·Column+k] for every j from lo to hi.
