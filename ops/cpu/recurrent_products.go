@@ -16,7 +16,7 @@ func (r *recurrence[T]) readInPlace(w []T) {
 	const pieces = 4 // of each gate
 	for i := range r.shards {
 		p := &r.shards[i]
-		d := dense.Dots[T]{X: make([][]T, p.rows), Stride: p.width, Column: r.hidden}
+		d := dense.Dots[T]{X: make([][]T, p.rows), Stride: p.width, Step: 1, Column: r.hidden}
 		p.multiply = func(round int) {
 			for i := range d.X {
 				d.X[i] = r.messages[r.messageAt(p, round)+i*r.stride:][:r.hidden]

@@ -94,6 +94,16 @@ func TestMatMulOfFewRows(t *testing.T) {
 	}
 }
 
+func TestMatMulWithOddRows(t *testing.T) {
+	cases := rapid.Custom(func(t *rapid.T) matMulCase {
+		return matMulCase{
+			batch: 1, m: line*oneOf(t, 1, 3, 4, 17) + size(t, 1, 2), n: size(t, 600, 620), k: oneOf(t, 600, 1043), ending: drawEnding(t),
+			a: operandLayout{transposed: oneOf(t, false, false, true)}, b: operandLayout{transposed: true, gap: oneOf(t, 0, 3)},
+		}
+	})
+	check(t, cases, 6, checkMatMul[float32], checkMatMul[float64])
+}
+
 func TestMatMulAcrossBlocks(t *testing.T) {
 	turned := operandLayout{transposed: true}
 	for seed, c := range []matMulCase{

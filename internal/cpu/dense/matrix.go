@@ -161,6 +161,7 @@ const copyGrain = 1 << 12
 // into panels. It is also the key under which the result is kept.
 type packing struct {
 	rows, cols          axis
+	width               int // the first columns, which are all that is packed
 	batch, step         int
 	depth, lanes, panel int
 }
@@ -169,7 +170,7 @@ func (k *kernels[T]) packing(b *matrix[T], batch, depth int) packing {
 	if b.step == 0 {
 		batch = 1
 	}
-	return packing{b.rows, b.cols, batch, b.step, depth, k.lanes, k.panel}
+	return packing{b.rows, b.cols, b.cols.len(), batch, b.step, depth, k.lanes, k.panel}
 }
 
 // offset locates the panel of a matrix in the batch that starts at row and col.
@@ -181,7 +182,7 @@ func (p *packing) offset(item, row, col int) int {
 // extent returns the room that some rows take. A gap after each block keeps
 // those that are read side by side out of one another's cache sets.
 func (p *packing) extent(rows int) int {
-	return rows*roundUp(p.cols.len(), p.lanes) + ceilDiv(rows, p.depth)*line
+	return rows*roundUp(p.width, p.lanes) + ceilDiv(rows, p.depth)*line
 }
 
 func (p *packing) len() int { return p.batch * p.extent(p.rows.len()) }
@@ -197,7 +198,7 @@ func (k *kernels[T]) packAll(dst, src []T, p *packing) []T {
 	if p.cols.dims[0].stride > 1 { // narrower pieces share better, and cost a transposition nothing
 		width /= 4
 	}
-	rows, cols := p.rows.len(), p.cols.len()
+	rows, cols := p.rows.len(), p.width
 	down := ceilDiv(rows, p.depth)
 	for pieces := 2 * parallel.Workers(); width > p.panel && p.batch*down*ceilDiv(cols, width) < pieces; {
 		width /= 2

@@ -95,9 +95,9 @@ func (p *product[T]) inPlace(scratch *arena) (ran bool) {
 	}
 	switch {
 	case p.m <= FewRows && p.b.rows.dims[0].stride == 1 && p.k >= leastStream:
-		p.dotColumns(p.fewRows(scratch))
+		p.dotColumns(p.lastRows(scratch, p.m))
 	case p.m == 1 && p.b.cols.dims[0].stride == 1 && p.n >= leastStream:
-		p.blendRows(scratch, p.fewRows(scratch)[0])
+		p.blendRows(scratch, p.lastRows(scratch, 1)[0])
 	case p.n == 1 && p.m > FewRows && plain(p.a.rows) && plain(p.a.cols) && min(p.m, p.k) >= leastStream:
 		// A column lies in memory as its transpose does.
 		row := product[T]{kernels: p.kernels, m: 1, n: p.m, k: p.k}

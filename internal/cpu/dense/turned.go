@@ -18,22 +18,33 @@ func (p *product[T]) suitsTurning() bool {
 	return p.k >= line && m*(n+k)+unused/float64(p.lanes)*n*k/2 < n*k
 }
 
+// oddRows counts the last rows that are too few for a vector of their own, as in a map of 7×7 pixels.
+func (p *product[T]) oddRows() int {
+	if odd := p.m % p.lanes; p.m > p.lanes && odd <= min(p.lanes/4, 2) && p.k >= 2*leastStream {
+		return odd
+	}
+	return 0
+}
+
 // turned computes cᵀ = bᵀ·aᵀ, so that a is the operand that is packed. A task takes some
 // columns of b through the whole shared axis, and turns their sums back as it finishes them.
 func (p *product[T]) turned(scratch *arena) {
-	height := roundUp(ceilDiv(p.m, ceilDiv(p.m, turnedRows+p.panel)), p.panel)
+	odd := p.lastRows(scratch, p.oddRows())
+	m := p.m - len(odd)
+	height := roundUp(ceilDiv(m, ceilDiv(m, turnedRows+p.panel)), p.panel)
 	depth := min(blockBytes/(height*sizeOf[T]()), deepestTurned)
 	depth = roundUp(ceilDiv(p.k, ceilDiv(p.k, depth)), line)
-	bands := ceilDiv(p.m, height)
+	bands := ceilDiv(m, height)
 	workers := int(min(float64(parallel.Workers()), 1+float64(bands*height)*float64(p.n)*float64(p.k)/taskWork))
 	width := chunkRows
 	for width > chunkRows/4 && workers > 1 && bands*ceilDiv(p.n, width) < 4*workers {
 		width /= 2
 	}
 	chunks, table := ceilDiv(p.n, width), width+line
-	stride := roundUp(height, line) | line // between rows of sums: an odd number of cache lines
+	stride := roundUp(height+len(odd), line) | line // between rows of sums: an odd number of cache lines
 
 	layout := p.packing(&matrix[T]{rows: p.a.cols, cols: p.a.rows}, 1, depth)
+	layout.width = m
 	values, ints := borrow[T](scratch, workers*width*stride+layout.len()), borrow[int](scratch, 4*table+depth+p.m)
 	packed, steps := p.packAll(values[workers*width*stride:], p.a.data, &layout), straight(depth, 1)
 	aCols, cRows := steps.offsets(ints[4*table:], 0, depth, 0), p.c.rows.offsets(ints[4*table+depth:], 0, p.m, 0)
@@ -49,15 +60,27 @@ func (p *product[T]) turned(scratch *arena) {
 
 	parallel.Do(bands*chunks, workers, func(task, worker int) {
 		row, col := task/chunks*height, task%chunks*width
-		rows, cols := min(height, p.m-row), min(width, p.n-col)
+		rows, cols := min(height, m-row), min(width, p.n-col)
 		blk := whole
 		if cols < width {
 			blk = last
 		}
 		blk.c, blk.width = values[worker*width*stride:], roundUp(rows, p.lanes)
+		var dots *Dots[T]
+		if row+rows == m && len(odd) > 0 {
+			dots = &Dots[T]{C: blk.c[rows:], X: make([][]T, len(odd)), Stride: 1, Step: stride, Column: pitch}
+			rows += len(odd)
+		}
 		for k := 0; k < p.k; k += depth {
 			blk.a, blk.aCols, blk.b = p.b.data[col*pitch+k:], aCols[:min(depth, p.k-k)], packed[layout.offset(0, k, row):]
 			p.multiply(&blk)
+			if dots != nil { // while the block of b is in the cache
+				for i, x := range odd {
+					dots.X[i] = x[k:][:len(blk.aCols)]
+				}
+				dots.W, dots.adds = blk.a, k > 0
+				dots.Run(0, cols)
+			}
 			blk.mode = 0
 		}
 		p.turnAllBack(p.c.data[col:], blk.c, cRows[row:][:rows], stride, cols, p.end.from(col))

@@ -42,9 +42,11 @@ func plainBlend[T Float](out, x, w []T, stride, vectors int) {
 
 // Dots multiplies a few rows by a transposed matrix that it reads in place, on the caller's goroutine.
 type Dots[T Float] struct {
-	C, W           []T
-	X              [][]T // the rows, all of one length
-	Stride, Column int   // between the rows of C, and between the columns of W
+	C, W         []T
+	X            [][]T // the rows, all of one length
+	Stride, Step int   // between the rows of C, and between its columns
+	Column       int   // between the columns of W
+	adds         bool  // to C
 
 	// Each call of the kernel writes sums, so they share no cache line with another goroutine's Dots.
 	_    [line]T
@@ -52,7 +54,7 @@ type Dots[T Float] struct {
 	_    [line]T
 }
 
-// Run sets C[i·Stride+j] = Σₖ X[i][k]·W[j·Column+k] for every j from lo to hi.
+// Run sets C[i·Stride+j·Step] = Σₖ X[i][k]·W[j·Column+k] for every j from lo to hi.
 func (d *Dots[T]) Run(lo, hi int) {
 	k, depth := activeKernels[T](), len(d.X[0])
 	need("W", d.W, (hi-1)*d.Column+depth)
@@ -67,7 +69,13 @@ func (d *Dots[T]) Run(lo, hi int) {
 				for j := vectors * k.lanes; j < depth; j++ {
 					sum += x[j] * d.W[col*d.Column+j]
 				}
-				d.C[i*d.Stride+col] = sum
+				at := i*d.Stride + col*d.Step
+				if d.adds {
+					sum += d.C[at]
+				}
+				if d.C[at] = sum; apart == 0 {
+					break
+				}
 			}
 		}
 	}
@@ -80,11 +88,11 @@ func (d *Dots[T]) Run(lo, hi int) {
 	}
 }
 
-// fewRows returns the rows of a, each adjacent in memory.
-func (p *product[T]) fewRows(scratch *arena) [][]T {
+// lastRows returns at most [FewRows] rows of a, each adjacent in memory.
+func (p *product[T]) lastRows(scratch *arena, n int) [][]T {
 	var room [FewRows]int
-	rows := make([][]T, p.m)
-	for i, row := range p.a.rows.offsets(room[:], 0, p.m, p.a.cols.first) {
+	rows := make([][]T, n)
+	for i, row := range p.a.rows.offsets(room[:], p.m-n, p.m, p.a.cols.first) {
 		if p.a.cols.dims[0] == (dim{p.k, 1}) {
 			rows[i] = p.a.data[row:][:p.k]
 			continue
@@ -101,7 +109,7 @@ func (p *product[T]) fewRows(scratch *arena) [][]T {
 func (p *product[T]) dotColumns(x [][]T) {
 	tasks := parallel.Chunks(p.n, max(streamsGrain/(p.m*p.k), streams))
 	parallel.Do(tasks, parallel.Workers(), func(task, _ int) {
-		d := Dots[T]{C: p.c.data, W: p.b.data, X: x, Stride: p.n, Column: p.b.cols.dims[0].stride}
+		d := Dots[T]{C: p.c.data, W: p.b.data, X: x, Stride: p.n, Step: 1, Column: p.b.cols.dims[0].stride}
 		d.Run(span(p.n, streams, tasks, task))
 	})
 }

@@ -23,6 +23,7 @@ const (
 	productCost = frequencies / 2 // for each tile and each channel of the other side
 	imageCost   = 120             // to transform a tile
 	filterCost  = 70              // to transform a filter
+	fetchCost   = 40              // to wait for a filter that is in no cache
 	sumCost     = 80              // to add a filter's partial gradient
 )
 
@@ -45,6 +46,9 @@ func (c *ConvData[T]) winogradShare() float64 {
 	y := c.output()
 	tiles, in, out := float64(y.tiles()), float64(c.In/c.Groups), float64(c.Out/c.Groups)
 	cost := max(tiles, 4)*in*out*productCost + tiles*(in+out)*imageCost + in*out*filterCost
+	if in*out*9 > 2*blockBytes { // the direct product fetches such filters while it multiplies
+		cost += in * out * fetchCost
+	}
 	return cost / (float64(y.pixels()) * in * out * 9 / 2)
 }
 
@@ -176,7 +180,7 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 	var strips bank[T]
 	if packed == nil && blocks == 1 && filters.transposed() {
 		width = w.panel
-		layout.batch, layout.cols = 1, straight(width, filters.cols.dims[0].stride)
+		layout.batch, layout.width = 1, width
 		strips = newBank[T](scratch, workers, layout.len())
 	} else if packed == nil {
 		packed = w.packAll(borrow[T](scratch, layout.len()), filters.data, &layout)
