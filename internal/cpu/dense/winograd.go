@@ -248,12 +248,15 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 	}
 }
 
-// packStrip packs some columns of a group's filters, as if they were the first.
+// packStrip packs at most a panel of a group's transposed filters, as if it were the first. It reads
+// a few filters at a time from end to end, which the processor can fetch ahead in.
 func (w winograd[T]) packStrip(dst []T, filters *matrix[T], layout *packing, group, col, width int) {
-	var rowRoom, colRoom [maxChannels]int
-	cols := filters.cols.offsets(colRoom[:], col, col+width, group*filters.step)
-	for row := 0; row < filters.rows.len(); row += layout.depth {
-		w.pack(dst[layout.offset(0, row, 0):], filters.data, filters.rows.offsets(rowRoom[:], row, row+layout.depth, 0), cols, w.panel)
+	var room [maxChannels]int
+	cols := filters.cols.offsets(room[:], col, col+width, group*filters.step)
+	for j := 0; j < width; j += line {
+		for row := 0; row < filters.rows.len(); row += layout.depth {
+			w.turn(dst[layout.offset(0, row, 0)+j:], width, filters.data, cols[j:][:line], row, layout.depth)
+		}
 	}
 }
 
