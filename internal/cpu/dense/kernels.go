@@ -15,7 +15,7 @@ type kernels[T Float] struct {
 
 	tile, lanewise tileTable[T]
 	gather         [maxVectors]gatherFunc[T] // by vectors in a panel, less one
-	transpose      func(dst, src []T, cols []int, first, stride, quads int)
+	transpose      func(dst, src []T, cols []int, first, stride, quads, ahead int)
 	turnBack       func(c, sums, gain, bias, addend []T, cRows []int, stride, width, ahead, mode int)
 	dots, blend    streamFunc[T]
 	transform      [transformKinds]transformFunc[T] // float32 only
@@ -163,8 +163,9 @@ func plainGather[T Float](dst, src []T, rows []int, first, panels int) {
 }
 
 // plainTranspose sets dst[k·stride+j] = src[cols[j]+first+k] for one strip of
-// columns, and for as many k as fill quads times 16 bytes.
-func plainTranspose[T Float](dst, src []T, cols []int, first, stride, quads int) {
+// columns, and for as many k as fill quads times 16 bytes. The assembly prefetches
+// from src, ahead elements further on.
+func plainTranspose[T Float](dst, src []T, cols []int, first, stride, quads, _ int) {
 	for j, col := range cols {
 		for k, x := range src[col+first:][:quads*16/sizeOf[T]()] {
 			dst[k*stride+j] = x

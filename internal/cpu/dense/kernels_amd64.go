@@ -204,7 +204,7 @@ func gather1AVX2F32(dst []float32, src []float32, rows []int, first int, panels 
 func gather2AVX2F32(dst []float32, src []float32, rows []int, first int, panels int)
 
 //go:noescape
-func transposeAVX2F32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
+func transposeAVX2F32(dst []float32, src []float32, cols []int, first int, stride int, quads int, ahead int)
 
 //go:noescape
 func turnBackAVX2F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, ahead int, mode int)
@@ -300,7 +300,7 @@ func gather3AVX512F32(dst []float32, src []float32, rows []int, first int, panel
 func gather4AVX512F32(dst []float32, src []float32, rows []int, first int, panels int)
 
 //go:noescape
-func transposeAVX512F32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
+func transposeAVX512F32(dst []float32, src []float32, cols []int, first int, stride int, quads int, ahead int)
 
 //go:noescape
 func turnBackAVX512F32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, ahead int, mode int)
@@ -366,7 +366,7 @@ func gather1AVX2F64(dst []float64, src []float64, rows []int, first int, panels 
 func gather2AVX2F64(dst []float64, src []float64, rows []int, first int, panels int)
 
 //go:noescape
-func transposeAVX2F64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
+func transposeAVX2F64(dst []float64, src []float64, cols []int, first int, stride int, quads int, ahead int)
 
 //go:noescape
 func turnBackAVX2F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, ahead int, mode int)
@@ -438,7 +438,7 @@ func gather3AVX512F64(dst []float64, src []float64, rows []int, first int, panel
 func gather4AVX512F64(dst []float64, src []float64, rows []int, first int, panels int)
 
 //go:noescape
-func transposeAVX512F64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
+func transposeAVX512F64(dst []float64, src []float64, cols []int, first int, stride int, quads int, ahead int)
 
 //go:noescape
 func turnBackAVX512F64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, ahead int, mode int)

@@ -2476,9 +2476,9 @@ panel:
 	VZEROUPPER
 	RET
 
-// func transposeAVX2F32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
-// Requires: AVX
-TEXT ·transposeAVX2F32(SB), NOSPLIT, $0-96
+// func transposeAVX2F32(dst []float32, src []float32, cols []int, first int, stride int, quads int, ahead int)
+// Requires: AVX, MMX+
+TEXT ·transposeAVX2F32(SB), NOSPLIT, $0-104
 	MOVQ src_base+24(FP), R10
 	MOVQ cols_base+48(FP), R11
 	MOVQ (R11), AX
@@ -2503,6 +2503,20 @@ TEXT ·transposeAVX2F32(SB), NOSPLIT, $0-96
 	MOVQ quads+88(FP), R13
 
 quad:
+	TESTQ      $+3, R13
+	JNE        fetched
+	MOVQ       ahead+96(FP), R14
+	ADDQ       R11, R14
+	PREFETCHT0 (AX)(R14*4)
+	PREFETCHT0 (BX)(R14*4)
+	PREFETCHT0 (CX)(R14*4)
+	PREFETCHT0 (DX)(R14*4)
+	PREFETCHT0 (SI)(R14*4)
+	PREFETCHT0 (DI)(R14*4)
+	PREFETCHT0 (R8)(R14*4)
+	PREFETCHT0 (R9)(R14*4)
+
+fetched:
 	VMOVUPS     (AX)(R11*4), X0
 	VINSERTF128 $0x01, (SI)(R11*4), Y0, Y0
 	VMOVUPS     (BX)(R11*4), X1
@@ -11814,9 +11828,9 @@ panel:
 	VZEROUPPER
 	RET
 
-// func transposeAVX512F32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
-// Requires: AVX
-TEXT ·transposeAVX512F32(SB), NOSPLIT, $0-96
+// func transposeAVX512F32(dst []float32, src []float32, cols []int, first int, stride int, quads int, ahead int)
+// Requires: AVX, MMX+
+TEXT ·transposeAVX512F32(SB), NOSPLIT, $0-104
 	MOVQ src_base+24(FP), R10
 	MOVQ cols_base+48(FP), R11
 	MOVQ (R11), AX
@@ -11841,6 +11855,20 @@ TEXT ·transposeAVX512F32(SB), NOSPLIT, $0-96
 	MOVQ quads+88(FP), R13
 
 quad:
+	TESTQ      $+3, R13
+	JNE        fetched
+	MOVQ       ahead+96(FP), R14
+	ADDQ       R11, R14
+	PREFETCHT0 (AX)(R14*4)
+	PREFETCHT0 (BX)(R14*4)
+	PREFETCHT0 (CX)(R14*4)
+	PREFETCHT0 (DX)(R14*4)
+	PREFETCHT0 (SI)(R14*4)
+	PREFETCHT0 (DI)(R14*4)
+	PREFETCHT0 (R8)(R14*4)
+	PREFETCHT0 (R9)(R14*4)
+
+fetched:
 	VMOVUPS     (AX)(R11*4), X0
 	VINSERTF128 $0x01, (SI)(R11*4), Y0, Y0
 	VMOVUPS     (BX)(R11*4), X1
@@ -17162,9 +17190,9 @@ panel:
 	VZEROUPPER
 	RET
 
-// func transposeAVX2F64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
-// Requires: AVX
-TEXT ·transposeAVX2F64(SB), NOSPLIT, $0-96
+// func transposeAVX2F64(dst []float64, src []float64, cols []int, first int, stride int, quads int, ahead int)
+// Requires: AVX, MMX+
+TEXT ·transposeAVX2F64(SB), NOSPLIT, $0-104
 	MOVQ src_base+24(FP), R10
 	MOVQ cols_base+48(FP), R11
 	MOVQ (R11), AX
@@ -17181,6 +17209,16 @@ TEXT ·transposeAVX2F64(SB), NOSPLIT, $0-96
 	MOVQ quads+88(FP), R13
 
 quad:
+	TESTQ      $+3, R13
+	JNE        fetched
+	MOVQ       ahead+96(FP), R14
+	ADDQ       R11, R14
+	PREFETCHT0 (AX)(R14*8)
+	PREFETCHT0 (BX)(R14*8)
+	PREFETCHT0 (CX)(R14*8)
+	PREFETCHT0 (DX)(R14*8)
+
+fetched:
 	VMOVUPS     (AX)(R11*8), X0
 	VINSERTF128 $0x01, (CX)(R11*8), Y0, Y0
 	VMOVUPS     (BX)(R11*8), X1
@@ -23755,9 +23793,9 @@ panel:
 	VZEROUPPER
 	RET
 
-// func transposeAVX512F64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
-// Requires: AVX
-TEXT ·transposeAVX512F64(SB), NOSPLIT, $0-96
+// func transposeAVX512F64(dst []float64, src []float64, cols []int, first int, stride int, quads int, ahead int)
+// Requires: AVX, MMX+
+TEXT ·transposeAVX512F64(SB), NOSPLIT, $0-104
 	MOVQ src_base+24(FP), R10
 	MOVQ cols_base+48(FP), R11
 	MOVQ (R11), AX
@@ -23774,6 +23812,16 @@ TEXT ·transposeAVX512F64(SB), NOSPLIT, $0-96
 	MOVQ quads+88(FP), R13
 
 quad:
+	TESTQ      $+3, R13
+	JNE        fetched
+	MOVQ       ahead+96(FP), R14
+	ADDQ       R11, R14
+	PREFETCHT0 (AX)(R14*8)
+	PREFETCHT0 (BX)(R14*8)
+	PREFETCHT0 (CX)(R14*8)
+	PREFETCHT0 (DX)(R14*8)
+
+fetched:
 	VMOVUPS     (AX)(R11*8), X0
 	VINSERTF128 $0x01, (CX)(R11*8), Y0, Y0
 	VMOVUPS     (BX)(R11*8), X1

@@ -162,7 +162,7 @@ func gather3NEONF32(dst []float32, src []float32, rows []int, first int, panels 
 func gather4NEONF32(dst []float32, src []float32, rows []int, first int, panels int)
 
 //go:noescape
-func transposeNEONF32(dst []float32, src []float32, cols []int, first int, stride int, quads int)
+func transposeNEONF32(dst []float32, src []float32, cols []int, first int, stride int, quads int, ahead int)
 
 //go:noescape
 func turnBackNEONF32(c []float32, sums []float32, gain []float32, bias []float32, addend []float32, cRows []int, stride int, width int, ahead int, mode int)
@@ -258,7 +258,7 @@ func gather3NEONF64(dst []float64, src []float64, rows []int, first int, panels 
 func gather4NEONF64(dst []float64, src []float64, rows []int, first int, panels int)
 
 //go:noescape
-func transposeNEONF64(dst []float64, src []float64, cols []int, first int, stride int, quads int)
+func transposeNEONF64(dst []float64, src []float64, cols []int, first int, stride int, quads int, ahead int)
 
 //go:noescape
 func turnBackNEONF64(c []float64, sums []float64, gain []float64, bias []float64, addend []float64, cRows []int, stride int, width int, ahead int, mode int)

@@ -6988,7 +6988,7 @@ panel:
 	CBNZ R3, row
 	RET
 
-TEXT ·transposeNEONF32(SB), NOSPLIT, $0-96
+TEXT ·transposeNEONF32(SB), NOSPLIT, $0-104
 	MOVD src_base+24(FP), R8
 	MOVD cols_base+48(FP), R9
 	MOVD 0(R9), R0
@@ -7009,6 +7009,20 @@ TEXT ·transposeNEONF32(SB), NOSPLIT, $0-96
 	MOVD quads+88(FP), R11
 
 quad:
+	TST $3, R11
+	BNE fetched
+	MOVD ahead+96(FP), R12
+	ADD R9, R12
+	ADD R12<<2, R0, R14
+	PRFM (R14), PLDL1KEEP
+	ADD R12<<2, R1, R14
+	PRFM (R14), PLDL1KEEP
+	ADD R12<<2, R2, R14
+	PRFM (R14), PLDL1KEEP
+	ADD R12<<2, R3, R14
+	PRFM (R14), PLDL1KEEP
+
+fetched:
 	ADD R9<<2, R0, R14
 	FMOVQ 0(R14), F0
 	ADD R9<<2, R1, R14
@@ -17182,7 +17196,7 @@ panel:
 	CBNZ R3, row
 	RET
 
-TEXT ·transposeNEONF64(SB), NOSPLIT, $0-96
+TEXT ·transposeNEONF64(SB), NOSPLIT, $0-104
 	MOVD src_base+24(FP), R8
 	MOVD cols_base+48(FP), R9
 	MOVD 0(R9), R0
@@ -17197,6 +17211,16 @@ TEXT ·transposeNEONF64(SB), NOSPLIT, $0-96
 	MOVD quads+88(FP), R11
 
 quad:
+	TST $3, R11
+	BNE fetched
+	MOVD ahead+96(FP), R12
+	ADD R9, R12
+	ADD R12<<3, R0, R14
+	PRFM (R14), PLDL1KEEP
+	ADD R12<<3, R1, R14
+	PRFM (R14), PLDL1KEEP
+
+fetched:
 	ADD R9<<3, R0, R14
 	FMOVQ 0(R14), F0
 	ADD R9<<3, R1, R14

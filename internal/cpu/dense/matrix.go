@@ -129,7 +129,7 @@ func (k *kernels[T]) turn(dst []T, stride int, src []T, cols []int, first, n int
 	quad := 16 / sizeOf[T]()
 	quads, wide := n/quad, len(cols)-len(cols)%k.strip
 	for j := 0; j < wide && quads > 0; j += k.strip {
-		k.transpose(dst[j:], src, cols[j:j+k.strip], first, stride, quads)
+		k.transpose(dst[j:], src, cols[j:j+k.strip], first, stride, quads, k.strip*(cols[j+1]-cols[j]))
 	}
 	for j, col := range cols {
 		i := 0

@@ -46,7 +46,7 @@ func writeGather(m machine, name string, vectors int) {
 	m.end()
 }
 
-var transposeParams = signature{"dst []T", "src []T", "cols []int", "first int", "stride int", "quads int"}
+var transposeParams = signature{"dst []T", "src []T", "cols []int", "first int", "stride int", "quads int", "ahead int"}
 
 // stripWidth returns how many columns the transposition takes at once.
 func stripWidth(m machine) int { return m.quads() * 16 / m.shape().size }
@@ -54,7 +54,7 @@ func stripWidth(m machine) int { return m.quads() * 16 / m.shape().size }
 // writeTranspose writes the kernel that dense.plainTranspose documents.
 func writeTranspose(m machine, name string) {
 	// Registers 0 to 7 point at the columns.
-	const dst, index, stride, left gpr = 8, 9, 10, 11
+	const dst, index, stride, left, ahead gpr = 8, 9, 10, 11, 12
 	n := 16 / m.shape().size
 	m.begin(name, transposeParams)
 	m.arg(dst, "src_base")
@@ -68,6 +68,13 @@ func writeTranspose(m machine, name string) {
 	m.arg(stride, "stride")
 	m.arg(left, "quads")
 	repeat(m, "quad", left, func() {
+		m.jumpIfBits(left, line/16-1, "fetched")
+		m.arg(ahead, "ahead")
+		m.addReg(ahead, index)
+		for col := range gpr(stripWidth(m)) {
+			m.prefetch(indexed(col, ahead, 0))
+		}
+		m.label("fetched")
 		for i := range n {
 			var from []address
 			for q := range m.quads() {
