@@ -115,7 +115,7 @@ func tally[T number](b *backend, g *grid, body func(w *workspace, lo, hi int, fi
 		stretch = min(g.width*g.channels, tile)
 	}
 	stretch = max(terms*stretch/tile, 1) // in tiles
-	parts := parallel.Chunks(tiles, max(grain, 32*g.lanes)/tile)
+	parts := parallel.Parts(tiles, max(grain, 32*g.lanes)/tile)
 	workers := min(parts, parallel.Workers())
 
 	// Padded, so that workers share no cache line.

@@ -138,14 +138,12 @@ func rowNormGrad[T number](b *backend, g *kernel.RowNormGrad) {
 	const terms = 128 // that a column's sum takes in T
 	all, _ := asRows(g.X, g.Groups)
 	columns, width := all.columns, all.width
-	parts, pitch := parallel.Chunks(all.samples, max(grain/2/columns, 16)), 2*columns+32
+	parts, pitch := parallel.Parts(all.samples, max(grain/2/columns, 16)), 2*columns+32
 	room, buf := scratch[T](b, 2*columns+parts*pitch)
 	defer buf.Release()
 	totals, totalsBuf := scratch[float64](b, parts*pitch)
 	defer totalsBuf.Release()
-	clear(room)
-	clear(totals)
-	zero, scale := room[:columns], byColumn(all, room[columns:2*columns], g.Scale, 1)
+	zero, scale := byColumn(all, room[:columns], nil, 0), byColumn(all, room[columns:2*columns], g.Scale, 1)
 	xs, dys, addends, dxs := arrayOf[T](g.X), arrayOf[T](g.DY), arrayOf[T](g.Addend), arrayOf[T](g.DX)
 	means, invStds, inf := kernel.Data[T](g.Mean), kernel.Data[T](g.InvStd), T(math.Inf(1))
 
@@ -157,11 +155,16 @@ func rowNormGrad[T number](b *backend, g *kernel.RowNormGrad) {
 		}
 		r.byRow(normal, r.read(&xs, 1, lo), nil, mean, invStd, none)
 		if g.DScale != nil || g.DBias != nil {
-			sums := room[2*columns+part*pitch:][:2*columns]
+			sums, totals := room[2*columns+part*pitch:][:2*columns], totals[part*pitch:][:pitch]
+			first, end := parallel.Span(all.samples, parts, part)
+			if lo == first*all.groups {
+				clear(sums)
+				clear(totals)
+			}
 			r.k.GradSums[vec.ByColumn](sums, sums[columns:], normal, dy, zero, zero, nil, columns, 1, inf)
-			if _, end := parallel.Span(all.samples, parts, part); hi == end*all.groups || hi/all.groups/terms != lo/all.groups/terms {
+			if hi == end*all.groups || hi/all.groups/terms != lo/all.groups/terms {
 				for i, sum := range sums {
-					totals[part*pitch+i] += float64(sum)
+					totals[i] += float64(sum)
 				}
 				clear(sums)
 			}

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
@@ -50,19 +51,22 @@ type reduction[T, A number] struct {
 	whole func([]T) T    // folds a slice
 	pairs vec.MapFunc[T] // folds one slice into another
 	join  func(a, b A) A
+	joins vec.MapFunc[A]
 }
 
 func newReduction[T, A number](r *kernel.Reduce) *reduction[T, A] {
 	const short, span = 8, 256
 	k, d := vec.For[T](), new(reduction[T, A])
+	op := kernel.Add
 	switch r.Op {
 	case kernel.Largest:
-		d.whole, d.pairs, d.join = k.Largest, k.Map[kernel.Max], func(a, b A) A { return max(a, b) }
+		op, d.whole, d.join = kernel.Max, k.Largest, func(a, b A) A { return max(a, b) }
 	case kernel.Smallest:
-		d.whole, d.pairs, d.join = k.Smallest, k.Map[kernel.Min], func(a, b A) A { return min(a, b) }
+		op, d.whole, d.join = kernel.Min, k.Smallest, func(a, b A) A { return min(a, b) }
 	default:
-		d.whole, d.pairs, d.join = k.Sum, k.Map[kernel.Add], func(a, b A) A { return a + b }
+		d.whole, d.join = k.Sum, func(a, b A) A { return a + b }
 	}
+	d.pairs, d.joins = k.Map[op], vec.For[A]().Map[op]
 	d.kept, d.folded = splitAxes(r)
 	depth, along, sheets := innermost(&d.folded)
 	// A few results from a few terms would be all overhead, so a longer axis gives the columns.
@@ -77,7 +81,7 @@ func newReduction[T, A number](r *kernel.Reduce) *reduction[T, A] {
 	case depth < short:
 		d.rows, d.cols = 1, min(width, tile/4)
 	default:
-		d.rows, d.cols = max(span/width, 1), min(width, tile/4)
+		d.rows, d.cols = max(span/width, 1), min(width, dense.Padded(ceilDiv(width, ceilDiv(width, tile/4))))
 	}
 	d.rows = min(d.rows, depth)
 	d.down = ceilDiv(depth, d.rows)
@@ -164,7 +168,7 @@ func reduce[T, A number](b *backend, r *kernel.Reduce, open func() source[T]) {
 	}
 
 	// Where the results are too few to go round, their patches are shared out.
-	parts := min(ceilDiv(parallel.Chunks(r.X.Len(), grain), groups), patches)
+	parts := min(ceilDiv(parallel.Chunks(r.X.Len(), grain), groups), patches, parallel.Parts(r.X.Len()/groups, max(grain, 8*d.cols)))
 	if parts == 1 {
 		parallel.For(groups, grain/(r.X.Len()/groups), func(lo, hi int) {
 			w, x := borrowWorkspace(), open()
@@ -185,19 +189,17 @@ func reduce[T, A number](b *backend, r *kernel.Reduce, open func() source[T]) {
 		w, x := borrowWorkspace(), open()
 		defer w.release()
 		defer x.release()
-		at, cols := group(task / parts)
-		lo, hi := parallel.Span(patches, parts, task%parts)
+		at, cols := group(task % groups) // a worker reads whole rows, as it wrote them
+		lo, hi := parallel.Span(patches, parts, task/groups)
 		totals := tileOf[A](w, 2)[:cols]
 		d.fold(w, x, totals, at[0], lo, hi)
 		copy(partial[task*d.cols:], totals)
 	})
 	for g := range groups {
 		at, cols := group(g)
-		totals := partial[g*parts*d.cols:][:cols]
+		totals := partial[g*d.cols:][:cols]
 		for part := 1; part < parts; part++ {
-			for c, v := range partial[(g*parts+part)*d.cols:][:cols] {
-				totals[c] = d.join(totals[c], v)
-			}
+			d.joins(totals, totals, partial[(part*groups+g)*d.cols:], nil, 0, 0)
 		}
 		finish(totals, at[1])
 	}
