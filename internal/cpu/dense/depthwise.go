@@ -58,7 +58,7 @@ func (s *stencil[T]) divided() *stencil[T] {
 		s.pitch = roundUp(s.slab, line) | line // an odd number of cache lines, which spreads over the sets
 	}
 	s.inner = s.interior()
-	for s.box = s.grid; s.window(nil, s.box).sample()*sizeOf[T]() > windowBytes; {
+	for s.box = s.grid; s.tooLarge(); {
 		// Cut the longest axis, unless the windows would then be mostly overlap.
 		longest := -1
 		for i, n := range s.box {
@@ -72,6 +72,13 @@ func (s *stencil[T]) divided() *stencil[T] {
 		s.box[longest] = ceilDiv(s.box[longest], 2)
 	}
 	return s
+}
+
+// tooLarge reports whether the box is to be cut. Around an interior only the rim of a window is
+// used, so it may be larger while there are boxes enough for the workers.
+func (s *stencil[T]) tooLarge() bool {
+	bytes := s.window(nil, s.box).sample() * sizeOf[T]()
+	return bytes > 5*windowBytes || bytes > windowBytes && (s.inner == region{} || s.boxes() < 4*parallel.Workers())
 }
 
 // interior returns the places whose taps need no padding, or none if they are not worth setting apart.
