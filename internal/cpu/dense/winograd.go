@@ -255,7 +255,7 @@ func (w winograd[T]) packStrip(dst []T, filters *matrix[T], layout *packing, gro
 	cols := filters.cols.offsets(room[:], col, col+width, group*filters.step)
 	for j := 0; j < width; j += line {
 		for row := 0; row < filters.rows.len(); row += layout.depth {
-			w.turn(dst[layout.offset(0, row, 0)+j:], width, filters.data, cols[j:][:line], row, layout.depth)
+			w.turn(dst[layout.offset(0, row, 0)+j:], width, filters.data, cols[j:min(j+line, width)], row, layout.depth)
 		}
 	}
 }
