@@ -53,7 +53,9 @@ func Chunks(n, grain int) int {
 
 // Parts is [Chunks] for work in which each range leaves sums for one core to add up. A worker
 // gets several only if they are long.
-func Parts(n, grain int) int { return max(min(Chunks(n, grain), Workers()), Chunks(n, 8*max(grain, 1))) }
+func Parts(n, grain int) int {
+	return max(min(Chunks(n, grain), Workers()), Chunks(n, 8*max(grain, 1)))
+}
 
 // Span returns the i-th of parts nearly equal ranges that cover [0, n).
 func Span(n, parts, i int) (lo, hi int) {
