@@ -43,6 +43,9 @@ func (t *Tape) NLL(logProbs, labels *tensor.Tensor, opts ...ClassLossOption) *te
 		if l.Ignore != nil {
 			ignore = *l.Ignore
 		}
+		if l.Smoothing > 0 { // every class counts, and x's two gradients are to be added before they are rounded
+			x = t.precise(x)
+		}
 		exec.Expect("the tensor of labels", labels, tensor.Int64, slices.Delete(x.Shape(), l.axis, l.axis+1)...)
 		t.exec.CheckIndices("label", labels, l.classes, int64(ignore))
 		counted := t.NotEqual(labels, t.Full(tensor.Int64, float64(ignore)))
@@ -54,11 +57,11 @@ func (t *Tape) NLL(logProbs, labels *tensor.Tensor, opts ...ClassLossOption) *te
 			terms = t.weigh(weights, terms)
 		}
 		if l.Smoothing > 0 {
-			all := t.precise(x)
+			all := x
 			if l.Weight != nil {
-				all = t.weigh(t.along(l.Weight, l.axis, x.Rank()), all)
+				all = t.weigh(t.along(l.Weight, l.axis, x.Rank()), x)
 			}
-			terms = t.Add(t.weigh(t.Full(all.DType(), 1-l.Smoothing), terms), t.Scale(t.Mean(all, l.axis), l.Smoothing))
+			terms = t.Add(t.weigh(t.Full(x.DType(), 1-l.Smoothing), terms), t.Scale(t.Mean(all, l.axis), l.Smoothing))
 		}
 		terms = t.Where(counted, t.Neg(terms), zero)
 		var loss *tensor.Tensor

@@ -241,3 +241,16 @@ func TestManyChunksAreAllKept(t *testing.T) {
 		coreClose(t, "the gradient", coreValues(tp.Backward(tp.Sum(tp.Mul(y, tp.Flip(tp.Detach(x))))).Input(x)), coreValues(x), 0)
 	})
 }
+
+func TestSmoothedNLLRoundsItsGradientOnce(t *testing.T) {
+	coreTrain(t, testdev.Shared(t), func(tp *autograd.Tape) {
+		half := tp.Cast(tp.Input(coreRandom(1, 7, 5)), tensor.BFloat16)
+		labels, weights := tp.Input(tensor.FromSlice([]int64{0, 1, 2, 3, 4, 0, 1})), tensor.FromSlice([]float32{0.3, 1.7, 0.9, 2.3, 1.1})
+		gradient := func(dtype tensor.DType) []float64 {
+			x := tp.Watch(tp.Cast(half, dtype))
+			loss := tp.NLL(x, labels, autograd.WithSmoothing(0.3), autograd.WithClassWeights(weights))
+			return coreValues(tp.Cast(tp.Backward(loss).Input(x), tensor.BFloat16))
+		}
+		coreClose(t, "the gradient", gradient(tensor.BFloat16), gradient(tensor.Float32), 0)
+	})
+}
