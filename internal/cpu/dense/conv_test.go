@@ -213,7 +213,7 @@ func layers() []convCase {
 func TestConvLayers(t *testing.T) {
 	for i, c := range layers() {
 		run(t, i, c, checkConv[float32])
-		run(t, len(layers())-1-i, c, checkConv[float32])
+		run(t, 5-i%6, c, checkConv[float32])
 	}
 }
 
