@@ -2,6 +2,7 @@ package autograd_test
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -271,6 +272,26 @@ func TestRearrangementsKeepEveryType(t *testing.T) {
 			}
 		}); err != nil {
 			t.Errorf("%v: %v", dtype, err)
+		}
+	}
+}
+
+func TestSubscriptsCheckTheirRange(t *testing.T) {
+	for _, place := range []int64{3, -4} {
+		for _, width := range []int{2, 0} {
+			for name, use := range map[string]func(tp *autograd.Tape, x, index *tensor.Tensor){
+				"Index":       func(tp *autograd.Tape, x, index *tensor.Tensor) { tp.Index(x, index) },
+				"two indices": func(tp *autograd.Tape, x, index *tensor.Tensor) { tp.Index(x, tp.Zeros(tensor.Int64), index) },
+				"IndexPut":    func(tp *autograd.Tape, x, index *tensor.Tensor) { tp.IndexPut(x, tp.Ones(x.DType()), index) },
+				"IndexPutAdd": func(tp *autograd.Tape, x, index *tensor.Tensor) { tp.IndexPutAdd(x, tp.Ones(x.DType()), index) },
+			} {
+				err := onTape(t, func(tp *autograd.Tape) {
+					use(tp, tp.Zeros(tensor.Float32, 3, 3, width), tp.Input(tensor.FromSlice([]int64{-1, place})))
+				})
+				if want := fmt.Sprint(place, " is out of range: want 0 to 2"); err == nil || !strings.Contains(err.Error(), want) {
+					t.Errorf("%s, width %d: got %v, want %q", name, width, err, want)
+				}
+			}
 		}
 	}
 }

@@ -94,6 +94,8 @@ func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 	s := subscript{places: t.Zeros(tensor.Int64), distinct: true}
 	axis, rows := 0, 1
 	before, end, together := -1, 0, true // where the indexed axes start and end
+	// Choosing the rows checks a place's range, unless a sum over several axes or an empty x hides it.
+	hidden := len(present(indices)) > 1 || x.Len() == 0
 	for i, index := range indices {
 		span := 1
 		if index != nil && index.DType() == tensor.Bool {
@@ -117,7 +119,7 @@ func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 			index = t.truePlaces(index)
 		case tensor.Int64:
 			index, s.distinct = t.fromFront(index, size), s.distinct && index.Len() == 1
-			if len(present(indices)) > 1 || x.Len() == 0 { // the choice of rows would not see a place out of range
+			if hidden {
 				index = t.checked(index, size)
 			}
 		default:

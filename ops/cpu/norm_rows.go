@@ -41,8 +41,9 @@ func asRows(x *tensor.Tensor, groups int) (normRows, bool) {
 	return n, x.Rank() == 2 || (kernel.Planar(x) || n.places == 1) && n.places <= fewPlaces && n.samples >= enoughSamples && columns <= kernel.MaxRow
 }
 
-// byColumn fills room from x, which has a value for each channel, or with absent if x is nil.
-func byColumn[T number](n normRows, room []T, x *tensor.Tensor, absent T) []T {
+// perColumn returns a value for each column, in room if need be, from x's for each channel.
+// A nil x stands for absent in every channel.
+func perColumn[T number](n normRows, room []T, x *tensor.Tensor, absent T) []T {
 	switch {
 	case x == nil:
 		fill(room, absent)
@@ -108,7 +109,9 @@ func rowNorm[T number](b *backend, n *kernel.RowNorm) {
 	columns, width := all.columns, all.width
 	constants, buf := scratch[T](b, 3*columns)
 	defer buf.Release()
-	zero, scale, bias := byColumn(all, constants[:columns], nil, 0), byColumn(all, constants[columns:][:columns], n.Scale, 1), byColumn(all, constants[2*columns:], n.Bias, 0)
+	zero := constants[:columns]
+	clear(zero)
+	scale, bias := perColumn(all, constants[columns:][:columns], n.Scale, 1), perColumn(all, constants[2*columns:], n.Bias, 0)
 	xs, ys, means, invStds := arrayOf[T](n.X), arrayOf[T](n.Y), kernel.Data[T](n.Mean), kernel.Data[T](n.InvStd)
 	eachRowBlock(b, all, parallel.Chunks(all.samples, grain/2/columns), func(r *rowBlock[T], _, lo, hi int) {
 		x, mean, invStd := r.read(&xs, 0, lo), r.zeros(1), invStds[lo:hi]
@@ -143,7 +146,8 @@ func rowNormGrad[T number](b *backend, g *kernel.RowNormGrad) {
 	defer buf.Release()
 	totals, totalsBuf := scratch[float64](b, parts*pitch)
 	defer totalsBuf.Release()
-	zero, scale := byColumn(all, room[:columns], nil, 0), byColumn(all, room[columns:2*columns], g.Scale, 1)
+	zero, scale := room[:columns], perColumn(all, room[columns:2*columns], g.Scale, 1)
+	clear(zero)
 	xs, dys, addends, dxs := arrayOf[T](g.X), arrayOf[T](g.DY), arrayOf[T](g.Addend), arrayOf[T](g.DX)
 	means, invStds, inf := kernel.Data[T](g.Mean), kernel.Data[T](g.InvStd), T(math.Inf(1))
 

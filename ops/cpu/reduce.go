@@ -51,7 +51,7 @@ type reduction[T, A number] struct {
 	whole func([]T) T    // folds a slice
 	pairs vec.MapFunc[T] // folds one slice into another
 	join  func(a, b A) A
-	joins vec.MapFunc[A]
+	joins vec.MapFunc[A] // pairs for totals
 }
 
 func newReduction[T, A number](r *kernel.Reduce) *reduction[T, A] {

@@ -73,7 +73,8 @@ func (d *Dots[T]) Run(lo, hi int) {
 				if d.adds {
 					sum += d.C[at]
 				}
-				if d.C[at] = sum; apart == 0 {
+				d.C[at] = sum
+				if apart == 0 { // the streams all read one column
 					break
 				}
 			}

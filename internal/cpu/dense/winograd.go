@@ -27,6 +27,9 @@ const (
 	sumCost     = 80              // to add a filter's partial gradient
 )
 
+// cachedWeights is the most elements of filters that stay near a core.
+const cachedWeights = 1 << 19
+
 // suitsWinograd reports whether the convolution has the right form, and enough
 // channels and full enough tiles to repay the transforms.
 func (c *Conv[T]) suitsWinograd(k *kernels[T]) bool {
@@ -46,7 +49,7 @@ func (c *ConvData[T]) winogradShare() float64 {
 	y := c.output()
 	tiles, in, out := float64(y.tiles()), float64(c.In/c.Groups), float64(c.Out/c.Groups)
 	cost := max(tiles, 4)*in*out*productCost + tiles*(in+out)*imageCost + in*out*filterCost
-	if in*out*9 > 2*blockBytes { // the direct product fetches such filters while it multiplies
+	if in*out*9 > cachedWeights { // the direct product fetches such filters while it multiplies
 		cost += in * out * fetchCost
 	}
 	return cost / (float64(y.pixels()) * in * out * 9 / 2)
