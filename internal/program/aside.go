@@ -116,7 +116,7 @@ func (r *run) end(list []*instruction, at int) []*instruction {
 	}))}
 	in.call.name = "Join"
 	for i, o := range r.operands {
-		in.operands = append(in.operands, operand{o.view, store.Read, &k.Held[i]})
+		in.operands = append(in.operands, operand{&k.Held[i], store.Read, o.view})
 	}
 	return append(list, in)
 }

@@ -130,7 +130,7 @@ func (b *batch) call() *instruction {
 	in := &instruction{call: newCall(k, plain(kernel.Backend.CastAll)), origin: jointOrigin(b.members), at: b.members[0].at}
 	in.origin.Layer = ""
 	for i, m := range b.members {
-		in.operands = append(in.operands, operand{m.operands[0].view, store.Write, &k.To[i]}, operand{m.operands[1].view, store.Read, &k.From[i]})
+		in.operands = append(in.operands, operand{&k.To[i], store.Write, m.operands[0].view}, operand{&k.From[i], store.Read, m.operands[1].view})
 	}
 	return in
 }

@@ -92,7 +92,7 @@ func (f *folding) setVector(field **tensor.Tensor, v view) {
 	if o := f.of.field(field); o != nil {
 		o.view = v
 	} else {
-		f.of.operands = append(f.of.operands, operand{v, store.Read, field})
+		f.of.operands = append(f.of.operands, operand{field, store.Read, v})
 	}
 }
 

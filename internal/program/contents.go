@@ -21,7 +21,7 @@ type contents struct {
 
 // A touch is a different way in which the members use a value.
 type touch struct {
-	view
+	*view
 	writes bool
 	late   bool // it is a fold's result that exists only once the kernel has ended
 }
@@ -31,7 +31,14 @@ const maxFolds = 8
 
 // widen returns one of a loop's views over the group's places. A loop over the rows
 // of a group that folds them is repeated along each.
-func (c *contents) widen(v view) (_ view, ok bool) { return v, v.push(c.places/v.len(), 0) }
+func (c *contents) widen(v *view) (_ *view, ok bool) {
+	repeats := c.places / v.len()
+	if repeats == 1 {
+		return v, true
+	}
+	wide := *v
+	return &wide, wide.push(repeats, 0)
+}
 
 // add reports whether in can be one of the members, and if so makes it one. After a
 // refusal c is spoilt.
@@ -51,7 +58,7 @@ func (c *contents) add(p *program, in *instruction) bool {
 		}
 	}
 	for k := range slices.Backward(in.operands) { // the result last
-		v, ok := c.widen(in.operands[k].view)
+		v, ok := c.widen(&in.operands[k].view)
 		if !ok || !c.touch(p, touch{v, k == 0, late && k == 0}) {
 			return false
 		}
@@ -84,8 +91,8 @@ func (c *contents) touch(p *program, t touch) bool {
 		if other.value != t.value {
 			continue
 		}
-		same := other.view == t.view
-		if (t.writes || other.writes) && (!same || t.late || other.late) && !p.apart(&t.view, &other.view) {
+		same := *other.view == *t.view
+		if (t.writes || other.writes) && (!same || t.late || other.late) && !p.apart(t.view, other.view) {
 			return false
 		}
 		seen, known = seen || same, known || same && (other.writes || !t.writes)
@@ -99,7 +106,7 @@ func (c *contents) touch(p *program, t touch) bool {
 	if !known {
 		c.touches = append(c.touches, t)
 	}
-	return layout || c.axes.fit(&t.view)
+	return layout || c.axes.fit(t.view)
 }
 
 // with returns the contents of c and other together, if one kernel can do them.
@@ -116,7 +123,7 @@ func (c contents) with(p *program, other contents) (_ contents, ok bool) {
 }
 
 // reads reports whether a member uses v already.
-func (c *contents) reads(v view) bool {
+func (c *contents) reads(v *view) bool {
 	v, _ = c.widen(v)
-	return slices.ContainsFunc(c.touches, func(t touch) bool { return t.view == v })
+	return slices.ContainsFunc(c.touches, func(t touch) bool { return *t.view == *v })
 }

@@ -132,7 +132,7 @@ func (e *epilogues) bias(i int, k *kernel.MatMul) bool {
 		return false
 	}
 	bias.rank, bias.dims[0], bias.steps[0] = 1, columns, 1
-	in.operands = append(in.operands, operand{bias, store.Read, &k.Bias})
+	in.operands = append(in.operands, operand{&k.Bias, store.Read, bias})
 	return e.absorb(i, &k.Out, at)
 }
 

@@ -30,6 +30,7 @@ func fuse(p *program) {
 	}
 	slices.SortStableFunc(groups, func(a, b *group) int { return cmp.Compare(a.position, b.position) })
 	p.instructions = p.instructions[:0]
+	w := &termWriter{views: map[int]view{}, holds: map[view]int{}, computed: map[termKey]int{}}
 	for _, g := range groups {
 		switch all := members[g]; {
 		case all[0].call != nil:
@@ -37,7 +38,7 @@ func fuse(p *program) {
 		case len(all) == 1 && !p.gainsAlone(all[0]):
 			p.instructions = append(p.instructions, lower(all[0]))
 		default:
-			p.instructions = append(p.instructions, p.fused(g, all, shared))
+			p.instructions = append(p.instructions, p.fused(w, g, all, shared))
 		}
 	}
 	for _, in := range p.instructions {
@@ -90,6 +91,13 @@ type termKey struct {
 	p, q uint64
 }
 
+func (w *termWriter) reset() {
+	w.terms = w.terms[:0]
+	clear(w.views)
+	clear(w.holds)
+	clear(w.computed)
+}
+
 func (w *termWriter) add(t kernel.Term) int {
 	w.terms = append(w.terms, t)
 	return len(w.terms) - 1
@@ -120,21 +128,21 @@ func (w *termWriter) compute(t kernel.Term) int {
 	return i
 }
 
-func (p *program) fused(g *group, members []*instruction, shared []bool) *instruction {
-	w := termWriter{views: map[int]view{}, holds: map[view]int{}, computed: map[termKey]int{}}
+func (p *program) fused(w *termWriter, g *group, members []*instruction, shared []bool) *instruction {
+	w.reset()
 	var results []view
 	for _, in := range members {
 		t := kernel.Term{Kind: kernel.Apply, DType: in.operands[0].dtype, Args: [3]int{-1, -1, -1}, Op: in.op, P: in.p, Q: in.q}
 		if in.isFold() {
 			t.Kind, t.Fold, t.Length, t.Spacing = kernel.Fold, in.fold, in.length, in.spacing
 		}
-		for k, o := range in.operands[1:] {
-			v, _ := g.widen(o.view)
-			t.Args[k] = w.read(v)
+		for k := range in.operands[1:] {
+			v, _ := g.widen(&in.operands[1+k].view)
+			t.Args[k] = w.read(*v)
 		}
-		out, _ := g.widen(in.operands[0].view)
-		if w.holds[out] = w.compute(t); shared[out.value] && !slices.Contains(results, out) {
-			results = append(results, out)
+		out, _ := g.widen(&in.operands[0].view)
+		if w.holds[*out] = w.compute(t); shared[out.value] && !slices.Contains(results, *out) {
+			results = append(results, *out)
 		}
 	}
 	for _, out := range results {
@@ -142,11 +150,11 @@ func (p *program) fused(g *group, members []*instruction, shared []bool) *instru
 	}
 	setRounding(w.terms, p.fusion.Exact)
 
-	k := &kernel.Fused{Terms: w.terms, Exact: p.fusion.Exact}
+	k := &kernel.Fused{Terms: slices.Clone(w.terms), Exact: p.fusion.Exact}
 	in := &instruction{call: newCall(k, plain(kernel.Backend.Fused)), origin: jointOrigin(members), at: members[0].at}
 	for i := range k.Terms {
 		if v, ok := w.views[i]; ok {
-			o := operand{g.axes.shaped(&v), store.Read, &k.Terms[i].X}
+			o := operand{&k.Terms[i].X, store.Read, g.axes.shaped(&v)}
 			if k.Terms[i].Kind == kernel.Store {
 				o.access = store.Write
 			}

@@ -22,6 +22,9 @@ type program struct {
 	fusion kernel.Fusion
 	Options
 	arena int // bytes
+
+	used   []usage // room for usages
+	usedAt []int
 }
 
 // A value is the memory of one buffer.
@@ -78,10 +81,11 @@ type loop struct {
 	group *group // the kernel that it will be part of
 }
 
+// Most passes read only an operand's access and value, which are side by side for the cache.
 type operand struct {
-	view
-	access store.Access
 	slot   **tensor.Tensor // the field of a call that takes it
+	access store.Access
+	view
 }
 
 func (o *operand) reads() bool  { return o.access&store.Read != 0 }
@@ -151,9 +155,12 @@ func (p *program) isWhole(v *view) bool { return v.inOrder() && v.len() == p.ele
 // A usage lists the instructions that use one value, in order.
 type usage struct{ reads, writes []int }
 
+// usages returns each value's, which hold until it is called again.
 func (p *program) usages() []usage {
 	// Most values are written once and read twice at most, and then need no room of their own.
-	all, room := make([]usage, len(p.values)), make([]int, 3*len(p.values))
+	n := len(p.values)
+	p.used, p.usedAt = slices.Grow(p.used[:0], n)[:n], slices.Grow(p.usedAt[:0], 3*n)[:3*n]
+	all, room := p.used, p.usedAt
 	for v := range all {
 		all[v] = usage{room[3*v : 3*v : 3*v+2], room[3*v+2 : 3*v+2 : 3*v+3]}
 	}

@@ -61,6 +61,7 @@ type recomputer struct {
 	stored   []bool
 	compared []bool
 	repeated map[groupView]bool // what each group loads or computes for the values that have gone
+	bill     bill               // of the value in hand
 }
 
 // compared returns which values are tested for equality, or give an extreme that may be.
@@ -107,7 +108,8 @@ func (r *recomputer) pays(v int) bool {
 		return false
 	}
 	size := r.values[v].size
-	b := bill{saved: float64(size)}
+	b := &r.bill
+	*b = bill{saved: float64(size), loads: b.loads[:0], repeats: b.repeats[:0]}
 	for _, i := range r.usages[v].reads {
 		in := r.instructions[i]
 		if in.group == def.group {
@@ -117,7 +119,7 @@ func (r *recomputer) pays(v int) bool {
 			return false
 		}
 		for _, o := range in.operands[1:] {
-			if o.value == v && !r.charge(&b, i, o.view) {
+			if o.value == v && !r.charge(b, i, o.view) {
 				return false
 			}
 		}
@@ -146,14 +148,14 @@ func (r *recomputer) charge(b *bill, i int, v view) bool {
 			switch b.repeats = append(b.repeats, at); {
 			case cost > 0:
 				b.spent += r.bytesPerCost() * float64(cost) * float64(part.len())
-			case !in.group.reads(part):
+			case !in.group.reads(&part):
 				if b.spent += float64(part.bytes()); r.prolongs(part.value, i) {
 					b.held += part.bytes()
 				}
 			}
 		}
-		wide, ok := in.group.widen(part)
-		return cost > 0 || ok && axes.fit(&wide)
+		wide, ok := in.group.widen(&part)
+		return cost > 0 || ok && axes.fit(wide)
 	})
 }
 

@@ -99,11 +99,11 @@ func (w *widening) field(in *instruction) (reader *operand) {
 func (w *widening) moveInto(in *instruction) {
 	reader, n := w.field(in), normOf(in)
 	reader.view = w.narrow.view
-	filter := operand{w.call.field(&w.conv.W).view, store.Read, &n.Filter}
+	filter := operand{&n.Filter, store.Read, w.call.field(&w.conv.W).view}
 	if g := normGrad(in); !w.forward() {
 		in.field(&g.DY).slot, reader.slot, filter.slot = reader.slot, &g.DY, &g.DYFilter
 	} else if bias := w.call.field(&w.conv.Bias); bias != nil {
-		in.operands = append(in.operands, operand{bias.view, store.Read, &n.Offset})
+		in.operands = append(in.operands, operand{&n.Offset, store.Read, bias.view})
 	}
 	in.operands = append(in.operands, filter)
 }

@@ -77,7 +77,7 @@ func (e *epilogues) like(o *operand, y view) bool {
 // add gives a call another operand: a value, seen as v sees its own.
 func (in *instruction) add(v view, value int, access store.Access, slot **tensor.Tensor) {
 	v.value = value
-	in.operands = append(in.operands, operand{v, access, slot})
+	in.operands = append(in.operands, operand{slot, access, v})
 }
 
 // maskGradient moves the gradient of the rectifier that a BatchNorm has taken into its

@@ -15,11 +15,11 @@ import (
 // the same order, whatever shapes they came from.
 type view struct {
 	value, offset int
-	dims, steps   [layout.MaxRank]int
 	rank          uint8
 	dtype         tensor.DType
 	// random says that the elements are uniforms of the stream whose state is the value.
-	random bool
+	random      bool
+	dims, steps [layout.MaxRank]int
 }
 
 func viewOf(x *tensor.Tensor, value int) view {
