@@ -47,8 +47,8 @@ func newCover(p *kernel.Pool, axis, n, windows int) cover {
 	for i := range windows {
 		start, size := i*c.srcStep-pad, c.window
 		if p.Adaptive {
-			start = i * n / windows
-			size = ceilDiv((i+1)*n, windows) - start
+			first, end := adaptiveWindow(n, windows, i)
+			start, size = first, end-first
 		}
 		before := func(at int) int { return min(ceilDiv(max(at-start, 0), dilation), size) } // places
 		first, count := len(all), before(n)-before(0)
@@ -61,6 +61,11 @@ func newCover(p *kernel.Pool, axis, n, windows int) cover {
 		c.links[i] = all[first:]
 	}
 	return c
+}
+
+// adaptiveWindow returns the range of n inputs that window i of so many covers.
+func adaptiveWindow(n, windows, i int) (start, end int) {
+	return i * n / windows, ceilDiv((i+1)*n, windows)
 }
 
 // reversed returns the cover of the gradient, in which each input gathers from

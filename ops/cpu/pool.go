@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -14,12 +15,20 @@ func (b *backend) Pool(p *kernel.Pool) {
 		b.Reduce(&kernel.Reduce{Op: kernel.Sum, Out: p.Y, X: p.X, Scale: float64(p.Y.Len()) / float64(p.X.Len())})
 		return
 	}
+	if goesByAxes(p) {
+		b.resize(p.Y, p.X, averaging, false)
+		return
+	}
 	b.viaFloat32(p.Y, []*tensor.Tensor{p.X}, func(y *tensor.Tensor, in []*tensor.Tensor) {
 		computing(y.DType(), pool[float32], pool[float64], nil)(p, y, in[0])
 	})
 }
 
 func (b *backend) PoolGrad(p *kernel.Pool) {
+	if goesByAxes(p) {
+		b.resize(p.X, p.Y, averaging, true)
+		return
+	}
 	b.viaFloat32(p.X, []*tensor.Tensor{p.Y}, func(dx *tensor.Tensor, in []*tensor.Tensor) {
 		computing(dx.DType(), poolGrad[float32], poolGrad[float64], nil)(p, dx, in[0])
 	})
@@ -32,6 +41,19 @@ func isGlobalMean(p *kernel.Pool) bool {
 		}
 	}
 	return !p.Max
+}
+
+// goesByAxes reports whether means are taken along one axis after another, which runs loops
+// over whole rows. That pays where a pixel's channels fill no vector, or only a few and windows are large.
+func goesByAxes(p *kernel.Pool) bool {
+	const lanes, largeWindow = 16, 16
+	for axis, size := range kernel.Shape(p.X)[2:] {
+		if window := p.Size[axis]; !p.Adaptive && (p.Stride[axis] != window || p.Padding[axis] > 0 || window*p.Y.Dim(2+axis) != size) {
+			return false
+		}
+	}
+	few := p.X.Dim(1) < lanes || p.X.Dim(1) < 4*lanes && p.X.Len() > largeWindow*p.Y.Len()
+	return !p.Max && few && !slices.Equal(kernel.Shape(p.X), kernel.Shape(p.Y))
 }
 
 // poolIndices returns Indices in whichever form it has.

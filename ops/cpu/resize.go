@@ -11,19 +11,48 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-func (b *backend) Resize(r *kernel.Resize) { b.resize(r, r.Y, r.X) }
+func (b *backend) Resize(r *kernel.Resize) { b.resize(r.Y, r.X, interpolating(r.How), false) }
 
-func (b *backend) ResizeGrad(r *kernel.Resize) { b.resize(r, r.X, r.Y) }
+func (b *backend) ResizeGrad(r *kernel.Resize) { b.resize(r.X, r.Y, interpolating(r.How), true) }
 
-func (b *backend) resize(r *kernel.Resize, to, from *tensor.Tensor) {
+// A sampling gives the terms that take an axis from one length to another, in the order of their places.
+type sampling func(in, out int) []term
+
+func interpolating(how kernel.Interpolation) sampling {
+	return func(in, out int) []term {
+		terms := make([]term, 0, 2*out)
+		for i := range out {
+			below, share := how.Source(in, out, i)
+			if terms = append(terms, term{i, below, 1 - share}); how != kernel.Nearest {
+				terms = append(terms, term{i, min(below+1, in-1), share})
+			}
+		}
+		return terms
+	}
+}
+
+// averaging is the sampling of adaptive pooling.
+func averaging(in, out int) []term {
+	terms := make([]term, 0, in+out)
+	for i := range out {
+		start, end := adaptiveWindow(in, out, i)
+		for at := start; at < end; at++ {
+			terms = append(terms, term{i, at, 1 / float64(end-start)})
+		}
+	}
+	return terms
+}
+
+// resize needs at least one axis to change its length.
+func (b *backend) resize(to, from *tensor.Tensor, how sampling, adjoint bool) {
 	b.viaFloat32(to, []*tensor.Tensor{from}, func(out *tensor.Tensor, in []*tensor.Tensor) {
-		computing(out.DType(), resize[float32], resize[float64], nil)(b, out, in[0], r.How, to == r.X)
+		computing(out.DType(), resize[float32], resize[float64], nil)(b, out, in[0], how, adjoint)
 	})
 }
 
 // resize takes a band of the outermost axis at a time through the other axes, so that what lies
 // between them stays in the core's cache.
-func resize[T number](b *backend, to, from *tensor.Tensor, how kernel.Interpolation, adjoint bool) {
+func resize[T number](b *backend, to, from *tensor.Tensor, how sampling, adjoint bool) {
 	var first *stage[T]
 	room := 16 // for each worker, padded so that workers share no cache line
 	for axis := to.Rank() - 1; axis >= 2; axis-- {
@@ -84,7 +113,7 @@ func (s *stage[T]) apply(dst, src []T, lo, hi int, room []T) {
 		case s.inner == nil && s.out == 1: // as in every image that is not channels-last
 			clear(dst[lo:hi])
 			for _, t := range s.of(lo, hi) {
-				dst[t.to] += t.weight * src[t.from]
+				dst[t.to] += T(t.weight) * src[t.from]
 			}
 		case s.inner == nil:
 			s.sum(dst[lo*s.out:], src, lo, hi, 0, s.out)
@@ -121,31 +150,25 @@ func (s *stage[T]) grow(dst, src []T, lo, hi int, room []T) {
 // A blend is a sparse matrix: each place along an axis is a weighted sum of places in the source.
 type blend[T number] struct {
 	starts []int // of each place's terms, and then their end
-	terms  []term[T]
+	terms  []term
 }
 
-type term[T number] struct {
+type term struct {
 	to, from int
-	weight   T
+	weight   float64
 }
 
-func newBlend[T number](how kernel.Interpolation, from, to int, adjoint bool) blend[T] {
+func newBlend[T number](how sampling, from, to int, adjoint bool) blend[T] {
 	in, out := from, to
 	if adjoint {
 		in, out = to, from
 	}
-	terms := make([]term[T], 0, 2*out)
-	for i := range out {
-		below, share := how.Source(in, out, i)
-		if terms = append(terms, term[T]{i, below, T(1 - share)}); how != kernel.Nearest {
-			terms = append(terms, term[T]{i, min(below+1, in-1), T(share)})
-		}
-	}
+	terms := how(in, out)
 	if adjoint {
 		for i, t := range terms {
 			terms[i].to, terms[i].from = t.from, t.to
 		}
-		slices.SortStableFunc(terms, func(a, b term[T]) int { return a.to - b.to })
+		slices.SortStableFunc(terms, func(a, b term) int { return a.to - b.to })
 	}
 	starts := make([]int, to+1)
 	for _, t := range terms {
@@ -158,7 +181,7 @@ func newBlend[T number](how kernel.Interpolation, from, to int, adjoint bool) bl
 }
 
 // of returns the terms of the places from lo up to hi.
-func (m *blend[T]) of(lo, hi int) []term[T] { return m.terms[m.starts[lo]:m.starts[hi]] }
+func (m *blend[T]) of(lo, hi int) []term { return m.terms[m.starts[lo]:m.starts[hi]] }
 
 func (m *blend[T]) places() int { return len(m.starts) - 1 }
 
@@ -178,7 +201,7 @@ func (m *blend[T]) sum(dst, src []T, lo, hi, first, n int) {
 		clear(dst[:(hi-lo)*n])
 		for i := range n {
 			for _, t := range m.of(lo, hi) {
-				dst[(t.to-lo)*n+i] += t.weight * src[(t.from-first)*n+i]
+				dst[(t.to-lo)*n+i] += T(t.weight) * src[(t.from-first)*n+i]
 			}
 		}
 		return
@@ -190,11 +213,11 @@ func (m *blend[T]) sum(dst, src []T, lo, hi, first, n int) {
 			clear(out)
 			continue
 		}
-		sum, weight := src[(terms[0].from-first)*n:], terms[0].weight
+		sum, weight := src[(terms[0].from-first)*n:], T(terms[0].weight)
 		switch {
 		case len(terms) > 1:
 			for _, t := range terms[1:] {
-				k.Map[kernel.Axpby](out, sum, src[(t.from-first)*n:], nil, weight, t.weight)
+				k.Map[kernel.Axpby](out, sum, src[(t.from-first)*n:], nil, weight, T(t.weight))
 				sum, weight = out, 1
 			}
 		case weight == 1:

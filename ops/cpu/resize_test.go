@@ -14,9 +14,9 @@ func TestGrowingPlaceWithManySources(t *testing.T) {
 	crowded.starts[0] = 0
 	src := make([]float32, lines)
 	for i := range lines {
-		src[i], crowded.terms = float32(i+1), append(crowded.terms, term[float32]{0, i, 1})
+		src[i], crowded.terms = float32(i+1), append(crowded.terms, term{0, i, 1})
 	}
-	s := newStage(crowded, lines, 1, width, newStage(newBlend[float32](kernel.Nearest, 1, width, false), 1, 1, 1, nil))
+	s := newStage(crowded, lines, 1, width, newStage(newBlend[float32](interpolating(kernel.Nearest), 1, width, false), 1, 1, 1, nil))
 	got, want := slices.Repeat([]float32{-1}, (lines+1)*width), make([]float32, (lines+1)*width)
 	fill(want[:width], 78)
 	if s.apply(got, src, 0, lines+1, make([]float32, s.room)); !slices.Equal(got, want) {
