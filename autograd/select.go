@@ -6,6 +6,7 @@ import (
 
 	"github.com/spoolml/spool/internal/exec"
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
 )
@@ -69,12 +70,27 @@ func (t *Tape) Flip(x *tensor.Tensor, axes ...int) *tensor.Tensor {
 		y := t.shortcut("Flip", func() *tensor.Tensor {
 			y := x
 			for _, axis := range flipped {
-				y = t.pick(y, axis, x.Dim(axis), func(i int) int { return x.Dim(axis) - 1 - i })
+				y = t.reverse(y, axis)
 			}
 			return y
 		}, grad(x, func(t *Tape, dy *tensor.Tensor) *tensor.Tensor { return t.Flip(dy, flipped...) }))
 		return t.whole("Flip", list(x), y, flipped)
 	})
+}
+
+// reverse flips one axis. Where a table of its places would cost more than moving x, it
+// flips blocks within themselves, and then their order.
+func (t *Tape) reverse(x *tensor.Tensor, axis int) *tensor.Tensor {
+	const block, manyLines = 1024, 64
+	n := x.Dim(axis)
+	if n < 4*block || x.Len() >= manyLines*n || x.Rank() == layout.MaxRank {
+		return t.pick(x, axis, n, func(i int) int { return n - 1 - i })
+	}
+	if whole := n - n%block; whole < n {
+		return t.Concat(axis, t.reverse(t.Slice(x, axis, whole, n, 1), axis), t.reverse(t.Slice(x, axis, 0, whole, 1), axis))
+	}
+	blocks := t.Reshape(x, slices.Replace(x.Shape(), axis, axis+1, n/block, block)...)
+	return t.Reshape(t.reverse(t.reverse(blocks, axis+1), axis), x.Shape()...)
 }
 
 // Roll moves x's elements shift places up an axis; those that leave one end

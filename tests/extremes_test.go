@@ -254,3 +254,27 @@ func TestSmoothedNLLRoundsItsGradientOnce(t *testing.T) {
 		coreClose(t, "the gradient", gradient(tensor.BFloat16), gradient(tensor.Float32), 0)
 	})
 }
+
+func TestFlipOfLongAxes(t *testing.T) {
+	for _, n := range []int{4095, 4096, 5003, 4099 * 1024} {
+		lines := min(3, 1<<23/n)
+		counting, want := make([]float32, lines*n), make([]float64, lines*n)
+		for i := range counting {
+			counting[i], want[i] = float32(i), float64(i/n*n+n-1-i%n)
+		}
+		coreTrain(t, testdev.Shared(t), func(tp *autograd.Tape) {
+			x := tp.Watch(tensor.FromSlice(counting, 1, lines, 1, n))
+			y := tp.Flip(x, -1)
+			last := tp.Flip(ops.ChannelsLast(tp.Ops(), tp.Detach(x)), -1)
+			if !y.IsContiguous() || !last.IsChannelsLast() {
+				t.Errorf("%d places: the results have strides %v and %v", n, y.Strides(), last.Strides())
+			}
+			dx := tp.Backward(y, autograd.WithOutputGrad(tp.Detach(x))).Input(x)
+			for name, got := range map[string]*tensor.Tensor{"result": y, "result in channels-last": last, "gradient": dx} {
+				if !slices.Equal(coreValues(got), want) {
+					t.Errorf("%d places: the %s is not reversed", n, name)
+				}
+			}
+		})
+	}
+}
