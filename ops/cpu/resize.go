@@ -89,7 +89,7 @@ func newStage[T number](m blend[T], length, in, out int, inner *stage[T]) *stage
 	const leastGrown = 8 // neighbouring bands share a line, which is then resized twice
 	s := &stage[T]{blend: m, length: length, in: in, out: out, inner: inner}
 	switch {
-	case inner == nil:
+	case inner == nil || m.picks:
 	case m.places() < length:
 		s.band = min(max(tile/in, 1), m.places())
 		s.room = s.band * in
@@ -117,10 +117,23 @@ func (s *stage[T]) apply(dst, src []T, lo, hi int, room []T) {
 			}
 		case s.inner == nil:
 			s.sum(dst[lo*s.out:], src, lo, hi, 0, s.out)
+		case s.picks:
+			s.pick(dst, src, lo, hi, room)
 		case places < s.length:
 			s.shrink(dst, src, lo, hi, room)
 		default:
 			s.grow(dst, src, lo, hi, room)
+		}
+	}
+}
+
+// pick has the inner stage work straight from src to dst.
+func (s *stage[T]) pick(dst, src []T, lo, hi int, room []T) {
+	for place := lo; place < hi; place++ {
+		if from, line := s.terms[place].from, dst[place*s.out:][:s.out]; place > lo && from == s.terms[place-1].from {
+			copy(line, dst[(place-1)*s.out:])
+		} else {
+			s.inner.apply(line, src[from*s.in:], 0, s.out/s.inner.out, room)
 		}
 	}
 }
@@ -151,6 +164,7 @@ func (s *stage[T]) grow(dst, src []T, lo, hi int, room []T) {
 type blend[T number] struct {
 	starts []int // of each place's terms, and then their end
 	terms  []term
+	picks  bool // each place is one of the source's, unchanged
 }
 
 type term struct {
@@ -170,14 +184,15 @@ func newBlend[T number](how sampling, from, to int, adjoint bool) blend[T] {
 		}
 		slices.SortStableFunc(terms, func(a, b term) int { return a.to - b.to })
 	}
-	starts := make([]int, to+1)
-	for _, t := range terms {
+	starts, picks := make([]int, to+1), len(terms) == to
+	for i, t := range terms {
 		starts[t.to+1]++
+		picks = picks && t.to == i && t.weight == 1
 	}
 	for i := range to {
 		starts[i+1] += starts[i]
 	}
-	return blend[T]{starts, terms}
+	return blend[T]{starts, terms, picks}
 }
 
 // of returns the terms of the places from lo up to hi.
