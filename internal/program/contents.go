@@ -19,7 +19,8 @@ type contents struct {
 	alone                 bool // its one member can have no other
 }
 
-// A touch is a different way in which the members use a value.
+// A touch is a different way in which the members use a value. Its view may be a member's own,
+// so a pass that changes operands must group the loops again before it reads touches.
 type touch struct {
 	*view
 	writes bool

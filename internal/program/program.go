@@ -155,7 +155,7 @@ func (p *program) isWhole(v *view) bool { return v.inOrder() && v.len() == p.ele
 // A usage lists the instructions that use one value, in order.
 type usage struct{ reads, writes []int }
 
-// usages returns each value's, which hold until it is called again.
+// usages returns the usage of each value. The next call overwrites them.
 func (p *program) usages() []usage {
 	// Most values are written once and read twice at most, and then need no room of their own.
 	n := len(p.values)

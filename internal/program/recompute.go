@@ -119,7 +119,7 @@ func (r *recomputer) pays(v int) bool {
 			return false
 		}
 		for _, o := range in.operands[1:] {
-			if o.value == v && !r.charge(b, i, o.view) {
+			if o.value == v && !r.charge(i, o.view) {
 				return false
 			}
 		}
@@ -135,8 +135,8 @@ func (r *recomputer) pays(v int) bool {
 
 // charge adds one operand of instruction i to the bill, if it can be computed there. What
 // is broadcast is small beside the rest, and is not counted.
-func (r *recomputer) charge(b *bill, i int, v view) bool {
-	in := r.instructions[i]
+func (r *recomputer) charge(i int, v view) bool {
+	b, in := &r.bill, r.instructions[i]
 	if at := (groupView{in.group, v}); !slices.Contains(b.loads, at) {
 		b.loads, b.saved = append(b.loads, at), b.saved+float64(v.bytes())
 	}

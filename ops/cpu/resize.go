@@ -31,7 +31,7 @@ func interpolating(how kernel.Interpolation) sampling {
 	}
 }
 
-// averaging is the sampling of adaptive pooling.
+// averaging is the sampling of adaptive pooling, and so of windows that tile an axis.
 func averaging(in, out int) []term {
 	terms := make([]term, 0, in+out)
 	for i := range out {
