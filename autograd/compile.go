@@ -31,7 +31,7 @@ func WithoutReplay() Option { return func(s *settings) { s.replay = new(false) }
 func WithoutFusion() Option { return func(s *settings) { s.program.Unfused = true } }
 
 // WithListing makes a compiled step write each new program to w, as it was recorded and
-// after each pass that rewrites it. The text is for people, and may change.
+// after each pass that rewrites it, and what keeps the step from being replayed. The text is for people, and may change.
 func WithListing(w io.Writer) Option { return func(s *settings) { s.program.Listing = w } }
 
 // maxVariants bounds the replays of one Step, each of which has inputs and outputs of its own.
@@ -171,17 +171,15 @@ func (s *Step) call(c *exec.Context, inputs []*tensor.Tensor, opts []Option) (ou
 
 // record is call with the kernels run as a program. The outputs are the caller's to
 // release even after an error.
-func (s *Step) record(c *exec.Context, inputs []*tensor.Tensor, replay bool) (outputs []*tensor.Tensor, capture *exec.Capture, err error) {
-	capture, err = c.Record(s.runner, inputs, replay, func(c *exec.Context) (err error) {
+func (s *Step) record(c *exec.Context, inputs []*tensor.Tensor, replay bool) ([]*tensor.Tensor, *exec.Capture, error) {
+	return c.Record(s.runner, inputs, replay, func(c *exec.Context) ([]*tensor.Tensor, error) {
 		aliases := make([]*tensor.Tensor, len(inputs))
 		for i, x := range inputs {
 			aliases[i] = c.Alias(x)
 		}
 		// A profile is of the program's kernels, and not of the tape's operations.
-		outputs, err = s.call(c, aliases, append(slices.Clip(s.opts), WithProfile(nil)))
-		return err
+		return s.call(c, aliases, append(slices.Clip(s.opts), WithProfile(nil)))
 	})
-	return outputs, capture, err
 }
 
 func (s *Step) profile(c *exec.Context, inputs []*tensor.Tensor, p *Profile) ([]*tensor.Tensor, error) {

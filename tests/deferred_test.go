@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
@@ -135,44 +137,82 @@ func TestStepThatCannotBeReplayedIsRecordedEachTime(t *testing.T) {
 	var run float32
 	state, log, carried := onDevice(t, dev, 0), onDevice(t, dev, 0), vectorOf(0)
 	count := onDevice(t, dev, 0)
-	for name, f := range map[string]func(tp *autograd.Tape, in tensors) *tensor.Tensor{
-		"Set of a host value": func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
+	for name, c := range map[string]struct {
+		reason string
+		f      func(tp *autograd.Tape, in tensors) *tensor.Tensor
+	}{
+		"Set of a host value": {"Param.Set", func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
 			expect.OK(t, state.Set(vectorOf(run)))
 			return tp.Scale(tp.Param(state), 1)
-		},
-		"Set after a use": func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
+		}},
+		"Set after a use": {"Param.Set", func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
 			expect.OK(t, state.Set(vectorOf(run-1)))
 			old := tp.Shift(tp.Param(state), 1)
 			expect.OK(t, state.Set(vectorOf(100)))
 			return old
-		},
-		"Set of what the step does not use": func(tp *autograd.Tape, in tensors) *tensor.Tensor {
+		}},
+		"Set of what the step does not use": {"Param.Set", func(tp *autograd.Tape, in tensors) *tensor.Tensor {
 			expect.OK(t, log.Set(vectorOf(run)))
 			return tp.Input(vectorOf(run))
-		},
-		"a look at an input": func(tp *autograd.Tape, in tensors) *tensor.Tensor {
+		}},
+		"a look at an input": {"values of an input", func(tp *autograd.Tape, in tensors) *tensor.Tensor {
 			return tp.Full(tensor.Float32, tensor.Item[float64](in[0]), 1)
-		},
-		"a look at state that the step changes": func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
+		}},
+		"a look at state that the step changes": {"that it writes to", func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
 			before := tensor.Item[float64](count.Value())
 			ops.Copy(tp.Ops(), tp.Param(count), tp.Shift(tp.Param(count), 1))
 			return tp.Full(tensor.Float32, before, 1)
-		},
-		"state that is exchanged": func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
+		}},
+		"state that is exchanged": {"releases a tensor", func(tp *autograd.Tape, _ tensors) *tensor.Tensor {
 			old := carried
 			defer old.Release()
 			carried = tp.Keep(tp.Shift(tp.Input(old), 1))
 			return tp.Shift(carried, -1)
-		},
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			step := compiledOf(t, dev, f, autograd.WithReplay())
+			var listing strings.Builder
+			step := compiledOf(t, dev, c.f, autograd.WithReplay(), autograd.WithListing(&listing))
 			for run = range float32Range(5) {
 				wantRun(t, step, []float64{float64(run)}, vectorOf(run))
+			}
+			if reasons := regexp.MustCompile("not replayed.*").FindAllString(listing.String(), -1); len(reasons) != 1 || !strings.Contains(reasons[0], c.reason) {
+				t.Errorf("the listing says %q, want one reason with %q", reasons, c.reason)
 			}
 		})
 	}
 	carried.Release()
+}
+
+// A sum that starts from zeros is state if the function keeps it, and not if it only returns it.
+func TestReplayTellsResultsFromState(t *testing.T) {
+	for _, keeps := range []bool{false, true} {
+		var kept *tensor.Tensor
+		calls := 0
+		step := autograd.Compile(testdev.Shared(t), func(tp *autograd.Tape, in tensors) (tensors, error) {
+			sum := kept
+			if calls++; sum == nil {
+				sum = tp.Zeros(tensor.Float32, 2)
+			}
+			if keeps && calls == 2 {
+				kept = tp.Keep(sum)
+			}
+			ops.Copy(tp.Ops(), sum.Slice(0, 1, 2, 1), tp.Add(sum.Slice(0, 1, 2, 1), in[0]))
+			return tensors{sum, sum.Slice(0, 1, 2, 1)}, nil
+		}, autograd.WithReplay())
+		for run := range 6 {
+			want := 1.0
+			if keeps {
+				want = float64(max(run, 1))
+			}
+			wantRun(t, step, []float64{0, want}, vectorOf(1))
+		}
+		if want := map[bool]int{false: 2, true: 3}[keeps]; calls != want {
+			t.Errorf("keeps is %t, and the function ran %d times, want %d", keeps, calls, want)
+		}
+		step.Release()
+		kept.Release()
+	}
 }
 
 func TestReplayFollowsStateThatItsFunctionRead(t *testing.T) {

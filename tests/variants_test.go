@@ -99,20 +99,20 @@ func TestAdjoints(t *testing.T) {
 // TestOwnCasesReplayed shows that no operation reads from the device, or keeps
 // memory that a CUDA graph does not.
 func TestOwnCasesReplayed(t *testing.T) {
-	testdev.NeedGPU(t)
 	eachCase(t, ownCases, func(t *testing.T, c *testCase) {
 		if !c.differentiable() || c.meta["follows_data"] != "" {
 			return
 		}
-		keys := slices.Sorted(maps.Keys(c.expected))
+		keys, calls := slices.Sorted(maps.Keys(c.expected)), 0
 		r := newRun(t.Context(), c, tensor.Float32)
 		step := autograd.Compile(testdev.Shared(t), func(t *autograd.Tape, _ []*tensor.Tensor) (outputs []*tensor.Tensor, _ error) {
+			calls++
 			got := r.forwardAndBack(t, variant{dtype: tensor.Float32, arrange: channelsLast})
 			for _, key := range keys {
 				outputs = append(outputs, got[key])
 			}
 			return outputs, errors.Join(r.problems...)
-		})
+		}, autograd.WithReplay())
 		defer step.Release()
 		for i := range 3 {
 			outputs, err := step.Run(t.Context())
@@ -122,6 +122,9 @@ func TestOwnCasesReplayed(t *testing.T) {
 			if err != nil {
 				t.Fatalf("run %d: %v", i, err)
 			}
+		}
+		if calls != 2 {
+			t.Error("the last run was no replay")
 		}
 	})
 }

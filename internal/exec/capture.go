@@ -29,11 +29,16 @@ type Capture struct {
 }
 
 // seal runs the recording as a replay, if one would do all that the step does.
-func (p *Capture) seal(r *recording) bool {
+func (p *Capture) seal(r *recording, outputs []*tensor.Tensor) bool {
+	if r.bypassed.Load() {
+		r.Decline("writes to a tensor without its tape, as Param.Set does")
+		return false
+	}
 	for key, version := range r.seen.Range {
 		h := key.(*store.Handle)
 		p.used[h], p.followed = struct{}{}, append(p.followed, &contents{h.Buffer, version.(uint64)})
 		if h.Buffer.Version() != version {
+			r.Decline("reads the values of a tensor that it writes to")
 			return false
 		}
 	}
@@ -44,14 +49,15 @@ func (p *Capture) seal(r *recording) bool {
 			alive[h.Buffer] = alive[h.Buffer] || h.Err() == nil
 		}
 	}
-	if r.bypassed.Load() || slices.Contains(slices.Collect(maps.Values(alive)), false) {
+	if slices.Contains(slices.Collect(maps.Values(alive)), false) {
+		r.Decline("releases a tensor that it uses, as seeding a generator or replacing state does")
 		return false
 	}
 	maps.DeleteFunc(p.used, func(h *store.Handle, _ struct{}) bool { return h.Err() != nil || !alive[h.Buffer] })
 	for _, v := range p.followed {
 		v.note() // only now, since the step may change one and change it back
 	}
-	p.replay = r.Seal()
+	p.replay = r.Seal(outputs)
 	return p.replay != nil
 }
 

@@ -34,8 +34,8 @@ func (r *recording) origin() program.Origin {
 // as if each kernel had run at once.
 //
 // With replay it also returns a Capture that does the same again, unless f has done
-// something that a replay would not.
-func (c *Context) Record(runner *program.Runner, inputs []*tensor.Tensor, replay bool, f func(*Context) error) (capture *Capture, err error) {
+// something that a replay would not. f returns the tensors that it has retained for its caller.
+func (c *Context) Record(runner *program.Runner, inputs []*tensor.Tensor, replay bool, f func(*Context) ([]*tensor.Tensor, error)) (outputs []*tensor.Tensor, capture *Capture, err error) {
 	r := &recording{device: c.backend}
 	r.Recorder = runner.Record(c.ctx, r.origin, inputs, replay)
 	if replay {
@@ -50,10 +50,14 @@ func (c *Context) Record(runner *program.Runner, inputs []*tensor.Tensor, replay
 			r.capture.Release()
 		}
 	}()
-	if err := run(c.ctx, r.Recorder, r, f); err != nil || !replay || !r.capture.seal(r) {
-		return nil, err
+	err = run(c.ctx, r.Recorder, r, func(c *Context) (err error) {
+		outputs, err = f(c)
+		return err
+	})
+	if err != nil || !replay || !r.capture.seal(r, outputs) {
+		return outputs, nil, err
 	}
-	return r.capture, nil
+	return outputs, r.capture, nil
 }
 
 // capturing holds the recordings for replay by goroutine, so that one can tell when its

@@ -34,6 +34,17 @@ func (p *program) list(title string) {
 	_, _ = fmt.Fprintln(p.Listing, b.String()) // a listing is not worth failing a step for
 }
 
+// Decline tells the listing, once, what the step's function does that no replay could.
+func (r *Recorder) Decline(deed string) {
+	if r.runner.Listing == nil || r.runner.declined == deed {
+		return
+	}
+	listing.Lock()
+	defer listing.Unlock()
+	r.runner.declined = deed
+	_, _ = fmt.Fprintln(r.runner.Listing, "== not replayed: the function", deed)
+}
+
 var foldNames = [...]string{kernel.Sum: "Sum", kernel.Largest: "Largest", kernel.Smallest: "Smallest", kernel.ArgMax: "ArgMax", kernel.ArgMin: "ArgMin"}
 
 // text returns an instruction as results = kernel(operands).

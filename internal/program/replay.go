@@ -19,12 +19,18 @@ type Replay struct {
 }
 
 // Seal runs the recording as a Replay, and returns that. It returns nil, and leaves the
-// work to Close, if a replay would not do what the step does.
-func (r *Recorder) Seal() *Replay {
+// work to Close, if a replay would not do what the step does. Each of outputs holds its
+// buffer once, on behalf of the step's caller.
+func (r *Recorder) Seal(outputs []*tensor.Tensor) *Replay {
 	r.mu.Lock()
-	whole := r.whole && !r.leavesState()
+	whole, stateful := r.whole, r.leavesState(outputs)
 	r.mu.Unlock()
-	if !whole {
+	switch {
+	case !whole:
+		r.Decline("reads the values of an input, or of a tensor that it writes to")
+		return nil
+	case stateful:
+		r.Decline("makes a tensor, changes it and keeps it")
 		return nil
 	}
 	r.restartUploads()
@@ -51,8 +57,15 @@ func (r *Recorder) Seal() *Replay {
 }
 
 // leavesState reports whether the step has made something that outlasts it, and then
-// changed that: state, such as an optimizer's, which each replay would start again.
-func (r *Recorder) leavesState() bool {
+// changed that: state, such as an optimizer's, which each replay would start again. What
+// it only returns is no state, since the function too would start that again.
+func (r *Recorder) leavesState(outputs []*tensor.Tensor) bool {
+	returned := map[*store.Buffer]int{}
+	for _, y := range outputs {
+		if buf := kernel.Handle(y).Buffer; buf.Promised() { // no replay would write to an upload itself
+			returned[buf]++
+		}
+	}
 	started := make([]bool, len(r.buffers)) // with values that do not depend on the step
 	for v, buf := range r.buffers {
 		started[v] = r.Made(buf) && !buf.Promised()
@@ -61,7 +74,7 @@ func (r *Recorder) leavesState() bool {
 	for _, in := range r.instructions {
 		for _, o := range in.operands {
 			switch v := o.value; {
-			case !o.writes() || r.buffers[v].Refs() == 1:
+			case !o.writes() || r.buffers[v].Refs() == 1+returned[r.buffers[v]]:
 			case started[v]:
 				return true
 			case !written[v] && r.buffers[v].Promised():

@@ -17,6 +17,7 @@ type Runner struct {
 	device   kernel.Backend
 	promises *store.Allocator
 	spare    segment // room for the next recording
+	declined string  // the last reason for not replaying that was listed
 
 	plans          map[string]*plan
 	steps, longest int // of all plans together, and of one
