@@ -10,11 +10,13 @@ layout; "best" is its fastest of all that ran. A ratio above 1 means that Spool 
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +24,24 @@ HERE = Path(__file__).resolve().parent
 Row = dict[str, Any]
 
 
-def run(command: list[str]) -> tuple[list[Row], bool]:
+def run(command: list[str], env: dict[str, str] | None = None) -> tuple[list[Row], bool]:
     """Returns a benchmark's rows, which it echoes on standard error, and whether all succeeded."""
     rows = []
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as process:
         for line in process.stdout or ():
             print(line, end="", file=sys.stderr, flush=True)
             if line.startswith('{"workload"'):
                 rows.append(json.loads(line))
     return rows, process.returncode == 0
+
+
+def run_cold(command: list[str], names: Iterable[str]) -> tuple[list[Row], bool]:
+    """Runs each workload in a process of its own, which finds no kernels on disk."""
+    results = []
+    for name in names:
+        with tempfile.TemporaryDirectory() as cache:
+            results.append(run([*command, f"--only={name}"], os.environ | {"SPOOL_CACHE_DIR": cache, "CUDA_CACHE_PATH": cache}))
+    return [row for rows, _ in results for row in rows], all(ok for _, ok in results)
 
 
 def work(row: Row) -> str:
@@ -67,22 +78,27 @@ def table(ours: list[Row], theirs: list[Row]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
+def members(only: str) -> list[str]:
+    """Returns the workloads that a list of names and sets stands for."""
+    from torch_bench import SETS  # only now, since it takes seconds to import torch
+
+    return ",".join(SETS.get(name, name) for name in only.split(",")).split(",")
+
+
 def compare(args: argparse.Namespace, spool: str) -> bool:
     cuda = args.device == "cuda"
     shared = [f"--device={args.device}", f"--batch={args.batch}", f"--formats={args.formats}"]
     modes = args.modes or "eager,graph"
     torch_modes = args.torch_modes or (modes + ",compile" if cuda else "eager")
-    commands = [
-        [spool, *shared, f"--modes={modes}", *args.spool_flags],
-        [sys.executable, str(HERE / "torch_bench.py"), *shared, f"--modes={torch_modes}", f"--jobs={args.jobs}"],
-    ]
+    ours = [spool, *shared, f"--modes={modes}", *args.spool_flags]
+    theirs = [sys.executable, str(HERE / "torch_bench.py"), *shared, f"--modes={torch_modes}", f"--jobs={args.jobs}"]
     results: list[list[Row]] = [[], []]
     passed = True
     # On a CPU each workload has its own processes, so that resident memory is its own.
     for only in [args.only] if cuda else args.only.split(","):
         for _ in range(args.rounds):
-            for command, side in zip(commands, results, strict=True):
-                rows, ok = run([*command, f"--only={only}"])
+            turns = run_cold(ours, members(only)) if args.cold else run([*ours, f"--only={only}"]), run([*theirs, f"--only={only}"])
+            for (rows, ok), side in zip(turns, results, strict=True):
                 side.extend(rows)
                 passed &= ok
     print(table(*map(medians, results)))
@@ -99,6 +115,7 @@ def main() -> None:
     parser.add_argument("--torch-modes", help="default: eager, and on a GPU the same and compile")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1, help="how many workloads PyTorch compiles side by side")
+    parser.add_argument("--cold", action="store_true", help="start each of Spool's workloads by itself, with no kernels on disk")
     parser.add_argument("--spool", help="a built benchmark, for a machine without Go")
     parser.add_argument("spool_flags", nargs="*")
     args = parser.parse_args()

@@ -405,7 +405,10 @@ def main() -> None:
     print(json.dumps(machine | {"copy_gb_per_s": round(bytes_per_ms / 1e6)}), flush=True)
     if not waiting:
         for trial in trials:
-            measure(trial, bytes_per_ms)
+            try:
+                measure(trial, bytes_per_ms)
+            except NotImplementedError as error:  # PyTorch lacks some operations in half precision
+                print(f"{trial.name} has no twin in {trial.dtype_name}: {error}", file=sys.stderr)
     elif failed := [trial.name for trial, turn in zip(trials, waiting, strict=True) if not take_turn(*turn, bytes_per_ms)]:
         sys.exit(f"failed: {', '.join(failed)}")
 
