@@ -85,8 +85,12 @@ func (g *grouper) placeTogether(now int, loops []*instruction) bool {
 		}
 	}
 	needs, siblings := g.neighbours(loops, mine)
-	if !g.joinClosed(now, mine, needs) {
-		g.joinOpen(now, mine, needs, siblings)
+	if !g.joinClosed(now, mine, needs) && !g.joinOpen(now, mine, needs, siblings) {
+		// What it needs will not wait for it, so it may as well run with that.
+		for _, other := range needs {
+			other.closed = true
+		}
+		g.joinClosed(now, mine, needs)
 	}
 	g.follow(loops, mine.root(), needs)
 	return true
@@ -174,8 +178,8 @@ func (g *grouper) joinable(other *group) bool {
 // acrossCall reports whether a call runs between other and the present instruction.
 func (g *grouper) acrossCall(other *group) bool { return other.position < g.lastCall-1 }
 
-// joinOpen merges into mine each open group that fits, which then runs later.
-func (g *grouper) joinOpen(now int, mine *group, needs, siblings []*group) {
+// joinOpen merges into mine each open group that fits, which then runs later. It reports whether any did.
+func (g *grouper) joinOpen(now int, mine *group, needs, siblings []*group) (joined bool) {
 	for i, other := range slices.Concat(needs, siblings) {
 		other = other.root()
 		if other == mine || other.closed || !g.joinable(other) || g.acrossCall(other) && (i >= len(needs) || !g.canWait(now, other)) {
@@ -183,9 +187,10 @@ func (g *grouper) joinOpen(now int, mine *group, needs, siblings []*group) {
 		}
 		if both, ok := mine.with(g.program, other.contents); ok {
 			mine.contents, mine.earliest, other.into = both, max(mine.earliest, other.earliest), mine
-			other.contents = contents{}
+			other.contents, joined = contents{}, true
 		}
 	}
+	return joined
 }
 
 // canWait reports whether running a group only now holds no more memory meanwhile:
