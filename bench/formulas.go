@@ -69,6 +69,10 @@ var (
 		},
 	}
 
+	attentionWeights = formula{withVector, func(t *autograd.Tape, _ *ops.Generator, in []*tensor.Tensor) *tensor.Tensor {
+		return t.Cast(t.Softmax(t.Add(t.Scale(in[0], 0.125), in[1]), -1), in[0].DType())
+	}}
+
 	lstmGates = formula{
 		func(shape []int) (watched, fixed [][]int) { return [][]int{shape, {shape[0], shape[1] / 4}}, nil },
 		func(t *autograd.Tape, _ *ops.Generator, in []*tensor.Tensor) *tensor.Tensor {

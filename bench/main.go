@@ -20,7 +20,8 @@
 //	formulas
 //	        forward and backward of layers written from plain operations: rmsnorm,
 //	        swiglu, rotary, gelu (with a bias and dropout), excite (the scaling of
-//	        squeeze-and-excite), focal (a loss) and gates (an LSTM cell's)
+//	        squeeze-and-excite), focal (a loss), gates (an LSTM cell's) and scores
+//	        (attention's, scaled, biased and put through a softmax)
 //	sweep   forward and backward of single operations, whose names start with "op."
 //	bn      BatchNorm + ReLU, forward and backward, on each GPU engine in turn;
 //	        floor_ms is five passes over the activation at copy bandwidth

@@ -60,6 +60,10 @@ def lstm_gates(gates: Tensor, cell: Tensor) -> Tensor:
     return torch.cat([leave.sigmoid() * cell.tanh(), cell], -1)
 
 
+def attention_weights(x: Tensor, bias: Tensor) -> Tensor:
+    return (x * 0.125 + bias).softmax(-1)
+
+
 FORMULAS = {
     "rmsnorm": Formula(rms_norm, lambda s: ([s, s[1:2]], [])),
     "swiglu": Formula(swiglu, lambda s: ([(s[0], 2 * s[1])], [])),
@@ -68,4 +72,5 @@ FORMULAS = {
     "excite": Formula(excitation, lambda s: ([s, s[1:2], s[1:2]], []), (64, 256, 32, 32), (256, 256, 32, 32)),
     "focal": Formula(focal_loss, lambda s: ([s], [s])),
     "gates": Formula(lstm_gates, lambda s: ([s, (s[0], s[1] // 4)], [])),
+    "scores": Formula(attention_weights, lambda s: ([s, s[1:2]], []), (16384, 1024), (65536, 1024)),
 }

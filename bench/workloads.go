@@ -55,6 +55,7 @@ var workloads = map[string]workload{
 	"excite":  excitation.workload([]int{64, 256, 32, 32}, []int{256, 256, 32, 32}),
 	"focal":   focalLoss.workload([]int{4096, 4096}, []int{16384, 4096}),
 	"gates":   lstmGates.workload([]int{4096, 4096}, []int{16384, 4096}),
+	"scores":  attentionWeights.workload([]int{16384, 1024}, []int{65536, 1024}),
 
 	"bn": {
 		cpu:   [][]int{{4, 16, 56, 56}, {32, 64, 56, 56}, {32, 256, 14, 14}},
@@ -70,7 +71,7 @@ var workloads = map[string]workload{
 var sets = map[string]string{
 	"networks": "mobilenet,efficientnet,densenet,unet,convnext,vit,gpt,lstm,mlp",
 	"others":   "llama,resnext,denoiser",
-	"formulas": "rmsnorm,swiglu,rotary,gelu,excite,focal,gates",
+	"formulas": "rmsnorm,swiglu,rotary,gelu,excite,focal,gates,scores",
 }
 
 // mnistNet is the network of examples/mnist.

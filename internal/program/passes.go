@@ -31,7 +31,7 @@ var passes = []pass{
 	{"lift", lift, true},
 	{"split", split, true},
 	{"rename", rename, true},
-	{"norms", expandNorms, true},
+	{"rows", expandRows, true},
 	{"casts", simplifyCasts, true},
 	{"dead work", dropDeadWork, true},
 	{"copies", dropCopies, true},

@@ -214,6 +214,9 @@ func (w *fusedWriter) value(i int) string {
 		if t.Args[0] >= 0 {
 			in = w.Terms[t.Args[0]].DType
 		}
+		if t.Op == kernel.Sub && w.Terms[t.Args[1]].Kind == kernel.Fold && w.Terms[t.Args[1]].Fold != kernel.Sum {
+			formula = "from_extreme(a, b)"
+		}
 		names = append(names, "p = "+w.scalar(t.P, in), "q = "+w.scalar(t.Q, in))
 		w.line("EACH_LANE { using W = Wide<%v>; [[maybe_unused]] const W %s; %s = kept<%v, %t>(%s); }",
 			in, strings.Join(names, ", "), name, t.DType, t.Round, formula)

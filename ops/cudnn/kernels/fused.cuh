@@ -80,6 +80,11 @@ struct Smallest {
   template <class A> INLINE static A join(A a, A b) { return is_nan(b) ? b : least(a, b); }
 };
 
+// from_extreme is a − b, and never part of a multiply-add. That would not round a as the
+// fold did, and a row's largest element would then differ from itself.
+INLINE float from_extreme(float a, float b) { return __fsub_rn(a, b); }
+INLINE double from_extreme(double a, double b) { return __dsub_rn(a, b); }
+
 // fold_team gives each member of a team, whose size is a power of two, the team's
 // result. The whole block must call it.
 template <class F, class A> INLINE A fold_team(A mine, u32 size) {

@@ -5,10 +5,10 @@ import (
 	"github.com/spoolml/spool/tensor"
 )
 
-// expandNorms writes each LayerNorm and RMS norm as loops, where one fused kernel can do
-// them. That kernel then takes in its neighbours too: the residual sum before the norm,
-// and after its gradient the cast and the bias's gradient.
-func expandNorms(p *program) {
+// expandRows writes each LayerNorm, RMS norm and softmax as loops, where one fused kernel
+// can do them. That kernel then takes in its neighbours too: the residual sum before a norm,
+// the cast and the bias's gradient after its gradient, the mask and the dropout around a softmax.
+func expandRows(p *program) {
 	if p.fusion.Folds != kernel.ManyFolds {
 		return
 	}
@@ -18,12 +18,16 @@ func expandNorms(p *program) {
 		if in.call != nil {
 			switch k := in.call.args.(type) {
 			case *kernel.RowNorm:
-				if r.fits(&k.X) {
+				if r.fits(&k.X, 2) {
 					r.forward(k)
 				}
 			case *kernel.RowNormGrad:
-				if r.fits(&k.X) && in.field(&k.DX) != nil && in.field(&k.Addend) == nil {
+				if r.fits(&k.X, 2) && in.field(&k.DX) != nil && in.field(&k.Addend) == nil {
 					r.backward(k)
+				}
+			case *softmax:
+				if r.fits(&k.X, 3) {
+					r.softmax(k)
 				}
 			}
 		}
@@ -47,12 +51,12 @@ type rowBuilder struct {
 	wide          tensor.DType
 }
 
-// fits takes the matrix in a field. Its gradient holds about twice as much of a row in
-// registers as the longest that a kernel takes.
-func (r *rowBuilder) fits(field **tensor.Tensor) bool {
+// fits takes the matrix in a field of that rank, whose further axes must be of one element. Its
+// gradient holds about twice as much of a row in registers as the longest that a kernel takes.
+func (r *rowBuilder) fits(field **tensor.Tensor, rank uint8) bool {
 	x := r.of.field(field)
 	r.rows, r.columns, r.wide = x.dims[0], x.dims[1], kernel.Wide(x.dtype)
-	return x.rank == 2 && min(r.rows, r.columns) >= shortestFold && 2*r.columns <= r.fusion.LongestRow
+	return x.rank == rank && x.len() == r.rows*r.columns && min(r.rows, r.columns) >= shortestFold && 2*r.columns <= r.fusion.LongestRow
 }
 
 // spread returns a vector over the matrix, with the given steps down and across.
@@ -78,18 +82,33 @@ func (r *rowBuilder) byColumn(field **tensor.Tensor) (_ view, given bool) {
 	return r.spread(v, 0, 1), given
 }
 
-func (r *rowBuilder) meanInto(out, v view) view {
-	return r.into(out, loop{fold: kernel.Sum, p: 1 / float64(r.columns), length: r.columns, spacing: 1}, v)
+func (r *rowBuilder) foldInto(out view, op kernel.ReduceOp, scale float64, v view) view {
+	return r.into(out, loop{fold: op, p: scale, length: r.columns, spacing: 1}, v)
 }
 
-func (r *rowBuilder) mean(v view) view {
-	return r.meanInto(r.spread(r.newTemporary(r.wide, r.rows), 1, 0), v)
+// fold returns each row's result at each of its places.
+func (r *rowBuilder) fold(op kernel.ReduceOp, scale float64, v view) view {
+	return r.foldInto(r.spread(r.newTemporary(r.wide, r.rows), 1, 0), op, scale, v)
+}
+
+func (r *rowBuilder) mean(v view) view { return r.fold(kernel.Sum, 1/float64(r.columns), v) }
+
+func (r *rowBuilder) softmax(k *softmax) {
+	x := r.cast(r.matrix(&k.X), r.wide)
+	x = r.apply(kernel.Sub, x, r.fold(kernel.Largest, 1, x))
+	y := r.apply(kernel.Exp, x)
+	if sum := r.fold(kernel.Sum, 1, y); k.Log {
+		y = r.apply(kernel.Sub, x, r.apply(kernel.Log, sum))
+	} else {
+		y = r.apply(kernel.Div, y, sum)
+	}
+	r.into(r.matrix(&k.Y), loop{op: kernel.Copy}, y)
 }
 
 func (r *rowBuilder) forward(k *kernel.RowNorm) {
 	x := r.cast(r.matrix(&k.X), r.wide)
 	if mean, given := r.byRow(&k.Mean); given {
-		x = r.apply(kernel.Sub, x, r.meanInto(mean, x))
+		x = r.apply(kernel.Sub, x, r.foldInto(mean, kernel.Sum, 1/float64(r.columns), x))
 	}
 	squares := r.mean(r.apply(kernel.Mul, x, x))
 	variance := squares.emptied()
