@@ -21,14 +21,27 @@ func (t *Tape) MatMul(a, b *tensor.Tensor) *tensor.Tensor {
 	a, b = t.narrowed(a), t.narrowed(b)
 	y := ops.MatMul(t.ops, a, b)
 	shared := b.Rank() == 2
-	da := func(t *Tape, dy, b *tensor.Tensor) *tensor.Tensor { return t.MatMul(dy, t.Transpose(b, -1, -2)) }
+	// The gradient of a transposed operand is made transposed, so that nothing has to turn it.
+	turnedA := layout.ByColumns(kernel.Shape(a), kernel.Strides(a)) && (!shared || a.Rank() == 2)
+	turnedB := layout.ByColumns(kernel.Shape(b), kernel.Strides(b))
+	da := func(t *Tape, dy, b *tensor.Tensor) *tensor.Tensor { return t.product(dy, t.turned(b), turnedA) }
 	db := func(t *Tape, dy, a *tensor.Tensor) *tensor.Tensor {
 		if shared { // one product sums over the batch
 			a, dy = t.rows(a), t.rows(dy)
 		}
-		return t.MatMul(t.Transpose(a, -1, -2), dy)
+		return t.product(t.turned(a), dy, turnedB)
 	}
 	return t.record(call("MatMul"), y, grad1(a, da, b), grad1(b, db, a))
+}
+
+func (t *Tape) turned(x *tensor.Tensor) *tensor.Tensor { return t.Transpose(x, -1, -2) }
+
+// product is MatMul, with a choice of how the result's matrices lie in memory.
+func (t *Tape) product(a, b *tensor.Tensor, byColumns bool) *tensor.Tensor {
+	if byColumns {
+		return t.turned(t.MatMul(t.turned(b), t.turned(a)))
+	}
+	return t.MatMul(a, b)
 }
 
 // Linear returns x·weightᵀ + bias, for x […, in], weight [out, in] and bias

@@ -133,6 +133,12 @@ func (o Order) Matches(shape, strides []int) bool {
 // Dense reports whether the elements fill their span, in any order.
 func Dense(shape, strides []int) bool { return OrderOf(shape, strides).Matches(shape, strides) }
 
+// ByColumns reports whether the last two axes are those of a transposed matrix.
+func ByColumns(shape, strides []int) bool {
+	n := len(shape)
+	return shape[n-2] > 1 && shape[n-1] > 1 && strides[n-2] == 1 && strides[n-1] > 1
+}
+
 // Broadcast returns the shape that NumPy's rules give to a and b together.
 func Broadcast(a, b []int) (shape []int, ok bool) {
 	if len(a) < len(b) {
