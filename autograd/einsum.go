@@ -43,6 +43,16 @@ type term struct {
 	axes []rune
 }
 
+// innermostIn reports whether a's neighbours in memory lie along one of the axes.
+func (a term) innermostIn(names []rune) bool {
+	for axis, stride := range kernel.Strides(a.x) {
+		if stride == 1 && a.x.Dim(axis) > 1 {
+			return slices.Contains(names, a.axes[axis])
+		}
+	}
+	return false
+}
+
 // parseEinsum names the axes of the operands and of the result. Those that "..."
 // stands for are digits, counting down to '0', so that they line up on the right.
 func parseEinsum(equation string, xs []*tensor.Tensor) (inputs [][]rune, result []rune) {
@@ -144,12 +154,18 @@ func (t *Tape) contract(a, b term, needed []rune, sizes map[rune]int) term {
 		}
 		return full, merged
 	}
-	matrices := func(a term, groups ...[]rune) *tensor.Tensor {
+	merge := func(a term, groups ...[]rune) *tensor.Tensor {
 		full, merged := shapes(groups...)
 		return t.Reshape(t.Expand(t.ordered(a, slices.Concat(groups...)), full...), merged...)
 	}
+	matrices := func(a term, down, across []rune) *tensor.Tensor {
+		if a.innermostIn(down) { // a copy need not turn them
+			return t.turned(merge(a, batch, across, down))
+		}
+		return merge(a, batch, down, across)
+	}
 	full, _ := shapes(batch, rows, columns)
-	product := t.MatMul(matrices(a, batch, rows, inner), matrices(b, batch, inner, columns))
+	product := t.MatMul(matrices(a, rows, inner), matrices(b, inner, columns))
 	return term{t.Reshape(product, full...), slices.Concat(batch, rows, columns)}
 }
 

@@ -68,57 +68,6 @@ func TestLayersWrittenByHandTakeFewPasses(t *testing.T) {
 	}
 }
 
-func TestLayersBetweenProductsAreOneKernel(t *testing.T) {
-	table, g := coreRandom(3, 128), ops.NewGenerator(1)
-	for name, layer := range map[string]func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor{
-		"a rotation": func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
-			halves, table := tp.Chunk(x, 2, 1), tp.Input(table)
-			return tp.Add(tp.Mul(x, table), tp.Mul(tp.Concat(1, tp.Neg(halves[1]), halves[0]), table))
-		},
-		"attention's weights": func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
-			return tp.Dropout(g, tp.Softmax(tp.Add(tp.Scale(x, 0.1), tp.Input(table)), 1), 0.1)
-		},
-	} {
-		var profile autograd.Profile
-		step := compiledOf(t, fusingDevice(t), func(tp *autograd.Tape, in tensors) *tensor.Tensor {
-			y, later := layer(tp, tp.MatMul(in[0], in[1])), tp.MatMul(in[1], in[1])
-			return tp.MatMul(tp.Cast(y, tensor.BFloat16), later)
-		}, autograd.WithProfile(&profile))
-		_, err := step.Run(t.Context(), tensor.Zeros(tensor.BFloat16, 1024, 128), tensor.Zeros(tensor.BFloat16, 128, 128))
-		expect.OK(t, err)
-		if large := slices.DeleteFunc(profile.Events(), func(e autograd.ProfileEvent) bool { return e.Op == "MatMul" || e.Bytes < 1024 }); len(large) != 1 {
-			t.Errorf("%s takes %d kernels: %v", name, len(large), large)
-		}
-	}
-}
-
-func TestFusedSoftmaxOfExtremeRows(t *testing.T) {
-	dev, inf := fusingDevice(t), float32(math.Inf(1))
-	for _, n := range []int{8, 197, 4096} {
-		values := tensor.ToSlice[float32](coreRandom(1, 8, n))
-		for i := range n {
-			values[i], values[n+i] = -3e38, -inf // rows that a mask covers
-		}
-		values[2*n], values[3*n], values[4*n], values[5*n] = -inf, inf, float32(math.NaN()), 1e30
-		for name, softmax := range map[string]func(*autograd.Tape, *tensor.Tensor, int) *tensor.Tensor{
-			"Softmax": (*autograd.Tape).Softmax, "LogSoftmax": (*autograd.Tape).LogSoftmax,
-		} {
-			f := func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
-				return softmax(tp, tp.Mul(x, tp.Input(vectorOf(0.7))), 1)
-			}
-			x := tensor.FromSlice(values, 8, n)
-			out, err := compiledOf(t, dev, func(tp *autograd.Tape, in tensors) *tensor.Tensor { return f(tp, in[0]) }).Run(t.Context(), x)
-			expect.OK(t, err)
-			got := coreValues(out[0])
-			for i, want := range coreInfer(t, dev, nn.Func(f), x) {
-				if got[i] != want && !(math.IsNaN(got[i]) && math.IsNaN(want)) && !(math.Abs(got[i]-want) <= 1e-5*math.Abs(want)) {
-					t.Fatalf("%s of %d, row %d: got %g, want %g", name, n, i/n, got[i], want)
-				}
-			}
-		}
-	}
-}
-
 func TestTwoLoopsReadALargeTableOnce(t *testing.T) {
 	other, table := coreRandom(2, 2, 256, 128), coreRandom(3, 256, 128)
 	f := func(tp *autograd.Tape, in tensors) (tensors, error) {

@@ -17,8 +17,13 @@ func simplifyCasts(p *program) {
 			c.skipRounding(i, in)
 			c.share(i, in)
 		case in.call != nil:
-			if k, ok := in.call.args.(*kernel.RowNormGrad); ok {
+			switch k := in.call.args.(type) {
+			case *kernel.RowNormGrad:
 				c.unwiden(i, in.field(&k.DY))
+			case *kernel.Map: // one that transposes
+				if k.Op == kernel.Copy {
+					c.share(i, in)
+				}
 			}
 		}
 	}
@@ -33,10 +38,8 @@ type casts struct {
 	first  map[cast]int // the place of the cast that later ones may share
 }
 
-type cast struct {
-	from view
-	to   tensor.DType
-}
+// A cast is known by its operand, and by its result's view of no particular value.
+type cast struct{ from, to view }
 
 func (in *instruction) widens() bool {
 	return in.op == kernel.Copy && in.operands[0].dtype == tensor.Float32 && in.operands[1].dtype.Size() == 2
@@ -73,15 +76,16 @@ func (c *casts) unwiden(i int, o *operand) {
 	}
 }
 
-// share makes one cast serve where the same tensor is cast again for another call, as an
-// input is for several products, or a weight at each step of a loop.
+// share makes one cast or copy serve where it is made again for another call, as an
+// input's is for several products, or a weight's at each step of a loop.
 func (c *casts) share(i int, in *instruction) {
 	out := &in.operands[0]
 	forCall := func(i int) bool { return c.instructions[i] != nil && c.instructions[i].call != nil }
-	if def, _ := c.definition(c.usages, out.value); def == nil || c.values[out.value].kind != temporary || !slices.ContainsFunc(c.usages[out.value].reads, forCall) {
+	if u := &c.usages[out.value]; c.values[out.value].kind != temporary || len(u.writes) != 1 || !c.covers(&out.view) || !slices.ContainsFunc(u.reads, forCall) {
 		return
 	}
-	key := cast{in.operands[1].view, out.dtype}
+	key := cast{in.operands[1].view, out.view}
+	key.to.value = 0
 	earlier, ok := c.first[key]
 	if !ok || c.usages[key.from.value].writtenIn(earlier, i) {
 		c.first[key] = i

@@ -50,7 +50,7 @@ func fuse(p *program) {
 // that can draw numbers, or use the rougher formulas that do for half precision.
 func (p *program) gainsAlone(in *instruction) bool {
 	return slices.ContainsFunc(in.operands, func(o operand) bool { return o.random }) ||
-		!p.fusion.Exact && in.isMap() && in.operands[0].dtype.Size() == 2 && kernel.Formulas[in.op].Cost >= kernel.Dear
+		!p.fusion.Exact && in.isMap() && in.operands[0].dtype.Size() == 2 && in.cost() >= kernel.Dear
 }
 
 // lower makes a call of a lone loop.

@@ -94,6 +94,17 @@ func (o *operand) writes() bool { return o.access&store.Write != 0 }
 func (in *instruction) isMap() bool  { return in.call == nil && in.length == 0 }
 func (in *instruction) isFold() bool { return in.call == nil && in.length != 0 }
 
+// cost returns that of a map. Every back end multiplies the smallest powers out.
+func (in *instruction) cost() kernel.Cost {
+	switch {
+	case in.op == kernel.PowScalar && (in.p == 1 || in.p == 2 || in.p == 3):
+		return kernel.Cheap
+	case in.op == kernel.PowScalar && (in.p == -1 || in.p == -2):
+		return kernel.Dear
+	}
+	return kernel.Formulas[in.op].Cost
+}
+
 // places returns the length of a loop.
 func (in *instruction) places() int { return in.operands[0].len() }
 

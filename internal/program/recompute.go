@@ -186,7 +186,7 @@ func (r *recomputer) trace(v view, reader int, budget *int, first bool, visit fu
 		return !v.crosswise() && visit(v, 0)
 	}
 	def, at := r.definition(r.usages, v.value)
-	cost := kernel.Formulas[def.op].Cost
+	cost := def.cost()
 	if *budget -= int(cost); *budget < 0 || r.compared[v.value] || v.random || !visit(v, cost) {
 		return false
 	}
