@@ -285,11 +285,18 @@ func TestSubscriptsCheckTheirRange(t *testing.T) {
 				"IndexPut":    func(tp *autograd.Tape, x, index *tensor.Tensor) { tp.IndexPut(x, tp.Ones(x.DType()), index) },
 				"IndexPutAdd": func(tp *autograd.Tape, x, index *tensor.Tensor) { tp.IndexPutAdd(x, tp.Ones(x.DType()), index) },
 			} {
-				err := onTape(t, func(tp *autograd.Tape) {
-					use(tp, tp.Zeros(tensor.Float32, 3, 3, width), tp.Input(tensor.FromSlice([]int64{-1, place})))
-				})
-				if want := fmt.Sprint(place, " is out of range: want 0 to 2"); err == nil || !strings.Contains(err.Error(), want) {
+				try := func(index func(tp *autograd.Tape) *tensor.Tensor) error {
+					return onTape(t, func(tp *autograd.Tape) { use(tp, tp.Zeros(tensor.Float32, 3, 3, width), index(tp)) })
+				}
+				given := func(tp *autograd.Tape) *tensor.Tensor { return tp.Input(tensor.FromSlice([]int64{-1, place})) }
+				if err, want := try(given), fmt.Sprint(place, " is out of range: want -3 to 2"); err == nil || !strings.Contains(err.Error(), want) {
 					t.Errorf("%s, width %d: got %v, want %q", name, width, err, want)
+				}
+				// A GPU reports an index that it has computed only when the host waits for it.
+				computed := func(tp *autograd.Tape) *tensor.Tensor { return tp.Neg(tp.Neg(given(tp))) }
+				err := errors.Join(try(computed), testdev.Shared(t).Synchronize())
+				if want := fmt.Sprint(place, " is out of range"); err == nil || !strings.Contains(err.Error(), want) {
+					t.Errorf("%s of a computed index, width %d: got %v, want %q", name, width, err, want)
 				}
 			}
 		}

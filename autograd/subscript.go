@@ -155,6 +155,7 @@ func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 // fromFront returns places among n with the negative ones counted from the end.
 func (t *Tape) fromFront(index *tensor.Tensor, n int) *tensor.Tensor {
 	o := t.exec.Begin("FromEnd", index)
+	o.CheckSubscripts(index, n) // the host cannot see what a GPU makes of them
 	places := o.End(o.Apply(kernel.Map{Op: kernel.FromEnd, A: index, P: float64(n)}, tensor.Int64))
 	return t.record(call("FromEnd", float64(n)), places, constant(index))
 }
