@@ -1,12 +1,14 @@
 package tests_test
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
 	"github.com/spoolml/spool/internal/expect"
+	"github.com/spoolml/spool/internal/testdev"
 	"github.com/spoolml/spool/nn"
 	"github.com/spoolml/spool/ops"
 	"github.com/spoolml/spool/tensor"
@@ -117,6 +119,34 @@ func TestFusedSoftmaxOfExtremeRows(t *testing.T) {
 					t.Fatalf("%s of %d, row %d: got %g, want %g", name, n, i/n, got[i], want)
 				}
 			}
+		}
+	}
+}
+
+func TestProductsOfTransposedOperandsHaveTheSameGradients(t *testing.T) {
+	dev := testdev.Shared(t)
+	batches := [][]int{nil, {1}, {2}, {3, 1}, {3, 2}}
+	for n := range len(batches) * len(batches) {
+		left, right := batches[n/len(batches)], batches[n%len(batches)]
+		a, b := coreRandom(1, slices.Concat(left, []int{4, 5})...), coreRandom(2, slices.Concat(right, []int{5, 6})...)
+		var want []float64
+		for turned := range 4 {
+			var got []float64
+			coreTrain(t, dev, func(tp *autograd.Tape) {
+				watch := func(x *tensor.Tensor, turned bool) *tensor.Tensor {
+					if x = tp.Input(x); turned {
+						x = ops.Contiguous(tp.Ops(), x.Transpose(-1, -2)).Transpose(-1, -2)
+					}
+					return tp.Watch(x)
+				}
+				a, b := watch(a, turned&1 != 0), watch(b, turned&2 != 0)
+				grads := tp.Backward(tp.Sum(tp.Sin(tp.MatMul(a, b))))
+				got = append(coreValues(grads.Input(a)), coreValues(grads.Input(b))...)
+			})
+			if turned == 0 {
+				want = got
+			}
+			coreClose(t, fmt.Sprintf("%v × %v, turned %02b", a.Shape(), b.Shape(), turned), got, want, 1e-5)
 		}
 	}
 }
