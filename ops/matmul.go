@@ -70,7 +70,8 @@ func product(o exec.Op, a, b, bias *tensor.Tensor) *tensor.Tensor {
 
 // matrices returns x as [count, rows, cols] with strides that BLAS accepts.
 func matrices(o exec.Op, x *tensor.Tensor, count, rows, cols int) *tensor.Tensor {
-	if x.Dim(-2) == rows && layout.ByColumns(kernel.Shape(x), kernel.Strides(x)) { // a copy need not turn them
+	// Merging several leading axes may take a copy, which need not turn the matrices.
+	if x.Rank() > 3 && x.Dim(-2) == rows && layout.ByColumns(kernel.Shape(x), kernel.Strides(x)) {
 		return matrices(o, x.Transpose(-2, -1), count, cols, rows).Transpose(1, 2)
 	}
 	x = o.Reshape(x, count, rows, cols)

@@ -16,8 +16,6 @@ import (
 
 // These tests are of the programs that a GPU gets for layers written by hand, among products.
 
-type layerFunc = func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor
-
 // besideProducts returns the kernels of a step on x [4, 256, 128] and w [128, 128] in bfloat16,
 // but for its products and what is tiny.
 func besideProducts(t *testing.T, f func(tp *autograd.Tape, x, w *tensor.Tensor) *tensor.Tensor) []autograd.ProfileEvent {
@@ -35,7 +33,7 @@ const activation = 4 * 256 * 128 * 2 // bytes
 
 func TestLayersBetweenProductsAreOneKernel(t *testing.T) {
 	table, g := coreRandom(3, 128), ops.NewGenerator(1)
-	for name, layer := range map[string]layerFunc{
+	for name, layer := range map[string]nn.Func{
 		"a rotation": func(tp *autograd.Tape, x *tensor.Tensor) *tensor.Tensor {
 			halves, table := tp.Chunk(x, 2, -1), tp.Input(table)
 			return tp.Add(tp.Mul(x, table), tp.Mul(tp.Concat(-1, tp.Neg(halves[1]), halves[0]), table))

@@ -23,7 +23,7 @@ type Replay struct {
 // buffer once, on behalf of the step's caller.
 func (r *Recorder) Seal(outputs []*tensor.Tensor) *Replay {
 	r.mu.Lock()
-	whole, stateful := r.whole, r.leavesState(outputs)
+	whole, stateful := r.whole, r.whole && r.leavesState(outputs)
 	r.mu.Unlock()
 	switch {
 	case !whole:
