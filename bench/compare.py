@@ -16,7 +16,6 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +34,12 @@ def run(command: list[str], env: dict[str, str] | None = None) -> tuple[list[Row
     return rows, process.returncode == 0
 
 
-def run_cold(command: list[str], names: Iterable[str]) -> tuple[list[Row], bool]:
+def run_cold(command: list[str], only: str) -> tuple[list[Row], bool]:
     """Runs each workload in a process of its own, which finds no kernels on disk."""
+    from torch_bench import members  # only now, since it takes seconds to import torch
+
     results = []
-    for name in names:
+    for name in members(only).split(","):
         with tempfile.TemporaryDirectory() as cache:
             results.append(run([*command, f"--only={name}"], os.environ | {"SPOOL_CACHE_DIR": cache, "CUDA_CACHE_PATH": cache}))
     return [row for rows, _ in results for row in rows], all(ok for _, ok in results)
@@ -78,13 +79,6 @@ def table(ours: list[Row], theirs: list[Row]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def members(only: str) -> list[str]:
-    """Returns the workloads that a list of names and sets stands for."""
-    from torch_bench import SETS  # only now, since it takes seconds to import torch
-
-    return ",".join(SETS.get(name, name) for name in only.split(",")).split(",")
-
-
 def compare(args: argparse.Namespace, spool: str) -> bool:
     cuda = args.device == "cuda"
     shared = [f"--device={args.device}", f"--batch={args.batch}", f"--formats={args.formats}"]
@@ -97,7 +91,7 @@ def compare(args: argparse.Namespace, spool: str) -> bool:
     # On a CPU each workload has its own processes, so that resident memory is its own.
     for only in [args.only] if cuda else args.only.split(","):
         for _ in range(args.rounds):
-            turns = run_cold(ours, members(only)) if args.cold else run([*ours, f"--only={only}"]), run([*theirs, f"--only={only}"])
+            turns = run_cold(ours, only) if args.cold else run([*ours, f"--only={only}"]), run([*theirs, f"--only={only}"])
             for (rows, ok), side in zip(turns, results, strict=True):
                 side.extend(rows)
                 passed &= ok

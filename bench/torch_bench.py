@@ -312,6 +312,16 @@ def measure(trial: Trial, bytes_per_ms: float, compiled: Step | None = None) -> 
     print(json.dumps(row | {"mode": trial.mode} | result), flush=True)
 
 
+def attempt(trial: Trial, bytes_per_ms: float) -> bool:
+    """Measures a trial, and reports whether it did. PyTorch lacks some operations in half precision."""
+    try:
+        measure(trial, bytes_per_ms)
+    except RuntimeError as error:
+        print(f"{trial.name}: {error}", file=sys.stderr)
+        return False
+    return True
+
+
 def compile_and_wait(trial: Trial, line: Connection) -> None:
     """Compiles a trial in a process of its own, and measures it when it is told the bandwidth."""
     # cuDNN's plans are cached by this setting too, so they are tuned afresh on the quiet card.
@@ -363,6 +373,11 @@ def copy_bandwidth(device: str) -> float:
     return float(2 * src.nbytes / median_ms(lambda: dst.copy_(src), device == "cuda"))
 
 
+def members(only: str) -> str:
+    """Returns a list of workloads and sets, with each set replaced by its workloads."""
+    return ",".join(SETS.get(name, name) for name in only.split(","))
+
+
 def list_trials(args: argparse.Namespace) -> list[Trial]:
     cuda = args.device == "cuda"
     pairs = args.formats or ("bfloat16:nhwc,float16:nhwc,float32:nchw" if cuda else "float32:nchw,float32:nhwc")
@@ -387,7 +402,7 @@ def main() -> None:
     parser.add_argument("--first-step", action="store_true", help="take one mnist step and exit")
     parser.add_argument("--jobs", type=int, default=1, help="how many workloads to compile side by side, before any is timed")
     args = parser.parse_args()
-    args.only = ",".join(SETS.get(name, name) for name in args.only.split(","))
+    args.only = members(args.only)
     for given, known in (args.only, set(CPU_SHAPES)), (args.modes, {"eager", "graph", "compile"}):
         if not set(given.split(",")) <= known:
             parser.error(f"{given}: want any of {', '.join(sorted(known))}")
@@ -403,13 +418,8 @@ def main() -> None:
     device = torch.cuda.get_device_name() if args.device == "cuda" else "cpu"
     machine = {"torch": torch.__version__, "threads": torch.get_num_threads(), "device": device}
     print(json.dumps(machine | {"copy_gb_per_s": round(bytes_per_ms / 1e6)}), flush=True)
-    if not waiting:
-        for trial in trials:
-            try:
-                measure(trial, bytes_per_ms)
-            except NotImplementedError as error:  # PyTorch lacks some operations in half precision
-                print(f"{trial.name} has no twin in {trial.dtype_name}: {error}", file=sys.stderr)
-    elif failed := [trial.name for trial, turn in zip(trials, waiting, strict=True) if not take_turn(*turn, bytes_per_ms)]:
+    measured = [take_turn(*turn, bytes_per_ms) for turn in waiting] or [attempt(trial, bytes_per_ms) for trial in trials]
+    if failed := [trial.name for trial, ok in zip(trials, measured, strict=True) if not ok]:
         sys.exit(f"failed: {', '.join(failed)}")
 
 
