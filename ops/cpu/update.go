@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -12,17 +13,32 @@ import (
 // A piece is a range of the elements of one tensor among several.
 type piece struct{ tensor, lo, hi int }
 
-// cut divides n tensors into tasks, and says how many workers they are worth.
-func cut(n int, nth func(int) *tensor.Tensor) (pieces []piece, workers int) {
-	total := 0
+// A cutting divides tensors into tasks. It lists each one's first task and its elements.
+type cutting struct {
+	starts, sizes []int
+	tasks         int
+}
+
+func cut(n int, nth func(int) *tensor.Tensor) cutting {
+	c := cutting{starts: make([]int, n), sizes: make([]int, n)}
 	for i := range n {
-		size := nth(i).Len()
-		total += size
-		for lo := 0; lo < size; lo += grain {
-			pieces = append(pieces, piece{i, lo, min(lo+grain, size)})
-		}
+		c.starts[i], c.sizes[i] = c.tasks, nth(i).Len()
+		c.tasks += ceilDiv(c.sizes[i], grain)
 	}
-	return pieces, min(ceilDiv(total, grain), parallel.Workers())
+	return c
+}
+
+// each calls body on every task's piece, in parallel.
+func (c cutting) each(body func(task int, p piece)) {
+	total := 0
+	for _, size := range c.sizes {
+		total += size
+	}
+	parallel.Do(c.tasks, min(ceilDiv(total, grain), parallel.Workers()), func(task, _ int) {
+		after, _ := slices.BinarySearch(c.starts, task+1)
+		lo := (task - c.starts[after-1]) * grain
+		body(task, piece{after - 1, lo, min(lo+grain, c.sizes[after-1])})
+	})
 }
 
 func finite(v float64) bool { return math.Abs(v) <= math.MaxFloat64 }
@@ -50,9 +66,7 @@ func update[T number](u *kernel.Update) {
 	for i, p := range u.Params {
 		steps[i] = coefficients[T](&u.Rule, rate, float64(kernel.Data[int64](p.Step)[0]))
 	}
-	pieces, workers := cut(len(u.Params), func(i int) *tensor.Tensor { return u.Params[i].Value })
-	parallel.Do(len(pieces), workers, func(task, _ int) {
-		at := pieces[task]
+	cut(len(u.Params), func(i int) *tensor.Tensor { return u.Params[i].Value }).each(func(_ int, at piece) {
 		p := &u.Params[at.tensor]
 		part := func(x *tensor.Tensor) []T {
 			if x == nil {
@@ -98,10 +112,9 @@ func coefficients[T number](r *kernel.Rule, rate, taken float64) vec.Step[T] {
 }
 
 func (*backend) SumSquares(out *tensor.Tensor, xs []*tensor.Tensor) {
-	pieces, workers := cut(len(xs), func(i int) *tensor.Tensor { return xs[i] })
-	sums := make([]float64, len(pieces))
-	parallel.Do(len(pieces), workers, func(task, _ int) {
-		p := pieces[task]
+	pieces := cut(len(xs), func(i int) *tensor.Tensor { return xs[i] })
+	sums := make([]float64, pieces.tasks)
+	pieces.each(func(task int, p piece) {
 		x := xs[p.tensor]
 		sums[task] = computing(x.DType(), sumSquares[float32], sumSquares[float64], nil)(x, p)
 		if math.IsInf(sums[task], 1) { // perhaps only float32 overflowed
@@ -125,10 +138,9 @@ func (*backend) ScaleAll(xs []*tensor.Tensor, factor *tensor.Tensor) {
 	if by == 1 { // as it mostly is, when clipping
 		return
 	}
-	pieces, workers := cut(len(xs), func(i int) *tensor.Tensor { return xs[i] })
-	parallel.Do(len(pieces), workers, func(task, _ int) {
-		x := xs[pieces[task].tensor]
-		computing(x.DType(), scalePiece[float32], scalePiece[float64], nil)(x, pieces[task], by)
+	cut(len(xs), func(i int) *tensor.Tensor { return xs[i] }).each(func(_ int, p piece) {
+		x := xs[p.tensor]
+		computing(x.DType(), scalePiece[float32], scalePiece[float64], nil)(x, p, by)
 	})
 }
 

@@ -28,7 +28,7 @@ type (
 	// A tileTable has the kernels for 6 rows and for 4, by vectors in a row, less one.
 	tileTable[T Float]     [2][maxVectors]tileFunc[T]
 	tileFunc[T Float]      func(c, a, b, gain, bias, addend []T, cRows, aRows, aCols []int, width, ahead, mode int)
-	gatherFunc[T Float]    func(dst, src []T, rows []int, first, panels int)
+	gatherFunc[T Float]    func(dst, src []T, rows []int, first, panels, depth int)
 	transformFunc[T Float] func(pixels []*T, spectrum, bias, tmp []T, first, stride, groups, vectors, pixelSkip, spectrumSkip int)
 )
 
@@ -153,11 +153,11 @@ func plainTurnBack[T Float](c, sums, gain, bias, addend []T, cRows []int, stride
 }
 
 // plainGather packs that many panels of the matrix whose row k starts at
-// src[first+rows[k]]. There is at least one row.
-func plainGather[T Float](dst, src []T, rows []int, first, panels int) {
+// src[first+rows[k]]. There is at least one row, and a panel has room for depth of them.
+func plainGather[T Float](dst, src []T, rows []int, first, panels, depth int) {
 	for k, row := range rows {
 		for p := range panels {
-			*(*[plainLanes]T)(dst[(p*len(rows)+k)*plainLanes:]) = [plainLanes]T(src[first+row+p*plainLanes:])
+			*(*[plainLanes]T)(dst[(p*depth+k)*plainLanes:]) = [plainLanes]T(src[first+row+p*plainLanes:])
 		}
 	}
 }

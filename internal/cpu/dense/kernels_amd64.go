@@ -198,10 +198,10 @@ func lanewise4x1AVX2F32(c []float32, a []float32, b []float32, gain []float32, b
 func lanewise4x2AVX2F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func gather1AVX2F32(dst []float32, src []float32, rows []int, first int, panels int)
+func gather1AVX2F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather2AVX2F32(dst []float32, src []float32, rows []int, first int, panels int)
+func gather2AVX2F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 
 //go:noescape
 func transposeAVX2F32(dst []float32, src []float32, cols []int, first int, stride int, quads int, ahead int)
@@ -288,16 +288,16 @@ func lanewise4x3AVX512F32(c []float32, a []float32, b []float32, gain []float32,
 func lanewise4x4AVX512F32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func gather1AVX512F32(dst []float32, src []float32, rows []int, first int, panels int)
+func gather1AVX512F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather2AVX512F32(dst []float32, src []float32, rows []int, first int, panels int)
+func gather2AVX512F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather3AVX512F32(dst []float32, src []float32, rows []int, first int, panels int)
+func gather3AVX512F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather4AVX512F32(dst []float32, src []float32, rows []int, first int, panels int)
+func gather4AVX512F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 
 //go:noescape
 func transposeAVX512F32(dst []float32, src []float32, cols []int, first int, stride int, quads int, ahead int)
@@ -360,10 +360,10 @@ func lanewise4x1AVX2F64(c []float64, a []float64, b []float64, gain []float64, b
 func lanewise4x2AVX2F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func gather1AVX2F64(dst []float64, src []float64, rows []int, first int, panels int)
+func gather1AVX2F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather2AVX2F64(dst []float64, src []float64, rows []int, first int, panels int)
+func gather2AVX2F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 
 //go:noescape
 func transposeAVX2F64(dst []float64, src []float64, cols []int, first int, stride int, quads int, ahead int)
@@ -426,16 +426,16 @@ func lanewise4x3AVX512F64(c []float64, a []float64, b []float64, gain []float64,
 func lanewise4x4AVX512F64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func gather1AVX512F64(dst []float64, src []float64, rows []int, first int, panels int)
+func gather1AVX512F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather2AVX512F64(dst []float64, src []float64, rows []int, first int, panels int)
+func gather2AVX512F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather3AVX512F64(dst []float64, src []float64, rows []int, first int, panels int)
+func gather3AVX512F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather4AVX512F64(dst []float64, src []float64, rows []int, first int, panels int)
+func gather4AVX512F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 
 //go:noescape
 func transposeAVX512F64(dst []float64, src []float64, cols []int, first int, stride int, quads int, ahead int)

@@ -2366,15 +2366,15 @@ rectified:
 	VZEROUPPER
 	RET
 
-// func gather1AVX2F32(dst []float32, src []float32, rows []int, first int, panels int)
+// func gather1AVX2F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 // Requires: AVX, MMX+
-TEXT ·gather1AVX2F32(SB), NOSPLIT, $0-88
+TEXT ·gather1AVX2F32(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*4), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
@@ -2384,6 +2384,7 @@ TEXT ·gather1AVX2F32(SB), NOSPLIT, $0-88
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI
@@ -2416,15 +2417,15 @@ panel:
 	VZEROUPPER
 	RET
 
-// func gather2AVX2F32(dst []float32, src []float32, rows []int, first int, panels int)
+// func gather2AVX2F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 // Requires: AVX, MMX+
-TEXT ·gather2AVX2F32(SB), NOSPLIT, $0-88
+TEXT ·gather2AVX2F32(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*4), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
@@ -2442,6 +2443,7 @@ TEXT ·gather2AVX2F32(SB), NOSPLIT, $0-88
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI
@@ -11482,15 +11484,15 @@ rectified:
 	VZEROUPPER
 	RET
 
-// func gather1AVX512F32(dst []float32, src []float32, rows []int, first int, panels int)
+// func gather1AVX512F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·gather1AVX512F32(SB), NOSPLIT, $0-88
+TEXT ·gather1AVX512F32(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*4), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
@@ -11508,6 +11510,7 @@ TEXT ·gather1AVX512F32(SB), NOSPLIT, $0-88
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI
@@ -11540,15 +11543,15 @@ panel:
 	VZEROUPPER
 	RET
 
-// func gather2AVX512F32(dst []float32, src []float32, rows []int, first int, panels int)
+// func gather2AVX512F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·gather2AVX512F32(SB), NOSPLIT, $0-88
+TEXT ·gather2AVX512F32(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*4), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
@@ -11582,6 +11585,7 @@ TEXT ·gather2AVX512F32(SB), NOSPLIT, $0-88
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI
@@ -11617,15 +11621,15 @@ panel:
 	VZEROUPPER
 	RET
 
-// func gather3AVX512F32(dst []float32, src []float32, rows []int, first int, panels int)
+// func gather3AVX512F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·gather3AVX512F32(SB), NOSPLIT, $0-88
+TEXT ·gather3AVX512F32(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*4), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
@@ -11675,6 +11679,7 @@ TEXT ·gather3AVX512F32(SB), NOSPLIT, $0-88
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI
@@ -11713,15 +11718,15 @@ panel:
 	VZEROUPPER
 	RET
 
-// func gather4AVX512F32(dst []float32, src []float32, rows []int, first int, panels int)
+// func gather4AVX512F32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·gather4AVX512F32(SB), NOSPLIT, $0-88
+TEXT ·gather4AVX512F32(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*4), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
@@ -11787,6 +11792,7 @@ TEXT ·gather4AVX512F32(SB), NOSPLIT, $0-88
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI
@@ -17092,20 +17098,21 @@ rectified:
 	VZEROUPPER
 	RET
 
-// func gather1AVX2F64(dst []float64, src []float64, rows []int, first int, panels int)
+// func gather1AVX2F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 // Requires: AVX, MMX+
-TEXT ·gather1AVX2F64(SB), NOSPLIT, $0-88
+TEXT ·gather1AVX2F64(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*8), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI
@@ -17138,15 +17145,15 @@ panel:
 	VZEROUPPER
 	RET
 
-// func gather2AVX2F64(dst []float64, src []float64, rows []int, first int, panels int)
+// func gather2AVX2F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 // Requires: AVX, MMX+
-TEXT ·gather2AVX2F64(SB), NOSPLIT, $0-88
+TEXT ·gather2AVX2F64(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*8), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
@@ -17156,6 +17163,7 @@ TEXT ·gather2AVX2F64(SB), NOSPLIT, $0-88
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI
@@ -23527,15 +23535,15 @@ rectified:
 	VZEROUPPER
 	RET
 
-// func gather1AVX512F64(dst []float64, src []float64, rows []int, first int, panels int)
+// func gather1AVX512F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·gather1AVX512F64(SB), NOSPLIT, $0-88
+TEXT ·gather1AVX512F64(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*8), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
@@ -23545,6 +23553,7 @@ TEXT ·gather1AVX512F64(SB), NOSPLIT, $0-88
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI
@@ -23577,15 +23586,15 @@ panel:
 	VZEROUPPER
 	RET
 
-// func gather2AVX512F64(dst []float64, src []float64, rows []int, first int, panels int)
+// func gather2AVX512F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·gather2AVX512F64(SB), NOSPLIT, $0-88
+TEXT ·gather2AVX512F64(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*8), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
@@ -23603,6 +23612,7 @@ TEXT ·gather2AVX512F64(SB), NOSPLIT, $0-88
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI
@@ -23638,15 +23648,15 @@ panel:
 	VZEROUPPER
 	RET
 
-// func gather3AVX512F64(dst []float64, src []float64, rows []int, first int, panels int)
+// func gather3AVX512F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·gather3AVX512F64(SB), NOSPLIT, $0-88
+TEXT ·gather3AVX512F64(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*8), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
@@ -23672,6 +23682,7 @@ TEXT ·gather3AVX512F64(SB), NOSPLIT, $0-88
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI
@@ -23710,15 +23721,15 @@ panel:
 	VZEROUPPER
 	RET
 
-// func gather4AVX512F64(dst []float64, src []float64, rows []int, first int, panels int)
+// func gather4AVX512F64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·gather4AVX512F64(SB), NOSPLIT, $0-88
+TEXT ·gather4AVX512F64(SB), NOSPLIT, $0-96
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), BX
 	MOVQ first+72(FP), DI
 	LEAQ (BX)(DI*8), BX
 	MOVQ rows_base+48(FP), CX
-	MOVQ rows_len+56(FP), DX
+	MOVQ depth+88(FP), DX
 	MOVQ $+0, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
@@ -23752,6 +23763,7 @@ TEXT ·gather4AVX512F64(SB), NOSPLIT, $0-88
 	ADDQ DX, SI
 	ADDQ DX, SI
 	ADDQ DX, SI
+	MOVQ rows_len+56(FP), DX
 
 row:
 	MOVQ (CX), DI

@@ -150,16 +150,16 @@ func lanewise4x3NEONF32(c []float32, a []float32, b []float32, gain []float32, b
 func lanewise4x4NEONF32(c []float32, a []float32, b []float32, gain []float32, bias []float32, addend []float32, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func gather1NEONF32(dst []float32, src []float32, rows []int, first int, panels int)
+func gather1NEONF32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather2NEONF32(dst []float32, src []float32, rows []int, first int, panels int)
+func gather2NEONF32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather3NEONF32(dst []float32, src []float32, rows []int, first int, panels int)
+func gather3NEONF32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather4NEONF32(dst []float32, src []float32, rows []int, first int, panels int)
+func gather4NEONF32(dst []float32, src []float32, rows []int, first int, panels int, depth int)
 
 //go:noescape
 func transposeNEONF32(dst []float32, src []float32, cols []int, first int, stride int, quads int, ahead int)
@@ -246,16 +246,16 @@ func lanewise4x3NEONF64(c []float64, a []float64, b []float64, gain []float64, b
 func lanewise4x4NEONF64(c []float64, a []float64, b []float64, gain []float64, bias []float64, addend []float64, cRows []int, aRows []int, aCols []int, width int, ahead int, mode int)
 
 //go:noescape
-func gather1NEONF64(dst []float64, src []float64, rows []int, first int, panels int)
+func gather1NEONF64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather2NEONF64(dst []float64, src []float64, rows []int, first int, panels int)
+func gather2NEONF64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather3NEONF64(dst []float64, src []float64, rows []int, first int, panels int)
+func gather3NEONF64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 
 //go:noescape
-func gather4NEONF64(dst []float64, src []float64, rows []int, first int, panels int)
+func gather4NEONF64(dst []float64, src []float64, rows []int, first int, panels int, depth int)
 
 //go:noescape
 func transposeNEONF64(dst []float64, src []float64, cols []int, first int, stride int, quads int, ahead int)

@@ -6772,19 +6772,20 @@ rectified:
 	BLT rows
 	RET
 
-TEXT ·gather1NEONF32(SB), NOSPLIT, $0-88
+TEXT ·gather1NEONF32(SB), NOSPLIT, $0-96
 	MOVD dst_base+0(FP), R0
 	MOVD src_base+24(FP), R1
 	MOVD first+72(FP), R5
 	ADD R5<<2, R1, R14
 	ADD $0, R14, R1
 	MOVD rows_base+48(FP), R2
-	MOVD rows_len+56(FP), R3
+	MOVD depth+88(FP), R3
 	MOVD $0, R4
 	ADD R3, R4
 	ADD R3, R4
 	ADD R3, R4
 	ADD R3, R4
+	MOVD rows_len+56(FP), R3
 
 row:
 	MOVD 0(R2), R5
@@ -6817,14 +6818,14 @@ panel:
 	CBNZ R3, row
 	RET
 
-TEXT ·gather2NEONF32(SB), NOSPLIT, $0-88
+TEXT ·gather2NEONF32(SB), NOSPLIT, $0-96
 	MOVD dst_base+0(FP), R0
 	MOVD src_base+24(FP), R1
 	MOVD first+72(FP), R5
 	ADD R5<<2, R1, R14
 	ADD $0, R14, R1
 	MOVD rows_base+48(FP), R2
-	MOVD rows_len+56(FP), R3
+	MOVD depth+88(FP), R3
 	MOVD $0, R4
 	ADD R3, R4
 	ADD R3, R4
@@ -6834,6 +6835,7 @@ TEXT ·gather2NEONF32(SB), NOSPLIT, $0-88
 	ADD R3, R4
 	ADD R3, R4
 	ADD R3, R4
+	MOVD rows_len+56(FP), R3
 
 row:
 	MOVD 0(R2), R5
@@ -6868,14 +6870,14 @@ panel:
 	CBNZ R3, row
 	RET
 
-TEXT ·gather3NEONF32(SB), NOSPLIT, $0-88
+TEXT ·gather3NEONF32(SB), NOSPLIT, $0-96
 	MOVD dst_base+0(FP), R0
 	MOVD src_base+24(FP), R1
 	MOVD first+72(FP), R5
 	ADD R5<<2, R1, R14
 	ADD $0, R14, R1
 	MOVD rows_base+48(FP), R2
-	MOVD rows_len+56(FP), R3
+	MOVD depth+88(FP), R3
 	MOVD $0, R4
 	ADD R3, R4
 	ADD R3, R4
@@ -6889,6 +6891,7 @@ TEXT ·gather3NEONF32(SB), NOSPLIT, $0-88
 	ADD R3, R4
 	ADD R3, R4
 	ADD R3, R4
+	MOVD rows_len+56(FP), R3
 
 row:
 	MOVD 0(R2), R5
@@ -6925,14 +6928,14 @@ panel:
 	CBNZ R3, row
 	RET
 
-TEXT ·gather4NEONF32(SB), NOSPLIT, $0-88
+TEXT ·gather4NEONF32(SB), NOSPLIT, $0-96
 	MOVD dst_base+0(FP), R0
 	MOVD src_base+24(FP), R1
 	MOVD first+72(FP), R5
 	ADD R5<<2, R1, R14
 	ADD $0, R14, R1
 	MOVD rows_base+48(FP), R2
-	MOVD rows_len+56(FP), R3
+	MOVD depth+88(FP), R3
 	MOVD $0, R4
 	ADD R3, R4
 	ADD R3, R4
@@ -6950,6 +6953,7 @@ TEXT ·gather4NEONF32(SB), NOSPLIT, $0-88
 	ADD R3, R4
 	ADD R3, R4
 	ADD R3, R4
+	MOVD rows_len+56(FP), R3
 
 row:
 	MOVD 0(R2), R5
@@ -17000,17 +17004,18 @@ rectified:
 	BLT rows
 	RET
 
-TEXT ·gather1NEONF64(SB), NOSPLIT, $0-88
+TEXT ·gather1NEONF64(SB), NOSPLIT, $0-96
 	MOVD dst_base+0(FP), R0
 	MOVD src_base+24(FP), R1
 	MOVD first+72(FP), R5
 	ADD R5<<3, R1, R14
 	ADD $0, R14, R1
 	MOVD rows_base+48(FP), R2
-	MOVD rows_len+56(FP), R3
+	MOVD depth+88(FP), R3
 	MOVD $0, R4
 	ADD R3, R4
 	ADD R3, R4
+	MOVD rows_len+56(FP), R3
 
 row:
 	MOVD 0(R2), R5
@@ -17043,19 +17048,20 @@ panel:
 	CBNZ R3, row
 	RET
 
-TEXT ·gather2NEONF64(SB), NOSPLIT, $0-88
+TEXT ·gather2NEONF64(SB), NOSPLIT, $0-96
 	MOVD dst_base+0(FP), R0
 	MOVD src_base+24(FP), R1
 	MOVD first+72(FP), R5
 	ADD R5<<3, R1, R14
 	ADD $0, R14, R1
 	MOVD rows_base+48(FP), R2
-	MOVD rows_len+56(FP), R3
+	MOVD depth+88(FP), R3
 	MOVD $0, R4
 	ADD R3, R4
 	ADD R3, R4
 	ADD R3, R4
 	ADD R3, R4
+	MOVD rows_len+56(FP), R3
 
 row:
 	MOVD 0(R2), R5
@@ -17090,14 +17096,14 @@ panel:
 	CBNZ R3, row
 	RET
 
-TEXT ·gather3NEONF64(SB), NOSPLIT, $0-88
+TEXT ·gather3NEONF64(SB), NOSPLIT, $0-96
 	MOVD dst_base+0(FP), R0
 	MOVD src_base+24(FP), R1
 	MOVD first+72(FP), R5
 	ADD R5<<3, R1, R14
 	ADD $0, R14, R1
 	MOVD rows_base+48(FP), R2
-	MOVD rows_len+56(FP), R3
+	MOVD depth+88(FP), R3
 	MOVD $0, R4
 	ADD R3, R4
 	ADD R3, R4
@@ -17105,6 +17111,7 @@ TEXT ·gather3NEONF64(SB), NOSPLIT, $0-88
 	ADD R3, R4
 	ADD R3, R4
 	ADD R3, R4
+	MOVD rows_len+56(FP), R3
 
 row:
 	MOVD 0(R2), R5
@@ -17141,14 +17148,14 @@ panel:
 	CBNZ R3, row
 	RET
 
-TEXT ·gather4NEONF64(SB), NOSPLIT, $0-88
+TEXT ·gather4NEONF64(SB), NOSPLIT, $0-96
 	MOVD dst_base+0(FP), R0
 	MOVD src_base+24(FP), R1
 	MOVD first+72(FP), R5
 	ADD R5<<3, R1, R14
 	ADD $0, R14, R1
 	MOVD rows_base+48(FP), R2
-	MOVD rows_len+56(FP), R3
+	MOVD depth+88(FP), R3
 	MOVD $0, R4
 	ADD R3, R4
 	ADD R3, R4
@@ -17158,6 +17165,7 @@ TEXT ·gather4NEONF64(SB), NOSPLIT, $0-88
 	ADD R3, R4
 	ADD R3, R4
 	ADD R3, R4
+	MOVD rows_len+56(FP), R3
 
 row:
 	MOVD 0(R2), R5

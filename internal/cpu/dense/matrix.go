@@ -98,26 +98,31 @@ func adjacent(offsets []int) bool { return leadingRun(offsets) == len(offsets) }
 // width. The last panel may be narrower, and is filled up to whole vectors with
 // zeros.
 func (k *kernels[T]) pack(dst, src []T, rows, cols []int, panel int) {
-	depth := len(rows)
+	k.packRows(dst, src, rows, cols, panel, 0, len(rows))
+}
+
+// packRows is pack for those from first on, among the depth rows of each panel.
+func (k *kernels[T]) packRows(dst, src []T, rows, cols []int, panel, first, depth int) {
 	upright := adjacent(rows)
-	for len(cols) > 0 && depth > 0 {
+	for len(cols) > 0 && len(rows) > 0 {
 		n := min(panel, len(cols))
 		width := roundUp(n, k.lanes)
+		to := dst[first*width:]
 		if n < width {
-			clear(dst[:depth*width])
+			clear(to[:len(rows)*width])
 		}
 		switch {
 		case n == width && adjacent(cols[:n]):
 			for n+width <= len(cols) && adjacent(cols[n-1:n+width]) {
 				n += width
 			}
-			k.gather[width/k.lanes-1](dst, src, rows, cols[0], n/width)
+			k.gather[width/k.lanes-1](to, src, rows, cols[0], n/width, depth)
 		case upright:
-			k.turn(dst, width, src, cols[:n], rows[0], depth)
+			k.turn(to, width, src, cols[:n], rows[0], len(rows))
 		default:
-			for i, run := 0, 0; i < depth; i += run {
+			for i, run := 0, 0; i < len(rows); i += run {
 				run = leadingRun(rows[i:])
-				k.turn(dst[i*width:], width, src, cols[:n], rows[i], run)
+				k.turn(to[i*width:], width, src, cols[:n], rows[i], run)
 			}
 		}
 		dst, cols = dst[depth*roundUp(n, width):], cols[n:]
@@ -199,20 +204,21 @@ func (k *kernels[T]) packAll(dst, src []T, p *packing) []T {
 		width /= 4
 	}
 	rows, cols := p.rows.len(), p.width
-	down := ceilDiv(rows, p.depth)
-	for pieces := 2 * parallel.Workers(); width > p.panel && p.batch*down*ceilDiv(cols, width) < pieces; {
-		width /= 2
-	}
-	across := ceilDiv(cols, width)
-	parallel.For(p.batch*down*across, copyGrain/(p.depth*min(width, cols)), func(lo, hi int) {
+	blocks, across := ceilDiv(rows, p.depth), ceilDiv(cols, width)
+	// Memory delivers long runs best, so more pieces come from cutting each block's rows.
+	slices := max(1, min(ceilDiv(3*parallel.Workers(), max(p.batch*blocks*across, 1)), p.depth/(2*line)))
+	down := blocks * slices
+	parallel.For(p.batch*down*across, copyGrain*slices/(p.depth*min(width, cols)), func(lo, hi int) {
 		table := packTables.Get().(*[deepestTurned + packWidth]int)
 		defer packTables.Put(table)
 		room := table[:]
 		for i := lo; i < hi; i++ {
-			item, row, col := i/down/across, i%down*p.depth, i/down%across*width
-			k.pack(dst[p.offset(item, row, col):], src,
-				p.rows.offsets(room, row, min(row+p.depth, rows), item*p.step),
-				p.cols.offsets(room[p.depth:], col, min(col+width, cols), 0), p.panel)
+			item, row, col := i/down/across, i%down/slices*p.depth, i/down%across*width
+			depth := min(p.depth, rows-row)
+			first, end := span(depth, line, slices, i%slices)
+			k.packRows(dst[p.offset(item, row, col):], src,
+				p.rows.offsets(room, row+first, row+end, item*p.step),
+				p.cols.offsets(room[p.depth:], col, min(col+width, cols), 0), p.panel, first, depth)
 		}
 	})
 	return dst

@@ -48,10 +48,10 @@ func widened[T Float](plain *kernels[T]) *kernels[T] {
 		for i, rows := range []int{6, 4} {
 			k.tile[i][v], k.lanewise[i][v] = modelTile[T](rows, panel, 0), modelTile[T](rows, panel, 1)
 		}
-		k.gather[v] = func(dst, src []T, rows []int, first, panels int) {
+		k.gather[v] = func(dst, src []T, rows []int, first, panels, depth int) {
 			for p := range panels {
 				for i, row := range rows {
-					copy(dst[(p*len(rows)+i)*panel:][:panel], src[first+row+p*panel:][:panel])
+					copy(dst[(p*depth+i)*panel:][:panel], src[first+row+p*panel:][:panel])
 				}
 			}
 		}

@@ -2,6 +2,7 @@ package dense
 
 import (
 	"math"
+	"sync"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
 )
@@ -81,6 +82,28 @@ func (w winograd[T]) eachGroup(n, grain, parts, part int, f func(group, lo, hi i
 		first = min(end, (group+1)*pieces)
 		f(group, lo*grain, min((first-group*pieces)*grain, n))
 	}
+}
+
+// A tileAddresses has those of a filter's taps, and of each pixel that a block of tiles reads and writes.
+type tileAddresses[T Float] struct {
+	taps    [9]*T
+	inputs  [maxTiles * 36]*T
+	outputs [maxTiles * 16]*T
+}
+
+// Made anew by each task, they would be most of a step's garbage, and the more so the more cores there are.
+var spareAddresses sync.Pool
+
+func borrowAddresses[T Float]() *tileAddresses[T] {
+	if a, ok := spareAddresses.Get().(*tileAddresses[T]); ok {
+		return a
+	}
+	return new(tileAddresses[T])
+}
+
+func (a *tileAddresses[T]) release() {
+	*a = tileAddresses[T]{} // so that it keeps no tensor alive
+	spareAddresses.Put(a)
 }
 
 // point fills pixels with the addresses of a square of m for each tile from
@@ -193,7 +216,6 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 	xBlock := frequencies * xStride
 	room := newBank[T](scratch, workers, in/depth*xBlock+frequencies*(uStride+yStride+line)+w.y.channels)
 	cols := steps(depth, 1)
-	tables := make([][]*T, workers)
 
 	parallel.Do(blocks*parts, workers, func(task, worker int) {
 		first, end := span(w.y.tiles(), 2, blocks, task/parts)
@@ -206,10 +228,9 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 		u := spectrum[T]{take(mine, &used, frequencies*uStride), uStride}
 		y := spectrum[T]{take(mine, &used, frequencies*yStride), yStride}
 		tmp, discard := take(mine, &used, frequencies*line), take(mine, &used, w.y.channels)
-		if tables[worker] == nil {
-			tables[worker] = make([]*T, 9+most*(36+16))
-		}
-		taps, inputs, outputs := tables[worker][:9], tables[worker][9:][:tiles*36], tables[worker][9+most*36:][:tiles*16]
+		table := borrowAddresses[T]()
+		defer table.release()
+		taps, inputs, outputs := table.taps[:], table.inputs[:tiles*36], table.outputs[:tiles*16]
 		w.point(inputs, &w.x, first, 6, zeros)
 		w.point(outputs, &w.y, first, 4, discard)
 		blk := block[T]{cRows: fillTile(steps(tiles, width)), aRows: fillTile(steps(tiles, depth)), aCols: cols}
@@ -310,8 +331,9 @@ func (w winograd[T]) filterGrad(scratch *arena, dw []T) {
 		x := spectrum[T]{take(mine, &used, frequencies*xStride), xStride}
 		u := spectrum[T]{take(mine, &used, frequencies*uStride), uStride}
 		tmp := take(mine, &used, frequencies*line)
-		table := make([]*T, 9+most*(36+16))
-		taps, inputs, outputs := table[:9], table[9:], table[9+most*36:]
+		table := borrowAddresses[T]()
+		defer table.release()
+		taps, inputs, outputs := table.taps[:], table.inputs[:], table.outputs[:]
 		for tap := range taps {
 			taps[tap] = &dst[tap*in]
 		}

@@ -1,6 +1,6 @@
 package main
 
-var gatherParams = signature{"dst []T", "src []T", "rows []int", "first int", "panels int"}
+var gatherParams = signature{"dst []T", "src []T", "rows []int", "first int", "panels int", "depth int"}
 
 // writeGather writes the kernel that dense.plainGather documents.
 func writeGather(m machine, name string, vectors int) {
@@ -13,11 +13,12 @@ func writeGather(m machine, name string, vectors int) {
 	m.arg(from, "first")
 	m.point(src, indexed(src, from, 0))
 	m.arg(rows, "rows_base")
-	m.arg(left, "rows_len")
+	m.arg(left, "depth")
 	m.set(panelSize, 0)
 	for range vectors * m.shape().lanes() {
 		m.addReg(panelSize, left)
 	}
+	m.arg(left, "rows_len")
 	repeat(m, "row", left, func() {
 		m.loadInt(from, at(rows, 0))
 		m.point(from, indexed(src, from, 0))
