@@ -14663,9 +14663,9 @@ loop1:
 	PREFETCHT0   2048(CX)(BX*4)
 	PREFETCHT0   2048(AX)(BX*2)
 	VMOVUPS      (CX)(BX*4), Z0
+	VCMPPS       $0x04, Z0, Z0, K1
 	VBROADCASTSS x00400000<>+0(SB), Z1
 	VORPS        Z1, Z0, Z1
-	VCMPPS       $0x04, Z0, Z0, K1
 	VBROADCASTSS x00000001<>+0(SB), Z2
 	VBROADCASTSS x00007fff<>+0(SB), Z3
 	VPSRAD       $0x10, Z0, Z4
@@ -14686,9 +14686,9 @@ test2:
 
 loop3:
 	VBROADCASTSS (CX)(BX*4), Z0
+	VCMPPS       $0x04, Z0, Z0, K1
 	VBROADCASTSS x00400000<>+0(SB), Z1
 	VORPS        Z1, Z0, Z1
-	VCMPPS       $0x04, Z0, Z0, K1
 	VBROADCASTSS x00000001<>+0(SB), Z2
 	VBROADCASTSS x00007fff<>+0(SB), Z3
 	VPSRAD       $0x10, Z0, Z4
@@ -14803,31 +14803,30 @@ GLOBL unpacked<>(SB), RODATA|NOPTR, $64
 // func roundToBFloat16AVX512(dst []float32, src []float32)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·roundToBFloat16AVX512(SB), NOSPLIT, $0-48
-	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), CX
-	MOVQ dst_len+8(FP), DX
-	MOVQ $+0, BX
-	LEAQ -15(DX), SI
-	JMP  test2
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
+	VBROADCASTSS x00000001<>+0(SB), Z0
+	VBROADCASTSS x00007fff<>+0(SB), Z1
+	VBROADCASTSS x00400000<>+0(SB), Z2
+	VBROADCASTSS xffff0000<>+0(SB), Z3
+	MOVQ         dst_len+8(FP), DX
+	MOVQ         $+0, BX
+	LEAQ         -15(DX), SI
+	JMP          test2
 
 loop1:
-	PREFETCHT0   2048(CX)(BX*4)
-	PREFETCHT0   2048(AX)(BX*4)
-	VMOVUPS      (CX)(BX*4), Z0
-	VBROADCASTSS x00400000<>+0(SB), Z1
-	VORPS        Z1, Z0, Z1
-	VCMPPS       $0x04, Z0, Z0, K1
-	VBROADCASTSS x00000001<>+0(SB), Z2
-	VBROADCASTSS x00007fff<>+0(SB), Z3
-	VPSRAD       $0x10, Z0, Z4
-	VANDPS       Z2, Z4, Z2
-	VPADDD       Z3, Z0, Z0
-	VPADDD       Z2, Z0, Z0
-	VMOVAPS      Z1, K1, Z0
-	VBROADCASTSS xffff0000<>+0(SB), Z1
-	VANDPS       Z1, Z0, Z0
-	VMOVUPS      Z0, (AX)(BX*4)
-	LEAQ         16(BX), BX
+	PREFETCHT0 2048(CX)(BX*4)
+	VMOVUPS    (CX)(BX*4), Z4
+	VCMPPS     $0x04, Z4, Z4, K1
+	VORPS      Z2, Z4, Z5
+	VPSRAD     $0x10, Z4, Z6
+	VANDPS     Z0, Z6, Z6
+	VPADDD     Z1, Z4, Z4
+	VPADDD     Z6, Z4, Z4
+	VMOVAPS    Z5, K1, Z4
+	VANDPS     Z3, Z4, Z4
+	VMOVUPS    Z4, (AX)(BX*4)
+	LEAQ       16(BX), BX
 
 test2:
 	CMPQ BX, SI
@@ -14835,20 +14834,16 @@ test2:
 	JMP  test4
 
 loop3:
-	VBROADCASTSS (CX)(BX*4), Z0
-	VBROADCASTSS x00400000<>+0(SB), Z1
-	VORPS        Z1, Z0, Z1
-	VCMPPS       $0x04, Z0, Z0, K1
-	VBROADCASTSS x00000001<>+0(SB), Z2
-	VBROADCASTSS x00007fff<>+0(SB), Z3
-	VPSRAD       $0x10, Z0, Z4
-	VANDPS       Z2, Z4, Z2
-	VPADDD       Z3, Z0, Z0
-	VPADDD       Z2, Z0, Z0
-	VMOVAPS      Z1, K1, Z0
-	VBROADCASTSS xffff0000<>+0(SB), Z1
-	VANDPS       Z1, Z0, Z0
-	VMOVSS       X0, (AX)(BX*4)
+	VBROADCASTSS (CX)(BX*4), Z4
+	VCMPPS       $0x04, Z4, Z4, K1
+	VORPS        Z2, Z4, Z5
+	VPSRAD       $0x10, Z4, Z6
+	VANDPS       Z0, Z6, Z6
+	VPADDD       Z1, Z4, Z4
+	VPADDD       Z6, Z4, Z4
+	VMOVAPS      Z5, K1, Z4
+	VANDPS       Z3, Z4, Z4
+	VMOVSS       X4, (AX)(BX*4)
 	LEAQ         1(BX), BX
 
 test4:

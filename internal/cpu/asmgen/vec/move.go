@@ -28,21 +28,31 @@ func moveLoops() []loop {
 			return w.do(and, w.shiftRight(w.bfloat(v), 16), w.constant(0xffff))
 		})},
 		{"numbersToBFloat16", narrowing + " float32", numbersToBFloat16},
-		{"RoundToBFloat16", "(dst, src []float32)", conversion(f32, f32, func(w *writer, v vector) vector {
-			return w.do(and, w.bfloat(v), w.constant(0xffff<<16))
-		})},
+		{"RoundToBFloat16", "(dst, src []float32)", roundToBFloat16},
 	}
 }
 
+// quietBit is set in a NaN, which rounding could turn into an infinity.
+const quietBit = 0x40 << 16
+
 // bfloat returns what has the bfloat16 nearest to v in its upper half.
 func (w *writer) bfloat(v vector) vector {
-	quiet := w.do(or, v, w.constant(0x40<<16)) // rounding could turn a NaN into an infinity
-	return w.choose(w.isNaN(v), quiet, w.bfloatOfNumber(v, w.constant(1), w.constant(0x7fff)))
+	return w.choose(w.isNaN(v), w.do(or, v, w.constant(quietBit)), w.bfloatOfNumber(v, w.constant(1), w.constant(0x7fff)))
 }
 
 func (w *writer) bfloatOfNumber(v, one, belowHalf vector) vector {
 	odd := w.do(and, w.shiftRight(v, 16), one)
 	return w.do(addInt, w.do(addInt, v, belowHalf), odd)
+}
+
+// roundToBFloat16 keeps its constants in registers, since loading them would take longer than its arithmetic.
+func roundToBFloat16(w *writer) {
+	dst, src := w.base("dst"), w.base("src")
+	one, belowHalf, quiet, upper := w.constant(1), w.constant(0x7fff), w.constant(quietBit), w.constant(0xffff<<16)
+	w.eachLine(w.length("dst"), func(at position) {
+		v := w.stream(src, at)
+		w.put(dst, at, w.do(and, w.choose(w.isNaN(v), w.do(or, v, quiet), w.bfloatOfNumber(v, one, belowHalf)), upper))
+	})
 }
 
 // numbersToBFloat16 takes whole pairs of vectors, and little more than half of ToBFloat16's
