@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/tensor"
 )
 
 // BatchNormGrad makes two passes in training, and one in evaluation or when the
@@ -19,7 +20,9 @@ type normAdjoint[T number] struct {
 	// gate is the bias if the vec loops are to undo the rectifier themselves.
 	gate []T
 	// rectified says that gradient is to undo it, with no mask to go by.
-	rectified   bool
+	rectified bool
+	// parked is the type of dz, if the curve's result waits there for the second pass.
+	parked      tensor.DType
 	drift, tilt []T // nil in evaluation
 }
 
@@ -45,11 +48,13 @@ func (a *normAdjoint[T]) gradient(w *workspace, lo, hi int) (x, g []T) {
 		if a.apply(v, x, read(&a.z, 5), lo, false); a.rectified {
 			a.k.Map[kernel.RectifyGrad](dst, g, v, nil, a.slope, a.bound)
 		} else {
-			a.curve.apply(dst, v, g, 0)
+			a.curve.apply(dst, v, g, a.parked)
 		}
 		g = dst
 	}
-	a.dz.write(g, lo, 1)
+	if a.dz.write(g, lo, 1); a.parked != 0 {
+		g = read(&a.dz, 3) // which is quicker than rounding it a second time
+	}
 	return x, g
 }
 
@@ -95,9 +100,8 @@ func batchNormGrad[T number](b *backend, bn *kernel.BatchNormGrad) {
 		count = float64(kernel.Data[T](bn.Total)[0])
 	} else {
 		// A curve is too dear to compute twice, so its result waits in DX.
-		parked := bn.Curve != nil && bn.Training && bn.DX != nil && bn.Curve[len(bn.Curve)-1].DType == bn.DX.DType()
-		if parked {
-			a.dz = a.dx
+		if bn.Curve != nil && bn.Training && bn.DX != nil && bn.Curve[len(bn.Curve)-1].DType == bn.DX.DType() {
+			a.dz, a.parked = a.dx, bn.DX.DType()
 		}
 		sums, dots, totals := tally(b, &g, func(w *workspace, lo, hi int, sums, dots []T) {
 			x, g := a.gradient(w, lo, hi)
@@ -113,10 +117,10 @@ func batchNormGrad[T number](b *backend, bn *kernel.BatchNormGrad) {
 		if !bn.Training || bn.DX == nil {
 			return
 		}
-		if a.dz.own != nil || parked { // the gradient is there, with all its digits
+		if a.dz.own != nil || a.parked != 0 { // the gradient is there, with all its digits
 			a.dy, a.dy2, a.mask, a.rectified, a.curve.steps = a.dz, array[T]{}, nil, false, nil
 		}
-		a.dz = array[T]{}
+		a.dz, a.parked = array[T]{}, 0
 	}
 
 	if bn.Training {

@@ -63,7 +63,8 @@ func numbersToBFloat16(w *writer) {
 	w.vectors(w.number(0), w.length("dst"), 2, func(at []position) {
 		a, b := w.stream(src, at[0]), w.stream(src, at[1])
 		w.assign(sum, w.add(sum, w.add(a, b)))
-		w.deliver(dst, position{}, w.upperHalves(w.bfloatOfNumber(a, one, belowHalf), w.bfloatOfNumber(b, one, belowHalf)))
+		w.expect(u16, dst, position{})
+		w.put(dst, position{}, w.upperHalves(w.bfloatOfNumber(a, one, belowHalf), w.bfloatOfNumber(b, one, belowHalf)))
 		w.advance(dst, nil, 1, 4*w.lanes())
 	})
 	w.result(w.across(sum, w.summing()))

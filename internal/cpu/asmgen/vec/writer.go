@@ -165,7 +165,11 @@ func (w *writer) deliver(base word, at position, v vector) {
 // expect asks for the cache line that a loop will soon reach. Processors do so
 // unasked, but not far enough ahead to fill one core's path to memory.
 func (w *writer) expect(e element, base word, at position) {
-	const ahead, line = 2048, 16 // bytes, and float32s
+	const line = 16 // float32s
+	ahead := 2048   // bytes
+	if e.size() == 2 {
+		ahead = 8192 // halves are converted a tile at a time, so the next can arrive while this one is worked on
+	}
 	if !at.single && at.offset%line == 0 {
 		w.prefetch(e, base, position{index: at.index, offset: at.offset + ahead/e.size()})
 	}
