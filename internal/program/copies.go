@@ -29,11 +29,15 @@ func dropCopies(p *program) {
 // fuses with it and touches no memory.
 func inlineConstants(p *program) {
 	u := p.usages()
-	var out []*instruction
+	out, filled := make([]*instruction, 0, len(p.instructions)), make([]bool, len(p.values))
 	for _, in := range p.instructions {
+		if in.isMap() && in.op == kernel.Fill {
+			def, _ := p.definition(u, in.operands[0].value)
+			filled[in.operands[0].value] = def != nil
+		}
 		for k := 1; in.isMap() && k < len(in.operands); k++ {
-			o := &in.operands[k]
-			if def, _ := p.definition(u, o.value); def != nil && def.op == kernel.Fill && !o.random {
+			if o := &in.operands[k]; filled[o.value] && !o.random {
+				def, _ := p.definition(u, o.value)
 				fill := def.clone()
 				o.view = p.newTemporary(o.dtype, o.len())
 				fill.operands[0].view, fill.at, fill.feeds = o.view, in.at, true

@@ -11,7 +11,7 @@ import (
 // made of. The forward then writes only the activation's result, and the backward computes
 // the activation's input again from x, so that tensor never exists.
 func takeCurves(p *program) {
-	if !p.fusion.Curves {
+	if !p.fusion.Curves || !calls[kernel.BatchNorm](p) {
 		return
 	}
 	u := p.usages()

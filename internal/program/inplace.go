@@ -12,6 +12,9 @@ import (
 // would be copied to. So attention's heads are never merged, and the gradients of queries,
 // keys and values that are views of one projection are never put together.
 func writeInPlace(p *program) {
+	if !calls[kernel.Attention](p) && !calls[kernel.AttentionGrad](p) {
+		return
+	}
 	e := epilogues{p, p.usages()}
 	var copies []int // they stay until the end, for usedBetween to see
 	for i, in := range p.instructions {

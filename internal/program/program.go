@@ -138,6 +138,15 @@ func (in *instruction) has(fields ...**tensor.Tensor) bool {
 	return slices.ContainsFunc(fields, func(field **tensor.Tensor) bool { return in.field(field) != nil })
 }
 
+// calls reports whether any instruction is a call that has such arguments. A pass that is
+// about those asks first, since that is quicker than finding the usages.
+func calls[K any](p *program) bool {
+	return slices.ContainsFunc(p.instructions, func(in *instruction) bool {
+		_, ok := callOf[K](in)
+		return ok
+	})
+}
+
 // callOf returns the arguments of in, if it is a call that has such.
 func callOf[K any](in *instruction) (k *K, ok bool) {
 	if in != nil && in.call != nil {
@@ -244,6 +253,9 @@ func follow(to []int, from int) int {
 
 // insert puts new instructions before those at the given places.
 func (p *program) insert(before map[int][]*instruction) {
+	if len(before) == 0 {
+		return
+	}
 	var all []*instruction
 	for i, in := range p.instructions {
 		all = append(append(all, before[i]...), in)

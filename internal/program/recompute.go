@@ -13,30 +13,31 @@ import (
 // So the backward pass repeats an activation in place of saving it. The copy is made for
 // the reader's own view, so slices, transposes and casts fold into their readers too.
 func recompute(p *program) {
-	r := recomputer{program: p, usages: p.usages(), stored: make([]bool, len(p.values)), compared: p.compared(), repeated: map[groupView]bool{}}
-	dissolved := make([]bool, len(p.values))
-	for v := range p.values {
-		def, _ := p.definition(r.usages, v)
-		r.stored[v] = def == nil || p.values[v].kind != temporary ||
-			slices.ContainsFunc(r.usages[v].reads, func(i int) bool { return p.instructions[i].group != def.group })
-	}
+	r := recomputer{program: p, usages: p.usages(), stored: slices.Repeat([]bool{true}, len(p.values)), compared: p.compared(), repeated: map[groupView]bool{}}
+	dissolved := make([]*group, len(p.values)) // the group that computed each value that has gone
 	for _, in := range p.instructions {
 		if !in.isMap() {
 			continue
 		}
-		if v := in.operands[0].value; r.stored[v] && r.pays(v) {
-			r.stored[v], dissolved[v] = false, true
+		v := in.operands[0].value
+		if def, _ := p.definition(r.usages, v); def == nil || p.values[v].kind != temporary {
+			continue
+		}
+		if !slices.ContainsFunc(r.usages[v].reads, func(i int) bool { return p.instructions[i].group != in.group }) {
+			r.stored[v] = false
+		} else if r.pays(v, in.group) {
+			r.stored[v], dissolved[v] = false, in.group
 		}
 	}
 
 	// The copies are taken from the instructions as they were.
-	var out []*instruction
+	out := make([]*instruction, 0, len(p.instructions))
 	copies := map[groupView]view{}
 	for i, in := range p.instructions {
 		reader := in
 		for k := 1; in.call == nil && k < len(in.operands); k++ {
 			o := &in.operands[k]
-			if def, _ := p.definition(r.usages, o.value); !dissolved[o.value] || def.group == in.group {
+			if maker := dissolved[o.value]; maker == nil || maker == in.group {
 				continue
 			}
 			if reader == in {
@@ -101,18 +102,14 @@ func (p *program) bytesPerCost() float64 {
 	return 0.25
 }
 
-// pays reports whether a stored value can be computed again by all its readers, and should.
-func (r *recomputer) pays(v int) bool {
-	def, _ := r.definition(r.usages, v)
-	if def == nil || r.values[v].kind != temporary {
-		return false
-	}
+// pays reports whether a value that maker would store can be computed again by all its readers, and should.
+func (r *recomputer) pays(v int, maker *group) bool {
 	size := r.values[v].size
 	b := &r.bill
 	*b = bill{saved: float64(size), loads: b.loads[:0], repeats: b.repeats[:0]}
 	for _, i := range r.usages[v].reads {
 		in := r.instructions[i]
-		if in.group == def.group {
+		if in.group == maker {
 			continue
 		}
 		if in.call != nil || len(b.loads) > kernel.MaxFusedLoads {

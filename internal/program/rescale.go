@@ -9,13 +9,16 @@ func rescale(p *program) {
 	u := p.usages()
 	again := map[int][]*instruction{} // by the call that they come before
 	for v := range u {
-		def, at := p.definition(u, v)
 		reads := u[v].reads
-		if def == nil || p.values[v].kind != temporary || len(reads) < 2 {
+		if p.values[v].kind != temporary || len(reads) < 2 {
 			continue
 		}
 		late := reads[len(reads)-1]
-		if p.instructions[late].call == nil || late < reads[len(reads)-2]+near || !def.scales(u, at, late) {
+		if late < reads[len(reads)-2]+near || p.instructions[late].call == nil {
+			continue
+		}
+		def, at := p.definition(u, v)
+		if def == nil || !def.scales(u, at, late) {
 			continue
 		}
 		twin := def.clone()

@@ -12,6 +12,9 @@ import (
 // takeResiduals gives a BatchNorm the sum that follows it, and a rectifier after that. The
 // end of a residual block that was written as three operations then runs as one, both ways.
 func takeResiduals(p *program) {
+	if !calls[kernel.BatchNorm](p) {
+		return
+	}
 	e := epilogues{p, p.usages()}
 	for i, in := range p.instructions {
 		k, ok := callOf[kernel.BatchNorm](in)

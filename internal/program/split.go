@@ -13,7 +13,7 @@ import (
 // value may never be put together at all.
 func split(p *program) {
 	u, tilings := p.usages(), p.tilings()
-	var out []*instruction
+	out := make([]*instruction, 0, len(p.instructions))
 	for _, in := range p.instructions {
 		pieces := p.divide(in, p.tilingFor(in, u, tilings))
 		if pieces == nil {
