@@ -10,6 +10,18 @@ type sharing struct {
 	roomy     int     // an extent beyond which one more cut costs next to nothing
 }
 
+// rounds returns how long workers take over equal tasks, in the time of one. Among many cores some
+// are slow, and the rest wait for those, which favours shorter tasks even if they repeat some work.
+func rounds(tasks, workers int) float64 {
+	const lag = 0.15
+	if workers < manyWorkers {
+		return float64(ceilDiv(tasks, workers))
+	}
+	return float64(ceilDiv(tasks, workers)) + lag
+}
+
+const manyWorkers = 4
+
 // parts returns into how many each axis is cut. Cutting one makes the tasks repeat
 // the traffic of the matrix that lacks it, so it cuts the longest.
 func (s sharing) parts(size extents, batch, workers int) extents {

@@ -165,10 +165,10 @@ func (w winograd[T]) cutForward(workers int) (blocks, parts int) {
 	_, channels := w.channels()
 	tiles, panels := w.y.tiles(), ceilDiv(channels, w.panel)
 	fewest, best := ceilDiv(tiles, maxTiles), math.Inf(1)
-	for p := 1; p <= min(w.groups*panels, workers); p++ {
-		for b := fewest; b < fewest+workers && b <= tiles; b++ {
+	for p := 1; p <= min(w.groups*panels, 2*workers); p++ {
+		for b := fewest; b <= min(fewest+2*workers/p, tiles); b++ {
 			t, out := roundUp(ceilDiv(tiles, b), 2), ceilDiv(w.groups*panels, p)*min(w.panel, channels)
-			cost := float64(ceilDiv(b*p, workers)) * float64(max(t, 4)*out*productCost+ceilDiv(w.groups, p)*t*imageCost+out*filterCost)
+			cost := rounds(b*p, workers) * float64(max(t, 4)*out*productCost+ceilDiv(w.groups, p)*t*imageCost+out*filterCost)
 			if cost < best {
 				best, blocks, parts = cost, b, p
 			}
@@ -290,12 +290,14 @@ func (w winograd[T]) cutGrad(workers int) (tileParts, outParts, inParts int) {
 	inputs, _ := w.channels()
 	tiles, lines, panels := w.y.tiles(), w.y.channels/line, ceilDiv(inputs, w.panel)
 	best := math.Inf(1)
-	for o := 1; o <= min(lines, workers); o++ {
-		for i := 1; i <= min(panels, workers/o); i++ {
-			for _, parts := range []int{1, min(workers/o/i, tiles)} {
+	for o := 1; o <= min(lines, 2*workers); o++ {
+		for i := 1; i <= min(panels, 2*workers/o); i++ {
+			for _, parts := range []int{1, workers / o / i, 2 * workers / o / i} {
+				parts = max(1, min(parts, tiles))
 				t, out, in := ceilDiv(tiles, parts), ceilDiv(lines, o)*line, min(ceilDiv(panels, i)*w.panel, inputs)
 				perFilter := float64(t)*productCost + float64(ceilDiv(t, maxTiles)*filterCost+min(parts-1, 1)*sumCost)
-				if cost := float64(out)*float64(in)*perFilter + float64(t)*float64(out+ceilDiv(w.groups, o)*in)*imageCost; cost < best {
+				each := float64(out)*float64(in)*perFilter + float64(t)*float64(out+ceilDiv(w.groups, o)*in)*imageCost
+				if cost := rounds(parts*o*i, workers) * each; cost < best {
 					best, tileParts, outParts, inParts = cost, parts, o, i
 				}
 			}
@@ -310,15 +312,16 @@ func (w winograd[T]) filterGrad(scratch *arena, dw []T) {
 	dw = dw[:w.y.channels*9*in]
 	tileParts, outParts, inParts := w.cutGrad(parallel.Workers())
 	tasks := tileParts * outParts * inParts
+	workers := min(tasks, parallel.Workers())
 	partial, zeros := borrow[T](scratch, (tileParts-1)*len(dw)), aligned[T](max(w.x.channels, w.y.channels))
 
 	most, width := min(ceilDiv(w.y.tiles(), tileParts), maxTiles), min(maxChannels, in)
 	yStride, xStride, uStride := spectrumStride(most*line), spectrumStride(most*width), spectrumStride(line*width)
 	yBlock, lines := frequencies*yStride, min(ceilDiv(w.y.channels/line, outParts), out/line)
-	room := newBank[T](scratch, tasks, lines*yBlock+frequencies*(xStride+uStride+line))
+	room := newBank[T](scratch, workers, lines*yBlock+frequencies*(xStride+uStride+line))
 	cRows, aRows, aCols := steps(line, width), steps(line, 1), steps(most, line)
 
-	parallel.Do(tasks, tasks, func(task, worker int) {
+	parallel.Do(tasks, workers, func(task, worker int) {
 		i0, i1 := span(in, w.panel, inParts, task%inParts)
 		part := task / inParts / outParts
 		t0, t1 := parallel.Span(w.y.tiles(), tileParts, part)
