@@ -143,8 +143,11 @@ func (l *fusedLaunch) chooseWidth() {
 // shareRows gives each block many rows, if it leaves parts of columns: as few
 // blocks as fill the card, unless a thread would then add up too many terms.
 func (l *fusedLaunch) shareRows(resident int) {
-	const mostTerms = 512
-	l.parts = min(l.parts, max(resident/(l.batch*l.tiles), ceilDiv(l.parts, mostTerms)))
+	share, mostTerms := resident/(l.batch*l.tiles), 512
+	if share < 8 { // too coarse to fill it evenly at once, so shorter blocks take turns
+		mostTerms = max(16, 128/l.teams())
+	}
+	l.parts = min(l.parts, max(share, ceilDiv(l.parts, mostTerms)))
 }
 
 func (l *fusedLaunch) frame() fusedFrame {

@@ -65,7 +65,8 @@ func (b *backend) Reduce(r *kernel.Reduce) {
 	args.teams = newTeams(rows, n, 8, k.along)
 	config := blocks(args.teams.blocks(rows))
 	room := min(4*b.info.Multiprocessors, ticketCount) / config.Grid[0]
-	if splits := min(room, n/(16*int(args.teams.size))); splits > 1 {
+	idle := 2*config.Grid[0] < 3*b.info.Multiprocessors
+	if splits := min(room, n/(16*int(args.teams.size))); splits > 1 && idle {
 		parts := b.scratch(splits * r.Out.Len() * partBytes)
 		defer parts.Release()
 		config.Grid[1], args.parts = splits, parts.Addr

@@ -27,7 +27,8 @@ struct Seat {
   u32 member, team, members, teams, block, tile, part, batch;
 
   INLINE Seat(const Frame &f) : team(threadIdx.x), members(f.members.value), teams(f.teams) {
-    batch = block = blockIdx.x;
+    // Blocks go from the end, which the kernel before has left in L2, to the start, where the next will begin.
+    batch = block = gridDim.x - 1 - blockIdx.x;
     member = f.members.split(team);
     tile = f.tiles.split(batch);
     part = f.parts.split(batch);
