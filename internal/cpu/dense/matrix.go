@@ -108,7 +108,9 @@ func (k *kernels[T]) packRows(dst, src []T, rows, cols []int, panel, first, dept
 		n := min(panel, len(cols))
 		width := roundUp(n, k.lanes)
 		to := dst[first*width:]
-		if n < width {
+		// Panels that several cores fill lie in the caches of those that read the last ones.
+		// Clearing takes them over in one sweep, where scattered stores would wait for each line.
+		if n < width || len(rows) < depth {
 			clear(to[:len(rows)*width])
 		}
 		switch {
@@ -206,7 +208,7 @@ func (k *kernels[T]) packAll(dst, src []T, p *packing) []T {
 	rows, cols := p.rows.len(), p.width
 	blocks, across := ceilDiv(rows, p.depth), ceilDiv(cols, width)
 	// Memory delivers long runs best, so more pieces come from cutting each block's rows.
-	slices := max(1, min(ceilDiv(3*parallel.Workers(), max(p.batch*blocks*across, 1)), p.depth/(2*line)))
+	slices := max(1, min(ceilDiv(3*(parallel.Workers()-1), max(p.batch*blocks*across, 1)), p.depth/(2*line)))
 	down := blocks * slices
 	parallel.For(p.batch*down*across, copyGrain*slices/(p.depth*min(width, cols)), func(lo, hi int) {
 		table := packTables.Get().(*[deepestTurned + packWidth]int)
