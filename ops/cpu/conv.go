@@ -16,7 +16,7 @@ func (b *backend) Conv(c *kernel.Conv) string {
 }
 
 func (b *backend) ConvInputGrad(c *kernel.Conv) string {
-	if d := bfloatConv(c); d != nil {
+	if d := bfloatConv(c); d != nil && !d.ScattersInputGrad() {
 		return d.InputGrad(b.lend)
 	}
 	return b.convolution(c).InputGrad(b.lend)

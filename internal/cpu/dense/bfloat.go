@@ -66,7 +66,7 @@ type BFloatConv struct {
 
 // Pays reports whether c can run here, and sooner than a [Conv] of widened copies.
 func (c *BFloatConv) Pays() bool {
-	return !c.depthwise() && c.groupsToMerge() == 1 &&
+	return !c.depthwise() && c.groupsToMerge() == 1 && !c.scattersForward() &&
 		squaresPay(activeUnit(), extents{c.output().pixels(), c.Out / c.Groups, c.taps() * c.In / c.Groups}, min(c.winogradShare(), 1))
 }
 

@@ -39,6 +39,12 @@ func (c *Conv[T]) Forward(mem Memory) string {
 		c.forwardStencil(k).convolve(&scratch, c.W, c.output(), end)
 		return "depthwise"
 	}
+	if c.scattersForward() {
+		m := c.mirrored(&scratch)
+		m.reflectFilter(c.W)
+		m.scatter(&scratch, end)
+		return scattered
+	}
 	if c.suitsWinograd(k) {
 		w := c.filters()
 		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding, c.Groups}.convolve(&scratch, &w, c.Keep, end)
@@ -61,6 +67,10 @@ func (c *Conv[T]) InputGrad(mem Memory) string {
 	if c.depthwise() {
 		c.backwardStencil(k).convolve(&scratch, c.W, c.input(), ending[T]{})
 		return "depthwise"
+	}
+	if c.ScattersInputGrad() {
+		c.scatter(&scratch, ending[T]{})
+		return scattered
 	}
 	if c.suitsWinograd(k) {
 		flipped := matrix[T]{data: c.W, rows: newAxis((taps-1)*in, dim{taps, -in}, dim{out, taps * in}), cols: straight(in, 1), step: out * taps * in}
@@ -92,6 +102,12 @@ func (c *Conv[T]) WeightGrad(mem Memory) string {
 	if c.suitsWinograd(k) {
 		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding, c.Groups}.filterGrad(&scratch, c.W)
 		return "winograd"
+	}
+	if c.scattersForward() && c.Out < c.In { // the mirror's patches are the smaller
+		m := c.mirrored(&scratch)
+		algorithm := m.WeightGrad(mem)
+		c.reflectFilter(m.W)
+		return algorithm
 	}
 	out, row := c.Out/c.Groups, c.taps()*c.In/c.Groups
 	p := product[T]{kernels: k, factors: c.weightGradFactors(&scratch)}

@@ -190,6 +190,36 @@ func TestGroupedWinograd(t *testing.T) {
 	check(t, cases, 24, checkConv[float32], func(*trial, convCase) {})
 }
 
+// One side has few channels. The larger images are cut into bands, and take several chunks of pixels.
+func TestScatteredConv(t *testing.T) {
+	cases := rapid.Custom(func(t *rapid.T) convCase {
+		c := convCase{batch: size(t, 1, 2), in: size(t, 1, 3), out: oneOf(t, 33, 64, 140), groups: 1, axes: [3]Axis{Unit, Unit, Unit}}
+		forward, spatial := oneOf(t, true, false), size(t, 1, 2)
+		for i := range spatial {
+			a := Axis{Input: []int{300, 24}[spatial-1] + size(t, 0, 9), Kernel: size(t, 2, 5), Stride: oneOf(t, 1, 2, 3), Dilation: oneOf(t, 1, 1, 2)}
+			if a.Padding = size(t, 0, a.Kernel); forward {
+				a.Stride = 1
+			}
+			c.axes[2-i] = a
+		}
+		if forward {
+			c.in, c.out = c.out, c.in
+		}
+		return drawEpilogue(t, c)
+	})
+	check(t, cases, 24, checkConv[float32], checkConv[float64])
+}
+
+func TestOneChannelIsScattered(t *testing.T) {
+	for pass, s := range []convCase{square(1, 64, 1, 12, 3, 1), square(1, 1, 64, 12, 3, 2)} {
+		run(t, pass, s, func(t *trial, s convCase) {
+			if _, _, _, ran := allPasses(t, randomConv[float32](t, s)); ran[pass] != scattered {
+				t.Errorf("pass %d ran %s", pass, ran[pass])
+			}
+		})
+	}
+}
+
 // layers are large enough to be cut into blocks and tasks.
 func layers() []convCase {
 	named := func(algorithm string, c convCase) convCase {
@@ -202,7 +232,7 @@ func layers() []convCase {
 	return []convCase{
 		named("winograd", square(3, 32, 32, 27, 3, 1)),
 		named("winograd", square(4, 144, 160, 4, 3, 1)),
-		named("direct", square(2, 3, 32, 60, 7, 2)),
+		named("", square(2, 3, 32, 60, 7, 2)), // direct, but for its input gradient
 		named("direct", square(1, 256, 64, 7, 3, 2)),
 		named("pointwise", square(4, 64, 80, 28, 1, 2)),
 		named("depthwise", depthwise),
