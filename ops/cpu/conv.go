@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -78,6 +80,12 @@ func convShape[T dense.Element](c *kernel.Conv) dense.ConvData[T] {
 			Input: c.X.Dim(2 + i), Kernel: c.W.Dim(2 + i),
 			Stride: c.Stride[i], Padding: c.Padding[i], Dilation: c.Dilation[i],
 		}
+	}
+	// A filter that covers the whole input, as where a generator starts, is a plain product.
+	// Its input gradient would otherwise multiply little but padding.
+	partial := func(a dense.Axis) bool { return a.Kernel != a.Input || a.Padding > 0 }
+	if d.Groups == 1 && !slices.ContainsFunc(d.Axes[:], partial) {
+		d.In, d.Axes = c.X.Len()/d.Batch, [3]dense.Axis{dense.Unit, dense.Unit, dense.Unit}
 	}
 	return d
 }

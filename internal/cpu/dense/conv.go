@@ -7,7 +7,13 @@ type Axis struct{ Input, Kernel, Stride, Padding, Dilation int }
 var Unit = Axis{Input: 1, Kernel: 1, Stride: 1, Dilation: 1}
 
 // Output returns the axis's size in the result.
-func (a Axis) Output() int { return (a.Input+2*a.Padding-a.Dilation*(a.Kernel-1)-1)/a.Stride + 1 }
+func (a Axis) Output() int { return (a.Input+2*a.Padding-a.span())/a.Stride + 1 }
+
+// span returns how many inputs a window reaches over.
+func (a Axis) span() int { return a.Dilation*(a.Kernel-1) + 1 }
+
+// source returns the input that a tap of an output reads, which may be outside.
+func (a Axis) source(output, tap int) int { return output*a.Stride - a.Padding + tap*a.Dilation }
 
 // ConvData is the shape and the arrays of the cross-correlation Y = X ⋆ W. No size is zero.
 type ConvData[T Element] struct {

@@ -194,9 +194,9 @@ func TestGroupedWinograd(t *testing.T) {
 func TestScatteredConv(t *testing.T) {
 	cases := rapid.Custom(func(t *rapid.T) convCase {
 		c := convCase{batch: size(t, 1, 2), in: size(t, 1, 3), out: oneOf(t, 33, 64, 140), groups: 1, axes: [3]Axis{Unit, Unit, Unit}}
-		forward, spatial := oneOf(t, true, false), size(t, 1, 2)
+		forward, spatial := oneOf(t, true, false), size(t, 1, 3)
 		for i := range spatial {
-			a := Axis{Input: []int{300, 24}[spatial-1] + size(t, 0, 9), Kernel: size(t, 2, 5), Stride: oneOf(t, 1, 2, 3), Dilation: oneOf(t, 1, 1, 2)}
+			a := Axis{Input: []int{300, 24, 9}[spatial-1] + size(t, 0, 5), Kernel: size(t, 2, 6-spatial), Stride: oneOf(t, 1, 2, 3), Dilation: oneOf(t, 1, 1, 2)}
 			if a.Padding = size(t, 0, a.Kernel); forward {
 				a.Stride = 1
 			}
@@ -207,7 +207,7 @@ func TestScatteredConv(t *testing.T) {
 		}
 		return drawEpilogue(t, c)
 	})
-	check(t, cases, 24, checkConv[float32], checkConv[float64])
+	check(t, cases, 40, checkConv[float32], checkConv[float64])
 }
 
 func TestOneChannelIsScattered(t *testing.T) {

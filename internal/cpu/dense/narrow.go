@@ -1,6 +1,10 @@
 package dense
 
-import "github.com/spoolml/spool/internal/cpu/parallel"
+import (
+	"slices"
+
+	"github.com/spoolml/spool/internal/cpu/parallel"
+)
 
 // A product has a result's channels in the lanes of its vectors, so one that makes an image of
 // three channels would leave most of them empty. Here a filter's taps fill them too: each pixel
@@ -8,23 +12,14 @@ import "github.com/spoolml/spool/internal/cpu/parallel"
 
 const scattered = "scattered"
 
-// plane returns an image's axes. A sequence is a column, so that it can be cut into rows.
-func (c *ConvData[T]) plane() (down, across Axis) {
-	if c.Axes[1] == Unit {
-		return c.Axes[2], Unit
-	}
-	return c.Axes[1], c.Axes[2]
-}
-
 // scatterShare estimates the time of [Conv.scatter] as a share of the direct InputGrad's.
 func (c *ConvData[T]) scatterShare(lanes int) float64 {
-	if c.Groups > 1 || c.Axes[0] != Unit || c.In > lanes/2 {
+	if c.Groups > 1 || c.In > lanes/2 {
 		return 1
 	}
-	const stepCost, runCost = 0.6, 4 // cycles to multiply a vector, and to start on a row of a window
+	const stepCost, runCost = 0.6, 3 // cycles to multiply a vector, and to start on a row of a window
 	n, step := c.taps()*c.In, stepCost*float64(c.Out)
-	down, _ := c.plane()
-	return (step*float64(ceilDiv(n, lanes)) + float64(n+runCost*down.Kernel)) / (step * float64(c.taps()))
+	return (step*float64(ceilDiv(n, lanes)) + float64(n+runCost*c.taps()/c.Axes[2].Kernel)) / (step * float64(c.taps()))
 }
 
 // ScattersInputGrad reports whether X has so few channels that its gradient takes this route.
@@ -47,7 +42,7 @@ func vectorLanes[T Element]() int {
 func (c *ConvData[T]) mirror() (m ConvData[T], ok bool) {
 	m, ok = ConvData[T]{Batch: c.Batch, In: c.Out, Out: c.In, Groups: c.Groups, X: c.Y, Y: c.X}, true
 	for i, a := range c.Axes {
-		m.Axes[i] = Axis{a.Output(), a.Kernel, 1, a.Dilation*(a.Kernel-1) - a.Padding, a.Dilation}
+		m.Axes[i] = Axis{a.Output(), a.Kernel, 1, a.span() - 1 - a.Padding, a.Dilation}
 		ok = ok && a.Stride == 1 && m.Axes[i].Padding >= 0
 	}
 	return m, ok
@@ -72,62 +67,75 @@ func (c *Conv[T]) reflectFilter(mirror []T) {
 	}
 }
 
-// scatter writes X from Y, as InputGrad does, and gives it an ending. A task has some rows of one
-// sample. Each element's terms come in the order of Y's pixels, however those rows are cut.
+// scatter writes X from Y, as InputGrad does, and gives it an ending. A task has a band of one
+// sample, along its first axis. Each element's terms come in the order of Y's pixels, wherever the bands end.
 func (c *Conv[T]) scatter(scratch *arena, end ending[T]) {
-	down, across := c.plane()
-	n, channels := c.taps()*c.In, Offsets(c.Out, 1)
-	stride, span := Padded(n), down.Dilation*(down.Kernel-1)+1
+	x, y := c.input(), c.output()
+	cut := max(slices.IndexFunc(c.Axes[:], func(a Axis) bool { return a != Unit }), 0)
+	along, n, channels := c.Axes[cut], c.taps()*c.In, Offsets(c.Out, 1)
+	stride, slice := Padded(n), y.stride(cut)/c.Out
 	filter := Pack(borrow[T](scratch, c.Out*stride), c.W, Offsets(c.Out, n), Offsets(n, 1))
 
-	workers := int(min(float64(parallel.Workers()), 1+float64(c.output().pixels())*float64(c.Out*stride)/taskWork))
+	workers := int(min(float64(parallel.Workers()), 1+float64(y.pixels())*float64(c.Out*stride)/taskWork))
 	bands := 1
-	if workers > 1 { // neighbours both multiply the rows of Y whose windows they share
-		bands = max(1, min(ceilDiv(2*workers, c.Batch), down.Input/(2*span)))
+	if workers > 1 { // neighbours both multiply the pixels of Y whose windows they share
+		bands = max(1, min(ceilDiv(2*workers, c.Batch), along.Input/(2*along.span())))
 	}
 	room := newBank[T](scratch, workers, chunkRows*stride)
-	height, width, pitch := down.Output(), across.Output(), across.Input*c.In
 	parallel.Do(c.Batch*bands, workers, func(task, worker int) {
 		sample, products := task/bands, room.of(worker)
-		top, bottom := parallel.Span(down.Input, bands, task%bands)
-		at := (sample*down.Input + top) * pitch
-		x := c.X[at:][:(bottom-top)*pitch]
-		clear(x)
-		first := ceilDiv(max(top+down.Padding-span+1, 0), down.Stride) * width
-		last := min(ceilDiv(bottom+down.Padding, down.Stride), height) * width
-		for ; first < last; first += chunkRows {
+		lo, hi := parallel.Span(along.Input, bands, task%bands)
+		at := sample*x.sample() + lo*x.stride(cut)
+		b := band[T]{x, c.Axes}
+		b.data, b.size[cut], b.axes[cut].Padding = c.X[at:][:(hi-lo)*x.stride(cut)], hi-lo, along.Padding+lo
+		clear(b.data)
+		first := ceilDiv(max(lo+along.Padding-along.span()+1, 0), along.Stride) * slice
+		last := min(ceilDiv(hi+along.Padding, along.Stride), along.Output()) * slice
+		for first < last {
 			count := min(chunkRows, last-first)
-			filter.Multiply(products, stride, Left[T]{c.Y[(sample*height*width+first)*c.Out:], count, c.Out, channels}, n)
-			for i, row, col := 0, first/width, first%width; i < count; i++ {
-				addWindow(x, products[i*stride:][:n], row*down.Stride-down.Padding-top, col*across.Stride-across.Padding, down.Dilation, &across, c.In)
-				if col++; col == width {
-					row, col = row+1, 0
-				}
+			filter.Multiply(products, stride, Left[T]{c.Y[sample*y.sample()+first*c.Out:], count, c.Out, channels}, n)
+			for done := 0; done < count; {
+				row, col := first/y.size[2], first%y.size[2]
+				pixels := min(y.size[2]-col, count-done)
+				b.addWindows(products[done*stride:], stride, pixels, [3]int{row / y.size[1], row % y.size[1], col})
+				first, done = first+pixels, done+pixels
 			}
 		}
 		if end := end; end.mode != 0 {
 			end.mode |= overwrite
-			for i := 0; i < len(x); i += c.In {
-				end.finish(c.X, x[i:][:c.In], at+i, 0)
+			for i := 0; i < len(b.data); i += c.In {
+				end.finish(c.X, b.data[i:][:c.In], at+i, 0)
 			}
 		}
 	})
 }
 
-// addWindow adds terms, for each tap and channel, to those pixels of x that lie under a window whose corner
-// is at row and col. The window's rows are step apart.
-func addWindow[T Float](x, terms []T, row, col, step int, across *Axis, channels int) {
-	pitch, run := across.Input*channels, across.Kernel*channels
-	whole := across.Dilation == 1 && col >= 0 && col+across.Kernel <= across.Input
-	for at := row * pitch; len(terms) > 0 && at < len(x); at, terms = at+step*pitch, terms[run:] {
-		switch {
-		case at < 0:
-		case whole:
-			addFew(x[at+col*channels:], terms[:run])
-		default:
-			for tap := range across.Kernel {
-				if j := col + tap*across.Dilation; j >= 0 && j < across.Input {
-					addFew(x[at+j*channels:], terms[tap*channels:][:channels])
+// A band is a part of one sample of X, with the axes of a convolution that starts there.
+type band[T Float] struct {
+	image[T]
+	axes [3]Axis
+}
+
+// addWindows adds the terms of some pixels of Y, which follow a place along its last axis, to
+// their windows. Each pixel has a term for each tap and channel, and they are stride apart.
+func (b *band[T]) addWindows(terms []T, stride, pixels int, place [3]int) {
+	across := b.axes[2]
+	run, left := across.Kernel*b.channels, place[2]*across.Stride-across.Padding
+	for i := range b.axes[0].Kernel * b.axes[1].Kernel {
+		d, h := b.axes[0].source(place[0], i/b.axes[1].Kernel), b.axes[1].source(place[1], i%b.axes[1].Kernel)
+		if d < 0 || d >= b.size[0] || h < 0 || h >= b.size[1] {
+			continue
+		}
+		row := b.data[(d*b.size[1]+h)*b.stride(1):][:b.stride(1)]
+		for p, col := 0, left; p < pixels; p, col = p+1, col+across.Stride {
+			taps := terms[p*stride+i*run:][:run]
+			if across.Dilation == 1 && col >= 0 && col+across.Kernel <= b.size[2] {
+				addFew(row[col*b.channels:], taps)
+				continue
+			}
+			for j := col; len(taps) > 0; j, taps = j+across.Dilation, taps[b.channels:] {
+				if j >= 0 && j < b.size[2] {
+					addFew(row[j*b.channels:], taps[:b.channels])
 				}
 			}
 		}
