@@ -148,3 +148,27 @@ func TestProductsOfTransposedOperandsHaveTheSameGradients(t *testing.T) {
 		}
 	}
 }
+
+func TestAFilterAsLargeAsItsInputIsALinearLayer(t *testing.T) {
+	dev := testdev.Shared(t)
+	for _, size := range [][]int{{5}, {4, 3}, {2, 1, 3}} {
+		x, w := coreRandom(1, slices.Concat([]int{3, 6}, size)...), coreRandom(2, slices.Concat([]int{7, 6}, size)...)
+		results := func(layer func(tp *autograd.Tape, x, w *tensor.Tensor) *tensor.Tensor) (all []float64) {
+			coreTrain(t, dev, func(tp *autograd.Tape) {
+				x, w := tp.Watch(tp.Input(x)), tp.Watch(tp.Input(w))
+				y := layer(tp, x, w)
+				all = coreValues(y)
+				grads := tp.Backward(tp.Sum(tp.Sin(y)))
+				all = slices.Concat(all, coreValues(grads.Input(x)), coreValues(grads.Input(w)))
+			})
+			return all
+		}
+		got := results(func(tp *autograd.Tape, x, w *tensor.Tensor) *tensor.Tensor {
+			return tp.Conv(x, w, nil, ops.ConvConfig{})
+		})
+		want := results(func(tp *autograd.Tape, x, w *tensor.Tensor) *tensor.Tensor {
+			return tp.Linear(tp.Reshape(x, 3, -1), tp.Reshape(w, 7, -1), nil)
+		})
+		coreClose(t, fmt.Sprint(size), got, want, 1e-4)
+	}
+}
