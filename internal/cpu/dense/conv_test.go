@@ -74,10 +74,12 @@ func checkConv[T Float](t *trial, s convCase) {
 	agree(t, "y", y, wantY)
 	agree(t, "dx", dx, wantDX)
 	agree(t, "dw", dw, wantDW)
-	for _, got := range algorithms {
-		if s.algorithm != "" && got != s.algorithm {
-			t.Errorf("ran %s, want %s", got, s.algorithm)
-		}
+	want := []string{s.algorithm, s.algorithm, s.algorithm}
+	if s.algorithm == "direct" && c.ScattersInputGrad() { // which depends on the width of a vector
+		want[1] = scattered
+	}
+	if s.algorithm != "" && !slices.Equal(algorithms, want) {
+		t.Errorf("ran %s, want %s", algorithms, want)
 	}
 }
 
@@ -232,7 +234,7 @@ func layers() []convCase {
 	return []convCase{
 		named("winograd", square(3, 32, 32, 27, 3, 1)),
 		named("winograd", square(4, 144, 160, 4, 3, 1)),
-		named("", square(2, 3, 32, 60, 7, 2)), // direct, but for its input gradient
+		named("direct", square(2, 3, 32, 60, 7, 2)),
 		named("direct", square(1, 256, 64, 7, 3, 2)),
 		named("pointwise", square(4, 64, 80, 28, 1, 2)),
 		named("depthwise", depthwise),
