@@ -29,16 +29,14 @@ func dropCopies(p *program) {
 // fuses with it and touches no memory.
 func inlineConstants(p *program) {
 	u := p.usages()
-	out, filled := make([]*instruction, 0, len(p.instructions)), make([]bool, len(p.values))
+	out, fills := make([]*instruction, 0, len(p.instructions)), make([]*instruction, len(p.values))
 	for _, in := range p.instructions {
 		if in.isMap() && in.op == kernel.Fill {
-			def, _ := p.definition(u, in.operands[0].value)
-			filled[in.operands[0].value] = def != nil
+			fills[in.operands[0].value], _ = p.definition(u, in.operands[0].value)
 		}
 		for k := 1; in.isMap() && k < len(in.operands); k++ {
-			if o := &in.operands[k]; filled[o.value] && !o.random {
-				def, _ := p.definition(u, o.value)
-				fill := def.clone()
+			if o := &in.operands[k]; fills[o.value] != nil && !o.random {
+				fill := fills[o.value].clone()
 				o.view = p.newTemporary(o.dtype, o.len())
 				fill.operands[0].view, fill.at, fill.feeds = o.view, in.at, true
 				out = append(out, fill)

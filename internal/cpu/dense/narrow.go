@@ -120,7 +120,7 @@ type band[T Float] struct {
 // their windows. Each pixel has a term for each tap and channel, and they are stride apart.
 func (b *band[T]) addWindows(terms []T, stride, pixels int, place [3]int) {
 	across := b.axes[2]
-	run, left := across.Kernel*b.channels, place[2]*across.Stride-across.Padding
+	run, left := across.Kernel*b.channels, across.source(place[2], 0)
 	for i := range b.axes[0].Kernel * b.axes[1].Kernel {
 		d, h := b.axes[0].source(place[0], i/b.axes[1].Kernel), b.axes[1].source(place[1], i%b.axes[1].Kernel)
 		if d < 0 || d >= b.size[0] || h < 0 || h >= b.size[1] {

@@ -25,7 +25,7 @@ func moveLoops() []loop {
 		{"ToFloat16", narrowing, conversion(f16, f32, same)},
 		{"FromBFloat16", widening, conversion(f32, u16, func(w *writer, v vector) vector { return w.shiftLeft(v, 16) })},
 		{"ToBFloat16", narrowing, conversion(u16, f32, func(w *writer, v vector) vector {
-			return w.do(and, w.shiftRight(w.bfloat(v), 16), w.constant(0xffff))
+			return w.do(and, w.shiftRight(w.bfloat(v, w.constant(quietBit), w.constant(1), w.constant(0x7fff)), 16), w.constant(0xffff))
 		})},
 		{"numbersToBFloat16", narrowing + " float32", numbersToBFloat16},
 		{"RoundToBFloat16", "(dst, src []float32)", roundToBFloat16},
@@ -36,8 +36,8 @@ func moveLoops() []loop {
 const quietBit = 0x40 << 16
 
 // bfloat returns what has the bfloat16 nearest to v in its upper half.
-func (w *writer) bfloat(v vector) vector {
-	return w.choose(w.isNaN(v), w.do(or, v, w.constant(quietBit)), w.bfloatOfNumber(v, w.constant(1), w.constant(0x7fff)))
+func (w *writer) bfloat(v, quiet, one, belowHalf vector) vector {
+	return w.choose(w.isNaN(v), w.do(or, v, quiet), w.bfloatOfNumber(v, one, belowHalf))
 }
 
 func (w *writer) bfloatOfNumber(v, one, belowHalf vector) vector {
@@ -50,8 +50,7 @@ func roundToBFloat16(w *writer) {
 	dst, src := w.base("dst"), w.base("src")
 	one, belowHalf, quiet, upper := w.constant(1), w.constant(0x7fff), w.constant(quietBit), w.constant(0xffff<<16)
 	w.eachLine(w.length("dst"), func(at position) {
-		v := w.stream(src, at)
-		w.put(dst, at, w.do(and, w.choose(w.isNaN(v), w.do(or, v, quiet), w.bfloatOfNumber(v, one, belowHalf)), upper))
+		w.put(dst, at, w.do(and, w.bfloat(w.stream(src, at), quiet, one, belowHalf), upper))
 	})
 }
 
