@@ -385,3 +385,22 @@ func TestGatedInputIsNotStoredForItsWeightsGradient(t *testing.T) {
 		t.Errorf("the arena holds %d activations for %d blocks (%v)", arena/size, blocks, err)
 	}
 }
+
+// A GPU walks the second of two large kernels in the other direction than the first.
+func TestLargeFusedKernelsInTurnGiveTheSameSums(t *testing.T) {
+	const rows, columns = 4096, 520
+	x := coreRandom(1, rows, columns)
+	centre := func(tp *autograd.Tape, in tensors) *tensor.Tensor {
+		y := in[0]
+		for range 3 {
+			y = tp.Tanh(tp.Sub(y, tp.Mean(tp.Square(y), 0)))
+		}
+		return y
+	}
+	dev := testdev.Shared(t)
+	var want []float64
+	coreTrain(t, dev, func(tp *autograd.Tape) { want = coreValues(centre(tp, tensors{tp.Input(x)})) })
+	got, err := compiledOf(t, dev, centre).Run(t.Context(), x)
+	expect.OK(t, err)
+	coreClose(t, "the result", coreValues(got[0]), want, 1e-4)
+}

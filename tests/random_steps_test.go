@@ -3,6 +3,7 @@ package tests_test
 import (
 	"flag"
 	"fmt"
+	"math"
 	"testing"
 
 	"github.com/spoolml/spool/autograd"
@@ -56,7 +57,7 @@ func fusingDevice(t *testing.T) tensor.Device {
 		return testdev.Shared(t)
 	}
 	return teststep.Fusing(cpu.New(), kernel.Fusion{
-		Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true, Batches: true, Curves: true, Bands: true, Remakes: 1, Forks: true,
+		Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true, Batches: true, Curves: true, Bands: true, Remakes: 1, Forks: math.MaxInt,
 	}, func(*kernel.Fused) {})
 }
 

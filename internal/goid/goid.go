@@ -1,6 +1,6 @@
 //go:build (amd64 || arm64) && !purego
 
-// Package goid tells goroutines apart, only in order to report misuse.
+// Package goid tells goroutines apart. No result may depend on it, since some builds cannot.
 package goid
 
 // Current returns a number, never 0, that no other living goroutine gets. It is

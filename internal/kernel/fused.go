@@ -12,6 +12,8 @@ type Fused struct {
 	Terms []Term // each after those that it uses
 	// Exact asks for the very bits that the separate kernels would give.
 	Exact bool
+	// Forwards says that the first places are likelier to be in the cache than the last.
+	Forwards bool
 }
 
 // CastAll converts each of From to its twin in To. All are contiguous vectors, of float32
@@ -83,8 +85,9 @@ type Fusion struct {
 	// Remakes, unless it is 0, says that BatchNorm takes a Filter and a DYFilter, and that they
 	// pay for a product of at least so many bytes.
 	Remakes int
-	// Forks says that a replay can run two kernels at once, on a Forker.
-	Forks bool
+	// Forks, unless it is 0, says that two kernels can run at once: on a CPU, or in a replay on a
+	// Forker. That pays for a convolution of at most so many bytes.
+	Forks int
 }
 
 // FoldSupport says how many Folds one kernel may have.

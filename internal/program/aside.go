@@ -14,7 +14,7 @@ import (
 // A join ends each run of such work. It has the run's operands as its own, so that their memory
 // is not used again before.
 func setAside(p *program) {
-	if !p.fusion.Forks {
+	if p.fusion.Forks == 0 {
 		return
 	}
 	p.markAside()
@@ -36,10 +36,6 @@ func setAside(p *program) {
 	p.instructions = out
 }
 
-// mostAside bounds the bytes of a convolution that is set aside. A larger one fills the device
-// by itself, and would only push its neighbours' tensors out of the cache.
-const mostAside = 16 << 20
-
 // markAside marks the products and sums whose results only go to the update, and the maps on their way there.
 func (p *program) markAside() {
 	urgent := make([]bool, len(p.values))
@@ -53,7 +49,7 @@ func (p *program) markAside() {
 			in.aside = leisurely
 			passesOn = leisurely
 		case *kernel.Conv:
-			in.aside = leisurely && in.bytes() <= mostAside
+			in.aside = leisurely && in.bytes() <= p.fusion.Forks
 		case *kernel.MatMul, *kernel.Reduce:
 			in.aside = leisurely
 		}
@@ -98,6 +94,11 @@ func (r *run) clashes(in *instruction) bool {
 }
 
 type join struct{ Held []*tensor.Tensor }
+
+func (in *instruction) joins() bool {
+	_, ok := callOf[join](in)
+	return ok
+}
 
 // end appends the run's join to a list, and empties the run. One with nothing beside it needs none.
 func (r *run) end(list []*instruction, at int) []*instruction {

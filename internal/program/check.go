@@ -24,7 +24,7 @@ func (p *program) check() error {
 func (p *program) checkAside() error {
 	var open run
 	for i, in := range p.instructions {
-		if _, joins := callOf[join](in); joins {
+		if in.joins() {
 			open = run{}
 		} else if in.aside {
 			open.add(in)

@@ -54,6 +54,7 @@ var passes = []pass{
 	{"group", groupLoops, true},
 	{"fuse", fuse, true},
 	{"batch", batchCasts, true},
+	{"alternate", alternate, true},
 	{"aside", setAside, true},
 	{"overwrite", overwrite, true},
 	{"memory", planMemory, false},

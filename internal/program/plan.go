@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/internal/store"
@@ -99,26 +100,66 @@ func (e *execution) prepare() {
 }
 
 func (e *execution) walk(b kernel.Backend, observe func(Event)) {
-	home := b.Allocator().Home()
-	for e.next = 0; e.next < len(e.steps); e.next++ {
-		s := &e.steps[e.next]
-		if e.ctx != nil {
-			kernel.Check(e.ctx.Err())
-		}
-		if home.Closed.Load() {
-			kernel.Fail(tensor.ErrClosed)
-		}
-		for _, v := range s.starts {
-			e.start(v)
-		}
-		if s.barrier {
-			e.ctx = nil
-		}
-		e.take(s, b, observe)
-		for _, v := range s.ends {
-			e.finish(v, b)
+	sideBySide := observe == nil && b.Allocator().Home().OnHost()
+	for e.next = 0; e.next < len(e.steps); {
+		if sideBySide && e.steps[e.next].aside {
+			e.fork(b)
+		} else {
+			e.advance(b, observe)
 		}
 	}
+}
+
+// advance runs the next step.
+func (e *execution) advance(b kernel.Backend, observe func(Event)) {
+	s := e.ready(b)
+	e.take(s, b, observe)
+	for _, v := range s.ends {
+		e.finish(v, b)
+	}
+	e.next++
+}
+
+// ready returns the next step, once its values have memory.
+func (e *execution) ready(b kernel.Backend) *step {
+	s := &e.steps[e.next]
+	if e.ctx != nil {
+		kernel.Check(e.ctx.Err())
+	}
+	if b.Allocator().Home().Closed.Load() {
+		kernel.Fail(tensor.ErrClosed)
+	}
+	for _, v := range s.starts {
+		e.start(v)
+	}
+	if s.barrier {
+		e.ctx = nil
+	}
+	return s
+}
+
+// fork runs the next steps, which are set aside, beside those that follow them. It is for a CPU,
+// whose kernels are done when they return. No value's use ends at a step that is set aside.
+func (e *execution) fork(b kernel.Backend) {
+	next, end := e.next, e.next
+	defer func() {
+		if next < end { // that step has not run, whatever else has failed
+			e.next = next
+		}
+	}()
+	for ; e.steps[e.next].aside; e.next++ {
+		e.ready(b)
+		end++
+	}
+	parallel.Beside(func() {
+		for ; next < end; next++ {
+			e.take(&e.steps[next], b, nil)
+		}
+	}, func() {
+		for !e.steps[e.next].aside && !e.steps[e.next].joins() {
+			e.advance(b, nil)
+		}
+	})
 }
 
 func (e *execution) take(s *step, b kernel.Backend, observe func(Event)) {
@@ -136,7 +177,7 @@ func (e *execution) take(s *step, b kernel.Backend, observe func(Event)) {
 	if forker, ok := b.(kernel.Forker); ok && s.aside {
 		b = forker.Fork()
 	}
-	if _, joins := s.call.args.(*join); joins || observe == nil {
+	if observe == nil || s.joins() {
 		s.call.run(b)
 		return
 	}

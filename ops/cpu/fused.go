@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"math"
 	"slices"
 	"sync"
 
@@ -18,7 +19,11 @@ const strip = 1024
 
 // Fusion allows one Fold, because Reduce then decides the order of the walk.
 func (*backend) Fusion() kernel.Fusion {
-	return kernel.Fusion{Exact: true, Toils: true, Folds: kernel.OneFold, Rectifies: true, Finishes: true, Curves: true}
+	f := kernel.Fusion{Exact: true, Toils: true, Folds: kernel.OneFold, Rectifies: true, Finishes: true, Curves: true}
+	if parallel.Workers() >= parallel.Many {
+		f.Forks = math.MaxInt
+	}
+	return f
 }
 
 func (b *backend) Fused(k *kernel.Fused) {

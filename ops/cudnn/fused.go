@@ -5,14 +5,16 @@ import (
 	"math"
 	"slices"
 
+	"github.com/spoolml/spool/internal/cuda/driver"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
 )
 
 var (
-	// A row of that length fills the registers of a block.
-	fusion = kernel.Fusion{Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true, Batches: true, Forks: true}
+	// A row of that length fills the registers of a block. A larger convolution than that fills the
+	// card by itself, and would only push its neighbours' tensors out of the cache.
+	fusion = kernel.Fusion{Folds: kernel.ManyFolds, LongestRow: 8192, Repeats: true, Batches: true, Forks: 16 << 20}
 	// Folds would add in another order than Reduce does.
 	exactFusion = kernel.Fusion{Exact: true, Repeats: true, Batches: true}
 )
@@ -41,6 +43,7 @@ type fusedLaunch struct {
 	items, members       int
 	tiles, parts         int
 	long                 bool // an offset may need more than 31 bits
+	streams              bool // it moves several times what L2 holds
 }
 
 func (l *fusedLaunch) places() int   { return l.batch * l.rows * l.columns }
@@ -60,11 +63,14 @@ func (l *fusedLaunch) leavesParts() bool {
 	return slices.ContainsFunc(l.Terms, func(t kernel.Term) bool { return l.finishedLater(&t) })
 }
 
-func newFusedLaunch(k *kernel.Fused, multiprocessors int) *fusedLaunch {
+func newFusedLaunch(k *kernel.Fused, info *driver.Device) *fusedLaunch {
 	n := layout.Len(k.Shape)
 	var frame kernel.Frame
-	loads := 0
+	loads, moved := 0, 0
 	for _, t := range k.Terms {
+		if passesOnce(&t) {
+			moved += n * t.DType.Size()
+		}
 		switch t.Kind {
 		case kernel.Fold:
 			frame, _ = frame.With(fusion.ReachOf(n, t.Length, t.Spacing), t.Length, t.Spacing)
@@ -73,7 +79,7 @@ func newFusedLaunch(k *kernel.Fused, multiprocessors int) *fusedLaunch {
 		}
 	}
 	sheet := cmp.Or(frame.Sheet, n)
-	l := &fusedLaunch{Fused: k, batch: n / sheet, columns: cmp.Or(frame.Columns, sheet), items: 1}
+	l := &fusedLaunch{Fused: k, batch: n / sheet, columns: cmp.Or(frame.Columns, sheet), items: 1, streams: moved >= 4*info.L2Size}
 	l.rows = sheet / l.columns
 	for layout.Len(k.Shape[l.firstColumnAxis:]) > l.columns {
 		l.firstColumnAxis++
@@ -87,12 +93,17 @@ func newFusedLaunch(k *kernel.Fused, multiprocessors int) *fusedLaunch {
 	} else {
 		widest := max(32, blockThreads/ceilPow2(l.rows))
 		l.members = ceilDiv(accesses, ceilDiv(accesses, widest))
-		if l.rows == 1 && accesses >= 8*multiprocessors*blockThreads {
+		if l.rows == 1 && accesses >= 8*info.Multiprocessors*blockThreads {
 			l.items = max(1, min(4, ceilDiv(16, max(loads, 1)*int(l.width))))
 		}
 	}
 	l.tiles, l.parts = ceilDiv(accesses, l.members*l.items), ceilDiv(l.rows, l.teams())
 	return l
+}
+
+// passesOnce reports whether t loads or stores a tensor that has an element for each place.
+func passesOnce(t *kernel.Term) bool {
+	return (t.Kind == kernel.Load || t.Kind == kernel.Store) && !slices.Contains(kernel.Strides(t.X), 0)
 }
 
 // residentTeam returns the team that holds a whole row with the fewest threads idle,
@@ -155,12 +166,14 @@ func (l *fusedLaunch) frame() fusedFrame {
 		rows: l.rows, accesses: l.accesses(), teams: l.teams(), stride: l.parts * l.teams(),
 		members: newDivisor(l.members), tiles: newDivisor(l.tiles), parts: newDivisor(l.parts),
 	}
-	f.turns = ceilDiv(l.rows, f.stride)
+	if f.turns = ceilDiv(l.rows, f.stride); l.Forwards {
+		f.forwards = 1
+	}
 	return f
 }
 
 func (b *backend) Fused(k *kernel.Fused) {
-	l := newFusedLaunch(k, b.info.Multiprocessors)
+	l := newFusedLaunch(k, b.info)
 	w := writeFused(l)
 	f := b.function(w.program)
 	if l.leavesParts() {

@@ -14,12 +14,13 @@ import (
 type fusedFrame struct {
 	rows, accesses, teams int
 	turns, stride         int
+	forwards              int
 	members, tiles, parts divisor
 }
 
 type fusedArgs struct {
 	frame fusedFrame
-	words [492]uint64 // the fields that the source declares after the frame
+	words [491]uint64 // the fields that the source declares after the frame
 }
 
 // A fusedWriter writes a fused kernel's source and fills its arguments, side by
@@ -172,6 +173,8 @@ func (w *fusedWriter) load() {
 			access := "load<V>"
 			if w.innerStride(t.X) == 0 {
 				access = "repeat"
+			} else if w.streams && passesOnce(&t) {
+				access = "stream_in"
 			}
 			w.line("Pack<%v, V> t%d[ITEMS] = {};", t.DType, i)
 			w.line("EACH_ITEM if (live[u]) t%d[u] = %s(%s + %s);", i, access, w.pointer("const ", t.X), w.offsets[i])
@@ -287,8 +290,12 @@ func (w *fusedWriter) store() {
 			w.line("if (live[u] && u == 0 && seat.member == 0) { [[maybe_unused]] const int j = 0; %s[%s] = narrow<%v>(%s); }",
 				w.pointer("", t.X), w.offsets[i], t.DType, w.value(t.Args[0]))
 		default:
-			w.line("if (live[u]) { Wide<%v> out[V]; EACH_LANE out[j] = %s; store(%s + %s, out); }",
-				t.DType, w.value(t.Args[0]), w.pointer("", t.X), w.offsets[i])
+			access := "store"
+			if w.streams {
+				access = "stream_out"
+			}
+			w.line("if (live[u]) { Wide<%v> out[V]; EACH_LANE out[j] = %s; %s(%s + %s, out); }",
+				t.DType, w.value(t.Args[0]), access, w.pointer("", t.X), w.offsets[i])
 		}
 	}
 	w.line("}")

@@ -5,6 +5,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/spoolml/spool/internal/cuda/driver"
 	"github.com/spoolml/spool/internal/cuda/nvrtc"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/teststep"
@@ -33,7 +34,7 @@ func TestFusedKernelsOfRandomStepsCompile(t *testing.T) {
 			step = func() *teststep.Step { return teststep.Smooth(seed, floatTypes[seed/3%4]) }
 		}
 		dev := teststep.Fusing(cpu.New(), claimed, func(k *kernel.Fused) {
-			p := writeFused(newFusedLaunch(k, 1)).program
+			p := writeFused(newFusedLaunch(k, &driver.Device{Multiprocessors: 1, L2Size: int(seed%2) << 20})).program
 			if seen[p] {
 				return
 			}
@@ -50,6 +51,18 @@ func TestFusedKernelsOfRandomStepsCompile(t *testing.T) {
 		})
 		if err := teststep.Run(dev, step()); err != nil {
 			t.Error(err)
+		}
+	}
+}
+
+// With no L2 to speak of, small tensors take the accesses of those that stream through it.
+func TestStreamingKernelsHaveTheSameBits(t *testing.T) {
+	dev := openGPU(t, WithDeterminism())
+	info := *dev.b.info
+	info.L2Size, dev.b.info = 0, &info
+	for seed := range uint64(16) {
+		if err := teststep.Compare(dev, func() *teststep.Step { return teststep.Any(seed) }, 0); err != nil {
+			t.Errorf("seed %d: %v", seed, err)
 		}
 	}
 }

@@ -155,7 +155,7 @@ func (p *product[T]) divide(workers int) {
 func (p *product[T]) slicesFor(workers int) int {
 	const leastRows, cached = chunkRows / 4, 1 << 20
 	rows, part := p.m/p.parts.m, ceilDiv(p.n, p.parts.n)*ceilDiv(p.k, p.parts.k)
-	if workers < manyWorkers || p.batch > 1 || p.parts.m < 2 || 2*p.n*p.k > mostShared || part*sizeOf[T]() > cached {
+	if workers < parallel.Many || p.batch > 1 || p.parts.m < 2 || 2*p.n*p.k > mostShared || part*sizeOf[T]() > cached {
 		return 1
 	}
 	return max(1, min(4*workers/(p.parts.m*p.parts.n*p.parts.k), rows/leastRows, rows*part/(2*taskWork)))

@@ -1,5 +1,7 @@
 package dense
 
+import "github.com/spoolml/spool/internal/cpu/parallel"
+
 // extents has a number for each axis of a product: the rows, the columns and the shared one.
 type extents struct{ m, n, k int }
 
@@ -14,13 +16,11 @@ type sharing struct {
 // are slow, and the rest wait for those, which favours shorter tasks even if they repeat some work.
 func rounds(tasks, workers int) float64 {
 	const lag = 0.15
-	if workers < manyWorkers {
+	if workers < parallel.Many {
 		return float64(ceilDiv(tasks, workers))
 	}
 	return float64(ceilDiv(tasks, workers)) + lag
 }
-
-const manyWorkers = 4
 
 // parts returns into how many each axis is cut. Cutting one makes the tasks repeat
 // the traffic of the matrix that lacks it, so it cuts the longest.

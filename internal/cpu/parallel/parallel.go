@@ -19,6 +19,9 @@ const chunksPerWorker = 4
 // Workers returns how many goroutines may work on one job: GOMAXPROCS.
 func Workers() int { return runtime.GOMAXPROCS(0) }
 
+// Many is the number of workers from which some are usually slow, and keep the rest waiting.
+const Many = 4
+
 // For calls body on disjoint ranges [lo, hi) that cover [0, n), and returns
 // when all are done. A range has at least grain items, unless n is smaller;
 // choose a grain that is worth about ten microseconds.
@@ -83,13 +86,7 @@ func Do(tasks, workers int, body func(task, worker int)) {
 	}
 	j := newJob(tasks, workers, body)
 	shared.offer(j)
-	j.work(0)
-	if !poll(patience, j.finished) {
-		j.done.Wait()
-	}
-	if failure := j.failure.Load(); failure != nil {
-		panic(*failure)
-	}
+	j.complete()
 }
 
 // Backwards is Do with each worker's share of the tasks taken from its end, which

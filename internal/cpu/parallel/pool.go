@@ -103,10 +103,8 @@ func join(open []*job, usual int) (j *job, worker int) {
 		if poll(courtesy, j.finished) {
 			continue
 		}
-		for worker := range j.seats {
-			if !j.seats[worker].taken.Load() && j.take(worker) {
-				return j, worker
-			}
+		if worker, ok := j.takeAny(); ok {
+			return j, worker
 		}
 	}
 	return nil, 0

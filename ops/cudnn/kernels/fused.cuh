@@ -19,6 +19,7 @@ using I = INDEX;
 struct Frame {
   i64 rows, accesses, teams; // accesses are those of a row
   i64 turns, stride;         // of the loop over a block's rows
+  i64 forwards;              // or else the blocks begin with the last places
   Divisor members, tiles, parts;
 };
 
@@ -27,8 +28,7 @@ struct Seat {
   u32 member, team, members, teams, block, tile, part, batch;
 
   INLINE Seat(const Frame &f) : team(threadIdx.x), members(f.members.value), teams(f.teams) {
-    // Blocks go from the end, which the kernel before has left in L2, to the start, where the next will begin.
-    batch = block = gridDim.x - 1 - blockIdx.x;
+    batch = block = f.forwards ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
     member = f.members.split(team);
     tile = f.tiles.split(batch);
     part = f.parts.split(batch);
@@ -48,6 +48,29 @@ template <class E, bool round, class A> INLINE Wide<E> kept(A a) {
 template <class E> INLINE Pack<E, V> repeat(const E *at) {
   E e = *at;
   return generate<E, V>([&](int) { return e; });
+}
+
+// stream_in and stream_out are load and store for tensors that L2 cannot hold. What is stored
+// leaves L2 before what is loaded, which Hopper's memory takes about 1% faster.
+template <class E> INLINE Pack<E, V> stream_in(const E *at) {
+  if constexpr (sizeof(Pack<E, V>) == 16 && __CUDA_ARCH__ >= 900) {
+    Pack<E, V> p;
+    asm volatile("{ .reg .b64 last; createpolicy.fractional.L2::evict_last.b64 last; ld.global.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], last; }"
+                 : "=r"(p.words[0]), "=r"(p.words[1]), "=r"(p.words[2]), "=r"(p.words[3]) : "l"(at));
+    return p;
+  } else {
+    return load<V>(at);
+  }
+}
+
+template <class E, class A> INLINE void stream_out(E *at, const A (&values)[V]) {
+  Pack<E, V> p = pack<E>(values);
+  if constexpr (sizeof p == 16 && __CUDA_ARCH__ >= 900) {
+    asm volatile("{ .reg .b64 first; createpolicy.fractional.L2::evict_first.b64 first; st.global.L2::cache_hint.v4.b32 [%0], {%1, %2, %3, %4}, first; }"
+                 ::"l"(at), "r"(p.words[0]), "r"(p.words[1]), "r"(p.words[2]), "r"(p.words[3]) : "memory");
+  } else {
+    store(at, p);
+  }
 }
 
 // draw gives the uniforms from a place in a stream on, or that one V times.
