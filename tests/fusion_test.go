@@ -404,3 +404,25 @@ func TestLargeFusedKernelsInTurnGiveTheSameSums(t *testing.T) {
 	expect.OK(t, err)
 	coreClose(t, "the result", coreValues(got[0]), want, 1e-4)
 }
+
+// A CPU reads a broadcast operand once for all the strips in which it has the same values.
+func TestOperandsThatRepeatWithinEachSample(t *testing.T) {
+	dev := testdev.Open(t, cudnn.WithDeterminism())
+	for _, shapes := range [][2][]int{
+		{{3, 701, 24}, {3, 1, 24}}, {{3, 5, 1500}, {3, 1, 1500}}, {{4, 2500}, {4, 1}}, {{2, 33, 7, 9}, {2, 1, 7, 1}}, {{3, 64, 32}, {3, 1, 32}},
+	} {
+		x, gate := coreRandom(1, shapes[0]...), coreRandom(2, shapes[1]...)
+		f := func(tp *autograd.Tape, in tensors) (tensors, error) {
+			y := tp.Tanh(tp.Add(tp.Mul(in[0], in[1]), in[1]))
+			return tensors{y, tp.Sum(tp.Mul(y, in[1]), 1)}, nil
+		}
+		step := autograd.Compile(dev, f)
+		got := expect.Must(step.Run(t.Context(), x, gate))
+		coreTrain(t, dev, func(tp *autograd.Tape) {
+			for i, want := range expect.Must(f(tp, tensors{tp.Input(x), tp.Input(gate)})) {
+				coreClose(t, fmt.Sprint("result ", i, " of ", shapes), coreValues(got[i]), coreValues(want), 0)
+			}
+		})
+		step.Release()
+	}
+}

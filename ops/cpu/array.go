@@ -180,12 +180,12 @@ func (a *array[T]) store(src []T, at, step int) {
 
 // loadAll is load for neighbouring elements, which may be enough for many cores.
 func (a *array[T]) loadAll(dst []T, at int) {
-	parallel.For(len(dst), grain, func(lo, hi int) { a.load(dst[lo:hi], at+lo, 1) })
+	parallel.For(len(dst), 2*grain, func(lo, hi int) { a.load(dst[lo:hi], at+lo, 1) })
 }
 
 // storeAll is the inverse of loadAll.
 func (a *array[T]) storeAll(src []T, at int) {
-	parallel.For(len(src), grain, func(lo, hi int) { a.store(src[lo:hi], at+lo, 1) })
+	parallel.For(len(src), 2*grain, func(lo, hi int) { a.store(src[lo:hi], at+lo, 1) })
 }
 
 // roundThrough sets dst, which may be src, to what src becomes if it is stored as a dtype.

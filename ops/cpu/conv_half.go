@@ -38,6 +38,7 @@ func newHalfConv(b *backend, c *kernel.Conv) *halfConv {
 	h.portions = min(ceilDiv(c.X.Len()+c.Y.Len(), max(cached, reuse*c.W.Len())), h.whole.Batch)
 	h.workers = min(parallel.Workers(), h.portions)
 	h.portions -= h.portions % h.workers
+	h.whole.Alone = h.portions >= 2*parallel.Workers()
 	if h.portions == 1 {
 		h.whole.Keep = b.filterKeeper(c)
 	}
@@ -49,10 +50,10 @@ func (h *halfConv) Forward(mem dense.Memory) string {
 	h.whole.W, h.whole.Bias = widened[float32](&h.loan, h.c.W), widened[float32](&h.loan, h.c.Bias)
 	h.whole.Gain = kernel.Data[float32](h.c.Gain)
 	return h.each(h.portions, 0, func(p *portion) string {
-		h.x.loadAll(p.X, p.xAt)
-		h.addend.loadAll(p.Addend, p.yAt)
+		p.load(&h.x, p.X, p.xAt)
+		p.load(&h.addend, p.Addend, p.yAt)
 		engine := withRectifier(&p.Conv, h.c.Act).Forward(mem)
-		h.y.storeAll(p.Y, p.yAt)
+		p.store(&h.y, p.Y, p.yAt)
 		return engine
 	})
 }
@@ -61,9 +62,9 @@ func (h *halfConv) InputGrad(mem dense.Memory) string {
 	defer h.release()
 	h.whole.W = widened[float32](&h.loan, h.c.W)
 	return h.each(h.portions, 0, func(p *portion) string {
-		h.y.loadAll(p.Y, p.yAt)
+		p.load(&h.y, p.Y, p.yAt)
 		engine := p.InputGrad(mem)
-		h.x.storeAll(p.X, p.xAt)
+		p.store(&h.x, p.X, p.xAt)
 		return engine
 	})
 }
@@ -78,8 +79,8 @@ func (h *halfConv) WeightGrad(mem dense.Memory) string {
 		spare = size
 	}
 	engine := h.each(runs, spare, func(p *portion) string {
-		h.x.loadAll(p.X, p.xAt)
-		h.y.loadAll(p.Y, p.yAt)
+		p.load(&h.x, p.X, p.xAt)
+		p.load(&h.y, p.Y, p.yAt)
 		sum := sums[p.run][0]
 		if p.first {
 			p.W = sum
@@ -108,6 +109,22 @@ type portion struct {
 	run      int
 	first    bool // of its run
 	spare    []float32
+}
+
+func (p *portion) load(from *array[float32], dst []float32, at int) {
+	if p.Alone && !from.absent() {
+		from.load(dst, at, 1)
+	} else {
+		from.loadAll(dst, at)
+	}
+}
+
+func (p *portion) store(to *array[float32], src []float32, at int) {
+	if p.Alone {
+		to.store(src, at, 1)
+	} else {
+		to.storeAll(src, at)
+	}
 }
 
 // each calls pass on every portion, in so many runs, and returns the engine that ran the first.

@@ -79,7 +79,7 @@ func newChain(k *kernel.Fused) *chain {
 		t := &k.Terms[i]
 		switch {
 		case t.Kind == kernel.Fold || t.Kind == kernel.Store:
-		case len(free) == 0 || c.period(t) > 0:
+		case len(free) == 0 || c.cycles(t):
 			slots[i] = c.slots
 			c.slots++
 		default:
@@ -87,7 +87,7 @@ func newChain(k *kernel.Fused) *chain {
 		}
 		c.add(i, slots[i], lastUse)
 		for _, arg := range t.Args {
-			if arg >= 0 && lastUse[arg] == i && slots[arg] != 0 && c.period(&k.Terms[arg]) == 0 {
+			if arg >= 0 && lastUse[arg] == i && slots[arg] != 0 && !c.cycles(&k.Terms[arg]) {
 				free, slots[arg] = append(free, slots[arg]), 0
 			}
 		}
@@ -95,26 +95,45 @@ func newChain(k *kernel.Fused) *chain {
 	return c
 }
 
-// period returns after how many places a term's values come round again, or 0 if
-// they do not. Such a term keeps its slot, and is not computed again needlessly.
-func (c *chain) period(t *kernel.Term) int {
-	switch {
-	case t.Kind == kernel.Apply && t.Op == kernel.Fill:
-		return 1
-	case t.Kind != kernel.Load || kernel.Strides(t.X)[0] != 0:
-		return 0
+// A cycle says that a term's values come round again after a period of places, for as long as a
+// stretch of places lasts. Such a term keeps its slot, and is not computed again needlessly.
+type cycle struct{ period, stretch int }
+
+// cycle returns that of a term, or a zero one.
+func (c *chain) cycle(t *kernel.Term) cycle {
+	if t.Kind == kernel.Apply && t.Op == kernel.Fill {
+		return cycle{1, math.MaxInt}
 	}
-	if moves := slices.IndexFunc(kernel.Strides(t.X), func(stride int) bool { return stride != 0 }); moves >= 0 {
-		return layout.Len(c.Shape[moves:])
+	if t.Kind != kernel.Load {
+		return cycle{}
 	}
-	return 1
+	strides := kernel.Strides(t.X)
+	first := slices.Index(strides, 0)
+	if first < 0 || first > 0 && layout.Len(c.Shape[first:]) <= strip {
+		return cycle{}
+	}
+	end := first
+	for end < len(strides) && strides[end] == 0 {
+		end++
+	}
+	return cycle{layout.Len(c.Shape[end:]), layout.Len(c.Shape[first:])}
+}
+
+func (c *chain) cycles(t *kernel.Term) bool { return c.cycle(t) != cycle{} }
+
+// extent returns what tells n places from lo from those with other values.
+func (c cycle) extent(lo, n int) extent {
+	if start := lo % c.stretch; start+n <= c.stretch {
+		lo += start%c.period - start
+	}
+	return extent{lo, n}
 }
 
 // A hand is one goroutine's room for a strip of each term.
 type hand struct {
 	*chain
 	values [][]byte // of each term: in a slot, or in a tensor's own memory
-	last   []extent // what a periodic term's values are for
+	last   []extent // what the values of a term with a cycle are for
 	room   []slot
 }
 

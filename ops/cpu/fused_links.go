@@ -45,9 +45,9 @@ func (c *chain) add(i, slot int, lastUse []int) {
 			link = computing(c.held[a], storing[float32], storing[float64], storing[int64])(t.X, a)
 		}
 	}
-	if period, compute := c.period(t), link; period > 0 {
+	if cycle, compute := c.cycle(t), link; c.cycles(t) {
 		link = func(h *hand, lo, n int) {
-			if now := (extent{lo % period, n}); now != h.last[i] {
+			if now := cycle.extent(lo, n); now != h.last[i] {
 				h.last[i] = now
 				compute(h, lo, n)
 			}
@@ -62,7 +62,7 @@ func (c *chain) add(i, slot int, lastUse []int) {
 // that it is stored in, and whose old values are no longer needed.
 func (c *chain) destination(i int, lastUse []int) *tensor.Tensor {
 	at := slices.IndexFunc(c.Terms, func(t kernel.Term) bool { return t.Kind == kernel.Store && t.Args[0] == i })
-	if at < 0 || c.period(&c.Terms[i]) > 0 {
+	if at < 0 || c.cycles(&c.Terms[i]) {
 		return nil
 	}
 	out := c.Terms[at].X

@@ -21,6 +21,8 @@ func (*backend) Map(m *kernel.Map) {
 	case m.Op == kernel.Iota:
 		computing(dtype, count[float64], count[float64], count[int64])(m)
 		return
+	case m.Op == kernel.Copy && castAtOnce(m.Out, m.A):
+		return
 	case m.Op == kernel.Copy && m.A.DType().Size() == 1:
 		// Every type holds a byte exactly, so convert on the way in.
 	case m.A != nil:
@@ -82,6 +84,24 @@ func mapAtOnce[T number](m *kernel.Map) bool {
 	}
 	data := kernel.Data[T]
 	vec.For[T]().Map[m.Op](data(m.Out), data(m.A), data(m.B), data(m.C), saturate[T](m.P), saturate[T](m.Q))
+	return true
+}
+
+// castAtOnce converts between float32 and half precision if both tensors are one run, and reports whether it did.
+func castAtOnce(to, from *tensor.Tensor) bool {
+	if !kernel.Dense(to) || !slices.Equal(kernel.Strides(to), kernel.Strides(from)) {
+		return false
+	}
+	switch {
+	case to.DType() == tensor.Float32 && from.DType().Size() == 2:
+		src := arrayOf[float32](from)
+		src.loadAll(kernel.Data[float32](to), 0)
+	case from.DType() == tensor.Float32 && to.DType().Size() == 2:
+		dst := arrayOf[float32](to)
+		dst.storeAll(kernel.Data[float32](from), 0)
+	default:
+		return false
+	}
 	return true
 }
 

@@ -23,7 +23,14 @@ func (b *backend) MatMul(m *kernel.MatMul) string {
 	engine, relu := dense.Squares, addend == m.Addend && isReLU(m.Act)
 	if !b.bfloatMatMul(product, m.A, m.B, m.Bias, relu) {
 		engine = "packed"
-		b.wideMatMul(product, m, addend, relu)
+		switch m.A.DType() {
+		case tensor.Float64:
+			wideMatMul[float64](b, product, m, addend, relu)
+		case tensor.Float32:
+			wideMatMul[float32](b, product, m, addend, relu)
+		default:
+			b.halfMatMul(product, m, relu)
+		}
 	}
 	if m.Addend != addend {
 		b.Map(&kernel.Map{Op: kernel.Add, Out: m.Out, A: product, B: m.Addend})
@@ -36,19 +43,11 @@ func (b *backend) MatMul(m *kernel.MatMul) string {
 
 func isReLU(act kernel.Rectifier) bool { return act == kernel.Rectifier{Max: math.Inf(1)} }
 
-// wideMatMul multiplies m's operands in their Wide type, and adds its bias.
-func (b *backend) wideMatMul(product *tensor.Tensor, m *kernel.MatMul, addend *tensor.Tensor, relu bool) {
-	x := b.widen(m.A)
-	defer x.Release()
-	y := b.widen(m.B)
-	defer y.Release()
-	b.viaFloat32(product, []*tensor.Tensor{m.Bias}, func(out *tensor.Tensor, in []*tensor.Tensor) {
-		if out.DType() == tensor.Float64 {
-			matMulOf[float64](out, x, y, in[0], addend, relu, b.keeper(m.B)).Run(b.lend)
-		} else {
-			matMulOf[float32](out, x, y, in[0], addend, relu, b.keeper(m.B)).Run(b.lend)
-		}
-	})
+func wideMatMul[T dense.Float](b *backend, product *tensor.Tensor, m *kernel.MatMul, addend *tensor.Tensor, relu bool) {
+	d := matMulOf[T](product, m.A, m.B)
+	d.C, d.A.Data, d.B.Data, d.Keep = kernel.Data[T](product), kernel.Data[T](m.A), kernel.Data[T](m.B), b.keeper(m.B)
+	d.Epilogue = dense.Epilogue[T]{Bias: kernel.Data[T](m.Bias), Addend: kernel.Data[T](addend), ReLU: relu}
+	d.Run(b.lend)
 }
 
 func operandOf[T dense.Element](x *tensor.Tensor) dense.Operand[T] {
@@ -56,11 +55,11 @@ func operandOf[T dense.Element](x *tensor.Tensor) dense.Operand[T] {
 	return dense.Operand[T]{Data: kernel.Data[T](x), Batch: s[0], Row: s[1], Col: s[2]}
 }
 
-func matMulOf[T dense.Float](out, x, y, bias, addend *tensor.Tensor, relu bool, keep dense.Keeper) *dense.MatMul[T] {
+// matMulOf returns the product's sizes and strides, without its arrays.
+func matMulOf[T dense.Float](out, x, y *tensor.Tensor) *dense.MatMul[T] {
+	strided := func(s []int) dense.Operand[T] { return dense.Operand[T]{Batch: s[0], Row: s[1], Col: s[2]} }
 	return &dense.MatMul[T]{
-		Batch: out.Dim(0), M: out.Dim(1), N: out.Dim(2), K: x.Dim(2),
-		C: kernel.Data[T](out), A: operandOf[T](x), B: operandOf[T](y), Keep: keep,
-		Epilogue: dense.Epilogue[T]{Bias: kernel.Data[T](bias), Addend: kernel.Data[T](addend), ReLU: relu},
+		Batch: out.Dim(0), M: out.Dim(1), N: out.Dim(2), K: x.Dim(2), A: strided(kernel.Strides(x)), B: strided(kernel.Strides(y)),
 	}
 }
 

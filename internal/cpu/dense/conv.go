@@ -30,6 +30,7 @@ type Conv[T Float] struct {
 	ConvData[T]
 	Epilogue[T]        // for Forward
 	Keep        Keeper // of W, unless the convolution is depthwise
+	Alone       bool   // as in [MatMul]
 }
 
 // Forward writes Y.
@@ -56,7 +57,7 @@ func (c *Conv[T]) Forward(mem Memory) string {
 		winograd[T]{k, c.output(), c.input(), c.Axes[1].Padding, c.Axes[2].Padding, c.Groups}.convolve(&scratch, &w, c.Keep, end)
 		return "winograd"
 	}
-	p := product[T]{kernels: k, factors: c.forwardFactors(&scratch), end: end, keep: c.Keep, grouped: true}
+	p := product[T]{kernels: k, factors: c.forwardFactors(&scratch), end: end, keep: c.Keep, grouped: true, alone: c.Alone}
 	p.run(mem)
 	return c.algorithm()
 }
@@ -84,7 +85,7 @@ func (c *Conv[T]) InputGrad(mem Memory) string {
 		return "winograd"
 	}
 	for _, f := range c.inputGradFactors(&scratch) {
-		p := product[T]{kernels: k, factors: f, keep: c.Keep}
+		p := product[T]{kernels: k, factors: f, keep: c.Keep, alone: c.Alone}
 		p.run(mem)
 	}
 	return c.algorithm()
@@ -116,7 +117,7 @@ func (c *Conv[T]) WeightGrad(mem Memory) string {
 		return algorithm
 	}
 	out, row := c.Out/c.Groups, c.taps()*c.In/c.Groups
-	p := product[T]{kernels: k, factors: c.weightGradFactors(&scratch)}
+	p := product[T]{kernels: k, factors: c.weightGradFactors(&scratch), alone: c.Alone}
 	if row >= k.panel && p.b.cols.runsOf(k.panel) {
 		p.run(mem)
 		return c.algorithm()

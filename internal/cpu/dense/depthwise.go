@@ -19,6 +19,7 @@ type stencil[T Float] struct {
 	srcStep, dstStep [3]int // from one place to the next
 	sweeps           []sweep
 	filterLen        int // the taps of one channel
+	cores            int // that it is cut for
 
 	grid, box     [3]int // all places, and those of one window
 	before, reach [3]int // the taps of one place: how far they start before it, and how far they extend
@@ -27,7 +28,7 @@ type stencil[T Float] struct {
 }
 
 func (c *Conv[T]) forwardStencil(k *kernels[T]) *stencil[T] {
-	s := &stencil[T]{kernels: k, src: c.input(), filterLen: c.taps(), dstStep: [3]int{1, 1, 1}}
+	s := &stencil[T]{kernels: k, src: c.input(), filterLen: c.taps(), dstStep: [3]int{1, 1, 1}, cores: workersUnless(c.Alone)}
 	all := sweep{size: c.output().size, weights: straight(c.taps(), 1)}
 	for i, a := range c.Axes {
 		s.srcStep[i], all.start[i], all.taps[i] = a.Stride, -a.Padding, dim{a.Kernel, a.Dilation}
@@ -37,7 +38,7 @@ func (c *Conv[T]) forwardStencil(k *kernels[T]) *stencil[T] {
 }
 
 func (c *Conv[T]) backwardStencil(k *kernels[T]) *stencil[T] {
-	s := &stencil[T]{kernels: k, src: c.output(), filterLen: c.taps(), srcStep: [3]int{1, 1, 1}, sweeps: c.backwardSweeps(1)}
+	s := &stencil[T]{kernels: k, src: c.output(), filterLen: c.taps(), srcStep: [3]int{1, 1, 1}, sweeps: c.backwardSweeps(1), cores: workersUnless(c.Alone)}
 	for i, a := range c.Axes {
 		s.dstStep[i] = a.Stride
 	}
@@ -78,7 +79,7 @@ func (s *stencil[T]) divided() *stencil[T] {
 // used, so it may be larger while there are boxes enough for the workers.
 func (s *stencil[T]) tooLarge() bool {
 	bytes := s.window(nil, s.box).sample() * sizeOf[T]()
-	return bytes > 5*windowBytes || bytes > windowBytes && (s.inner == region{} || s.boxes() < 4*parallel.Workers())
+	return bytes > 5*windowBytes || bytes > windowBytes && (s.inner == region{} || s.boxes() < 4*s.cores)
 }
 
 // interior returns the places whose taps need no padding, or none if they are not worth setting apart.
@@ -146,7 +147,7 @@ func (s *stencil[T]) tapsIn(scratch *arena, sw *sweep, w image[T]) []int {
 
 // workers returns how many the work is worth.
 func (s *stencil[T]) workers() int {
-	return min(parallel.Workers(), 1+s.boxes()*s.window(nil, s.box).pixels()*s.src.channels/copyGrain)
+	return min(s.cores, 1+s.boxes()*s.window(nil, s.box).pixels()*s.src.channels/copyGrain)
 }
 
 // convolve runs the sweeps with the given filters.

@@ -30,6 +30,8 @@ type MatMul[T Float] struct {
 	A, B           Operand[T]
 	Epilogue[T]
 	Keep Keeper // of B; not used if B is transposed, as a layer's weights are
+	// Alone says that the other cores have work of their own, so that cutting this for them would be in vain.
+	Alone bool
 }
 
 // Run writes C.
@@ -37,7 +39,7 @@ func (m *MatMul[T]) Run(mem Memory) {
 	need("C", m.C, m.Batch*m.M*m.N)
 	p := product[T]{
 		kernels: activeKernels[T](), end: m.ending(m.N, m.Batch*m.M*m.N),
-		factors: matMulFactors(m.C, m.A, m.B, m.Batch, m.M, m.N, m.K),
+		factors: matMulFactors(m.C, m.A, m.B, m.Batch, m.M, m.N, m.K), alone: m.Alone,
 	}
 	if p.batch > 1 && m.N < p.lanes && max(m.M, m.K) <= line && m.M*m.N*m.K <= tinyProduct {
 		m.plainly(p.end)

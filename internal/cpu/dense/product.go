@@ -30,6 +30,7 @@ type product[T Float] struct {
 	keep    Keeper // of b
 	end     ending[T]
 	grouped bool // each matrix has columns of its own in the ending's gain and bias
+	alone   bool // as in MatMul
 
 	m, n, k      int
 	depth, width int // of a block of b
@@ -55,7 +56,7 @@ func (p *product[T]) run(mem Memory) {
 
 	// Going down the columns of a would use a fraction of each cache line.
 	p.packA = p.a.cols.dims[0].stride > line && p.m >= p.lanes && p.a.rows.runsOf(p.lanes)
-	workers := parallel.Workers()
+	workers := workersUnless(p.alone)
 	p.divide(workers)
 	tasks := p.batch * p.parts.m * p.parts.n * p.parts.k * p.slices
 	workers = min(workers, tasks)

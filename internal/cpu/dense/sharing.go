@@ -12,6 +12,14 @@ type sharing struct {
 	roomy     int     // an extent beyond which one more cut costs next to nothing
 }
 
+// workersUnless returns for how many workers to cut something.
+func workersUnless(alone bool) int {
+	if alone {
+		return 1
+	}
+	return parallel.Workers()
+}
+
 // rounds returns how long workers take over equal tasks, in the time of one. Among many cores some
 // are slow, and the rest wait for those, which favours shorter tasks even if they repeat some work.
 func rounds(tasks, workers int) float64 {

@@ -35,7 +35,7 @@ func (p *product[T]) turned(scratch *arena) {
 	depth := min(blockBytes/(height*sizeOf[T]()), deepestTurned)
 	depth = roundUp(ceilDiv(p.k, ceilDiv(p.k, depth)), line)
 	bands := ceilDiv(m, height)
-	workers := int(min(float64(parallel.Workers()), 1+float64(bands*height)*float64(p.n)*float64(p.k)/taskWork))
+	workers := int(min(float64(workersUnless(p.alone)), 1+float64(bands*height)*float64(p.n)*float64(p.k)/taskWork))
 	width := chunkRows
 	for width > chunkRows/4 && workers > 1 && bands*ceilDiv(p.n, width) < 4*workers {
 		width /= 2
