@@ -36,7 +36,7 @@ func inlineConstants(p *program) {
 		}
 		for k := 1; in.isMap() && k < len(in.operands); k++ {
 			if o := &in.operands[k]; fills[o.value] != nil && !o.random {
-				fill := fills[o.value].clone()
+				fill := p.clone(fills[o.value])
 				o.view = p.newTemporary(o.dtype, o.len())
 				fill.operands[0].view, fill.at, fill.feeds = o.view, in.at, true
 				out = append(out, fill)

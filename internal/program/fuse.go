@@ -16,12 +16,13 @@ import (
 func fuse(p *program) {
 	shared, owners := make([]bool, len(p.values)), make([]*group, len(p.values))
 	var groups []*group
-	members := map[*group][]*instruction{} // in the program's order
+	var members slab[*instruction]
 	for _, in := range p.instructions {
-		if members[in.group] == nil {
-			groups = append(groups, in.group)
+		g := in.group
+		if g.inOrder == nil {
+			groups, g.inOrder = append(groups, g), members.take(max(len(g.members), 1))[:0]
 		}
-		members[in.group] = append(members[in.group], in)
+		g.inOrder = append(g.inOrder, in)
 		for k := range in.operands {
 			v := in.operands[k].value
 			owners[v] = cmp.Or(owners[v], in.group)
@@ -32,7 +33,7 @@ func fuse(p *program) {
 	p.instructions = p.instructions[:0]
 	w := &termWriter{views: map[int]view{}, holds: map[view]int{}, computed: map[termKey]int{}}
 	for _, g := range groups {
-		switch all := members[g]; {
+		switch all := g.inOrder; {
 		case all[0].call != nil:
 			p.instructions = append(p.instructions, all[0])
 		case len(all) == 1 && !p.gainsAlone(all[0]):
@@ -151,16 +152,19 @@ func (p *program) fused(w *termWriter, g *group, members []*instruction, shared 
 	setRounding(w.terms, p.fusion.Exact)
 
 	k := &kernel.Fused{Terms: slices.Clone(w.terms), Exact: p.fusion.Exact}
-	in := &instruction{call: newCall(k, plain(kernel.Backend.Fused)), origin: jointOrigin(members), at: members[0].at}
+	in := p.instructionSlab.hold(instruction{
+		operands: p.operandSlab.take(len(w.views))[:0], call: newCall(k, plain(kernel.Backend.Fused)), origin: jointOrigin(members), at: members[0].at,
+	})
 	for i := range k.Terms {
 		if v, ok := w.views[i]; ok {
 			o := operand{&k.Terms[i].X, store.Read, g.axes.shaped(&v)}
 			if k.Terms[i].Kind == kernel.Store {
 				o.access = store.Write
 			}
-			in.operands, k.Shape = append(in.operands, o), o.shape()
+			in.operands = append(in.operands, o)
 		}
 	}
+	k.Shape = slices.Clone(in.operands[0].shape())
 	return in
 }
 

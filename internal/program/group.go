@@ -39,6 +39,8 @@ type group struct {
 	position float64 // among the instructions; it is fixed once the group is closed
 	earliest float64 // the latest position of what it depends on
 	closed   bool
+
+	inOrder []*instruction // the members in the program's order, which fuse finds
 }
 
 func (g *group) root() *group {
@@ -73,14 +75,21 @@ type grouper struct {
 	lastCall  float64 // and of the last call, plus one
 
 	needs, siblings []*group // room for neighbours
+	groups          slab[group]
+	members         slab[*instruction]
+	touches         slab[touch]
+	uses            slab[use]
 }
 
 // placeTogether puts loops into one group, if they fit. now is the place of the last.
 func (g *grouper) placeTogether(now int, loops []*instruction) bool {
-	mine := &group{position: float64(now), earliest: g.floor}
-	mine.touches = make([]touch, 0, 3*len(loops))
+	if slices.ContainsFunc(loops, func(in *instruction) bool { return in.call != nil }) {
+		return false
+	}
+	mine := g.groups.hold(group{position: float64(now), earliest: g.floor})
+	mine.members, mine.touches = g.members.take(len(loops))[:0], g.touches.take(3 * len(loops))[:0]
 	for _, in := range loops {
-		if in.call != nil || !mine.add(g.program, in) {
+		if !mine.add(g.program, in) {
 			return false
 		}
 	}
@@ -101,7 +110,7 @@ func (g *grouper) placeAlone(now int, in *instruction) {
 	if g.placeTogether(now, one) {
 		return
 	}
-	mine := &group{position: float64(now), earliest: g.floor, closed: true}
+	mine := g.groups.hold(group{position: float64(now), earliest: g.floor, closed: true})
 	if in.call == nil { // it moves elements within one value
 		mine.places = in.places()
 		for k := range in.operands {
@@ -157,7 +166,9 @@ func (g *grouper) remember(in *instruction, mine *group) {
 	for k := range in.operands {
 		o := &in.operands[k]
 		h := &g.histories[o.value]
-		if len(h.uses) == longestHistory {
+		if h.uses == nil {
+			h.uses = g.uses.take(3)[:0] // a write and two reads
+		} else if len(h.uses) == longestHistory {
 			old := h.uses[0].by.root()
 			if old.closed = true; h.uses[0].writes() {
 				h.lastWritten = max(h.lastWritten, old.position+1)

@@ -23,16 +23,23 @@ type plan struct {
 }
 
 type step struct {
-	*instruction
+	instruction
 	handles      []store.Handle // in the call's fields, one for each operand
 	starts, ends []int          // the values whose use begins here, and ends here
 }
 
 func newPlan(p *program, device kernel.Backend) *plan {
 	made := &plan{steps: make([]step, len(p.instructions)), values: p.values, arena: p.arena, backend: device}
+	// It copies what it needs of the program, whose memory is then free.
+	n := 0
+	for _, in := range p.instructions {
+		n += len(in.operands)
+	}
+	operands, handles := slab[operand]{free: make([]operand, n)}, slab[store.Handle]{free: make([]store.Handle, n)}
 	for i, in := range p.instructions {
 		s := &made.steps[i]
-		s.instruction, s.handles = in, make([]store.Handle, len(in.operands))
+		s.instruction, s.handles = *in, handles.take(len(in.operands))
+		s.operands = operands.copyOf(in.operands...)
 		for k, o := range in.operands {
 			h := &s.handles[k]
 			h.Offset, h.Dims, h.Steps, h.Rank, h.DType = o.offset, o.dims, o.steps, o.rank, uint8(o.dtype)
@@ -51,7 +58,8 @@ func newPlan(p *program, device kernel.Backend) *plan {
 }
 
 func (p *plan) rehearsals(home *store.Home) (calls []func(kernel.Backend)) {
-	for _, s := range p.steps {
+	for i := range p.steps {
+		s := &p.steps[i]
 		if _, external := s.call.args.(*External); external {
 			continue
 		}

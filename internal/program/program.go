@@ -23,6 +23,7 @@ type program struct {
 	Options
 	arena int // bytes
 
+	stock          // of the instructions that passes add
 	used   []usage // room for usages
 	usedAt []int
 }
@@ -114,13 +115,6 @@ func (in *instruction) bytes() (n int) {
 		n += in.operands[k].bytes()
 	}
 	return n
-}
-
-// clone returns a loop like in with operands of its own.
-func (in *instruction) clone() *instruction {
-	twin := *in
-	twin.operands = slices.Clone(in.operands)
-	return &twin
 }
 
 // field returns the operand that a call has in one of its fields, or nil.

@@ -41,7 +41,7 @@ func recompute(p *program) {
 				continue
 			}
 			if reader == in {
-				reader = in.clone()
+				reader = p.clone(in)
 			}
 			reader.operands[k].view = r.repeat(o.view, i, copies, &out)
 		}
@@ -207,7 +207,7 @@ func (r *recomputer) repeat(v view, reader int, copies map[groupView]view, out *
 		return made
 	}
 	def, _ := r.definition(r.usages, v.value)
-	twin := def.clone()
+	twin := r.clone(def)
 	for k := 1; k < len(twin.operands); k++ {
 		from, _ := twin.operands[k].at(&v)
 		twin.operands[k].view = r.repeat(from, reader, copies, out)

@@ -38,13 +38,11 @@ type segment struct {
 	instructions []*instruction
 	buffers      []*store.Buffer
 	accesses     []store.Access
-	index        map[*store.Buffer]int
 	key          []byte // tells it from every other program
 	exposed      bool   // the last instruction uses memory that the user can also write
 
-	// A segment whose plan is known has no more use for its instructions, and the next fills them in again.
-	known  bool
-	blanks []*instruction
+	stock             // of the instructions
+	draft instruction // between begin and append
 }
 
 type undo struct {
@@ -57,16 +55,14 @@ type undo struct {
 // follow, and reading a value that the step computes is an error.
 func (r *Runner) Record(ctx context.Context, origin func() Origin, inputs []*tensor.Tensor, replay bool) *Recorder {
 	rec := &Recorder{runner: r, ctx: ctx, origin: origin, began: store.NewEpoch(), whole: replay, segment: r.spare}
-	if r.spare = (segment{}); rec.index == nil {
-		rec.index = map[*store.Buffer]int{}
-	}
+	r.spare = segment{}
 	for _, x := range inputs {
 		buf := kernel.Handle(x).Buffer
 		rec.inputs = append(rec.inputs, buf)
-		rec.value(buf, store.Read) // with or without replay, so that both have one plan
+		v := rec.value(buf, store.Read) // with or without replay, so that both have one plan
 		if replay {
 			// What the step decides from an input's values would not hold for the next.
-			buf.Book(rec, store.Write)
+			buf.Book(rec, v, store.Write)
 		}
 	}
 	return rec
@@ -84,19 +80,13 @@ func (r *Recorder) begin(name string) *instruction {
 	r.noteText(origin.Op)
 	r.noteText(origin.Layer)
 	r.noteFlag(origin.Backward)
-	var in *instruction
-	if n := len(r.blanks); n > 0 {
-		in, r.blanks = r.blanks[n-1], r.blanks[:n-1]
-	} else {
-		in = &instruction{operands: make([]operand, 0, 3)}
-	}
-	in.origin, in.at = origin, len(r.instructions)
-	return in
+	r.draft = instruction{operands: r.draft.operands[:0], origin: origin, at: len(r.instructions)}
+	return &r.draft
 }
 
 func (r *Recorder) append(in *instruction) {
 	defer r.mu.Unlock()
-	r.instructions = append(r.instructions, in)
+	r.instructions = append(r.instructions, r.clone(in))
 	if r.exposed && !r.whole {
 		if r.flush(); r.failure != nil {
 			panic(r.failure)
@@ -138,15 +128,21 @@ func (r *Recorder) operand(in *instruction, x *tensor.Tensor, access store.Acces
 
 // value returns a buffer's number, and books it.
 func (r *Recorder) value(buf *store.Buffer, access store.Access) int {
-	v, known := r.index[buf]
+	v, known := buf.Booked(r)
 	if !known {
-		v = len(r.buffers)
-		r.index[buf], r.buffers, r.accesses = v, append(r.buffers, buf), append(r.accesses, 0)
+		return r.newValue(buf, access)
 	}
-	if !known || access&^r.accesses[v]&store.Write != 0 {
-		buf.Book(r, access)
+	if access&^r.accesses[v]&store.Write != 0 {
+		buf.Book(r, v, access)
 	}
 	r.accesses[v] |= access
+	return v
+}
+
+func (r *Recorder) newValue(buf *store.Buffer, access store.Access) int {
+	v := len(r.buffers)
+	r.buffers, r.accesses = append(r.buffers, buf), append(r.accesses, access)
+	buf.Book(r, v, access)
 	return v
 }
 
@@ -158,7 +154,7 @@ func (r *Recorder) Pending(buf *store.Buffer) bool {
 }
 
 func (r *Recorder) pending(buf *store.Buffer) bool {
-	v, known := r.index[buf]
+	v, known := buf.Booked(r)
 	return known && r.accesses[v]&store.Write != 0
 }
 
@@ -193,7 +189,7 @@ var ErrCapturing = store.Invalid("a value cannot be read while its step is being
 func (r *Recorder) Settle(buf *store.Buffer, access store.Access) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if _, known := r.index[buf]; !known {
+	if _, known := buf.Booked(r); !known {
 		return nil // it has run meanwhile
 	}
 	if r.whole && access == store.Read && buf.Promised() {
@@ -272,8 +268,8 @@ func (r *Recorder) execution() *execution {
 		values[v] = value{size: buf.Size, kind: kind(buf)}
 		r.note(buf.Size<<2 | int(values[v].kind))
 	}
-	var p *plan
-	if p, r.known = r.runner.plans[string(r.key)]; !r.known {
+	p, known := r.runner.plans[string(r.key)]
+	if !known {
 		p = r.runner.plan(r.key, r.instructions, values)
 	}
 	return p.execution(r.runner, r.buffers)
@@ -290,16 +286,6 @@ func (r *Recorder) clear() {
 	for v := range r.buffers {
 		r.unbook(v)
 	}
-	clear(r.index)
-	if r.known {
-		for _, in := range slices.Backward(r.instructions) {
-			clear(in.operands)
-			*in = instruction{operands: in.operands[:0]}
-			r.blanks = append(r.blanks, in)
-		}
-	}
-	clear(r.instructions)
-	r.segment = segment{
-		instructions: r.instructions[:0], buffers: r.buffers[:0], accesses: r.accesses[:0], index: r.index, key: r.key[:0], blanks: r.blanks,
-	}
+	r.rewind()
+	r.instructions, r.buffers, r.accesses, r.key, r.exposed = r.instructions[:0], r.buffers[:0], r.accesses[:0], r.key[:0], false
 }

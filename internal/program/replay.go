@@ -102,9 +102,9 @@ func (r *Recorder) restartUploads() {
 			n := upload.Size / o.dtype.Size()
 			work := kernel.New(r.Allocator(), o.dtype, layout.RowMajor, n)
 			buf := kernel.Handle(work).Buffer
-			buf.Book(r, store.Write)
-			r.buffers[o.value], r.index[buf] = buf, o.value
-			delete(r.index, upload)
+			buf.Book(r, o.value, store.Write)
+			r.buffers[o.value] = buf
+			r.newValue(upload, store.Read)
 			r.Map(&kernel.Map{Op: kernel.Copy, Out: work, A: kernel.Over(upload, o.dtype, layout.RowMajor, n)})
 			work.Release()
 			last := len(r.instructions) - 1

@@ -21,7 +21,7 @@ func rescale(p *program) {
 		if def == nil || !def.scales(u, at, late) {
 			continue
 		}
-		twin := def.clone()
+		twin := p.clone(def)
 		twin.operands[0].value, twin.at = p.newTemporary(def.operands[0].dtype, def.places()).value, p.instructions[late].at
 		for k := range p.instructions[late].operands {
 			if o := &p.instructions[late].operands[k]; o.value == v {

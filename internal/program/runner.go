@@ -44,7 +44,7 @@ func NewRunner(device kernel.Backend, replays bool, opts Options) *Runner {
 // Release frees the arena and the plans.
 func (r *Runner) Release() {
 	r.dropArena()
-	r.plans, r.steps, r.longest = nil, 0, 0
+	r.plans, r.steps, r.longest, r.spare = nil, 0, 0, segment{}
 }
 
 func (r *Runner) dropArena() {
@@ -75,7 +75,7 @@ const (
 	stepsKept = 4096
 )
 
-// plan makes and keeps the plan for a recording, whose instructions become its own.
+// plan makes and keeps the plan for a recording, whose instructions it rewrites.
 func (r *Runner) plan(key []byte, instructions []*instruction, values []value) *plan {
 	p := &program{instructions: slices.Clone(instructions), values: values, fusion: r.device.Fusion(), Options: r.Options}
 	p.rewrite()

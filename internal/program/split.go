@@ -95,7 +95,7 @@ func (p *program) onlyMapsRead(u []usage, value int) bool {
 // divide returns a map for each band of in's places, or nil if it cannot.
 func (p *program) divide(in *instruction, t tiling) (pieces []*instruction) {
 	for _, b := range t {
-		piece, places := in.clone(), b.view(in.places())
+		piece, places := p.clone(in), b.view(in.places())
 		var axes grid
 		for k := range piece.operands {
 			o, ok := &piece.operands[k], false

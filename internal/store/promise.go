@@ -29,6 +29,7 @@ type Recorder interface {
 
 type booking struct {
 	by     Recorder
+	number int // which it knows the buffer by
 	writes bool
 }
 
@@ -69,9 +70,9 @@ func (b *Buffer) Fulfil() error {
 // Break notes that b will never get its values, so that any use of it fails.
 func (b *Buffer) Break() { b.promise.broken.Store(true) }
 
-// Book notes that r's pending work uses b, and holds a reference until Unbook. A
-// second call can only add a Write.
-func (b *Buffer) Book(r Recorder, access Access) {
+// Book notes that r's pending work uses b, under a number of r's choosing, and holds a
+// reference until Unbook. A second call can only add a Write, and change the number.
+func (b *Buffer) Book(r Recorder, number int, access Access) {
 	p := &b.promise
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -81,10 +82,24 @@ func (b *Buffer) Book(r Recorder, access Access) {
 		p.booked.Add(1)
 		b.Retain()
 	}
+	p.bookings[i].number = number
 	if access&Write != 0 && !p.bookings[i].writes {
 		p.bookings[i].writes = true
 		p.writers.Add(1)
 	}
+}
+
+// Booked returns the number under which r has booked b, if it has.
+func (b *Buffer) Booked(r Recorder) (number int, ok bool) {
+	p := &b.promise
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, k := range p.bookings {
+		if k.by == r {
+			return k.number, true
+		}
+	}
+	return 0, false
 }
 
 // Unbook undoes Book.
