@@ -219,12 +219,12 @@ func (n *norm) check(cfg *BatchNormConfig) {
 }
 
 // masked reports whether the forward leaves a mask for the backward. That will not
-// have the residual, and cuDNN's cannot recompute a ReLU.
+// have the residual, and cuDNN's fused one, which is for channels-last, cannot recompute a ReLU.
 func (n *norm) masked() bool {
 	if n.Residual != nil {
 		return n.Act.On()
 	}
-	return n.Training && n.Act == ReLU().kernel() && !kernel.Handle(n.X).Buffer.Home.OnHost()
+	return n.Training && n.Inner == 1 && n.Act == ReLU().kernel() && !kernel.Handle(n.X).Buffer.Home.OnHost()
 }
 
 // view gives an activation in the call's layout the shape that the kernels see.
