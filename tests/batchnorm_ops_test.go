@@ -158,3 +158,16 @@ func TestBatchNormPlanNeedsNoActivationSizedTemporary(t *testing.T) {
 		})
 	}
 }
+
+// Only cuDNN's graph for channels-last needs a mask for a plain ReLU, and making one costs a launch.
+func TestRowMajorReLUKeepsNoMask(t *testing.T) {
+	expect.OK(t, ops.Run(t.Context(), testdev.Shared(t), func(c *ops.Context) error {
+		var cache ops.BNCache
+		defer cache.Release()
+		x := ops.Normal(c, ops.NewGenerator(1), tensor.Float32, 0, 1, 4, 16, 5, 5)
+		if ops.BatchNorm(c, x, ops.BatchNormConfig{Training: true, Activation: ops.ReLU(), Cache: &cache}); cache.Mask != nil {
+			t.Errorf("there is a mask of %d bytes", cache.Mask.Len())
+		}
+		return nil
+	}))
+}

@@ -85,6 +85,8 @@ type Fusion struct {
 	// Remakes, unless it is 0, says that BatchNorm takes a Filter and a DYFilter, and that they
 	// pay for a product of at least so many bytes.
 	Remakes int
+	// Gates says that Recurrent takes an Order in float32 and float64.
+	Gates bool
 	// Forks, unless it is 0, says that two kernels can run at once: on a CPU, or in a replay on a
 	// Forker. That pays for a convolution of at most so many bytes.
 	Forks int

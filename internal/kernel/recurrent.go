@@ -29,6 +29,8 @@ type Recurrent struct {
 	X    *tensor.Tensor // [batch, length, directions, gates·hidden]: the inputs' share of the gates
 	W    *tensor.Tensor // [directions, gates·hidden, hidden]
 	Bias *tensor.Tensor // [directions, gates·hidden], or nil
+	// Order, unless it is nil, says which of W's blocks of rows belongs to each gate.
+	Order []int
 	// Lengths is int64 [batch], or nil. A step beyond a sequence's length gives
 	// zeros, and leaves its state alone.
 	Lengths *tensor.Tensor

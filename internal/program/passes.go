@@ -38,6 +38,7 @@ var passes = []pass{
 	{"batchnorm", foldBatchNorms, true},
 	{"epilogues", takeEpilogues, true},
 	{"in place", writeInPlace, true},
+	{"gates", readGatesInPlace, true},
 	{"constants", inlineConstants, true},
 	{"dead work", dropDeadWork, true},
 	{"residuals", takeResiduals, true},

@@ -6,6 +6,7 @@
 package program
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
@@ -18,6 +19,8 @@ type program struct {
 	instructions []*instruction
 	// values begins with one for each buffer that was recorded.
 	values []value
+
+	recorded map[reflect.Type]bool // the arguments of the calls
 
 	fusion kernel.Fusion
 	Options
@@ -132,14 +135,9 @@ func (in *instruction) has(fields ...**tensor.Tensor) bool {
 	return slices.ContainsFunc(fields, func(field **tensor.Tensor) bool { return in.field(field) != nil })
 }
 
-// calls reports whether any instruction is a call that has such arguments. A pass that is
-// about those asks first, since that is quicker than finding the usages.
-func calls[K any](p *program) bool {
-	return slices.ContainsFunc(p.instructions, func(in *instruction) bool {
-		_, ok := callOf[K](in)
-		return ok
-	})
-}
+// calls reports whether a call with such arguments was recorded. A pass that is about
+// those asks first, since that is quicker than finding the usages.
+func calls[K any](p *program) bool { return p.recorded[reflect.TypeFor[*K]()] }
 
 // callOf returns the arguments of in, if it is a call that has such.
 func callOf[K any](in *instruction) (k *K, ok bool) {
@@ -227,6 +225,9 @@ func (p *program) definition(u []usage, value int) (*instruction, int) {
 
 // replaceValues gives each operand the value that it leads to in to, where -1 ends the way.
 func (p *program) replaceValues(to []int) {
+	if !slices.ContainsFunc(to, func(v int) bool { return v >= 0 }) {
+		return
+	}
 	for _, in := range p.instructions {
 		for k := range in.operands {
 			in.operands[k].value = follow(to, in.operands[k].value)

@@ -1,6 +1,7 @@
 package program
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
@@ -78,6 +79,12 @@ const (
 // plan makes and keeps the plan for a recording, whose instructions it rewrites.
 func (r *Runner) plan(key []byte, instructions []*instruction, values []value) *plan {
 	p := &program{instructions: slices.Clone(instructions), values: values, fusion: r.device.Fusion(), Options: r.Options}
+	p.recorded = map[reflect.Type]bool{}
+	for _, in := range instructions {
+		if in.call != nil {
+			p.recorded[reflect.TypeOf(in.call.args)] = true
+		}
+	}
 	p.rewrite()
 	made := newPlan(p, r.device)
 	size := len(instructions)

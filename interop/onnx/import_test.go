@@ -3,6 +3,7 @@ package onnx
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"path/filepath"
@@ -298,4 +299,35 @@ func TestStreamingMatchesAWholeSequence(t *testing.T) {
 		expect.OK(t, err)
 	}
 	expect.OK(t, differ(state, want, 1e-6, 0))
+}
+
+// A compiled recurrence reads the file's weights where they lie, though its gates have another order.
+func TestCompiledRecurrencesCopyNoWeights(t *testing.T) {
+	if testdev.GPU() {
+		t.Skip("it is about a CPU")
+	}
+	const hidden = 40
+	for cell, gates := range map[string]int{"LSTM": 4, "GRU": 3} {
+		settings := attrs{"direction": "bidirectional"}
+		if cell == "GRU" {
+			settings["linear_before_reset"] = 1
+		}
+		m := imported(t, modelOf(18, takes("x"), gives("y"), given("w", noise(2, gates*hidden, 2)), given("r", noise(2, gates*hidden, hidden)),
+			given("b", noise(2, 2*gates*hidden)), op("y = "+cell+" x w r b", settings)))
+		expect.OK(t, nn.To(m, testdev.Shared(t)))
+		f := func(tp *autograd.Tape, in []ten) ([]ten, error) { return m.Run(tp, in), nil }
+		for _, batch := range []int{1, 9} { // which reads them in place, and packs them
+			var listing strings.Builder
+			compiled := autograd.CompileInfer(testdev.Shared(t), f, autograd.WithListing(&listing))
+			x := noise(5, batch, 2)
+			for range 3 {
+				expect.OK(t, differ(expect.Must(compiled.Run(t.Context(), x)), expect.Must(evaluate(t, m, x)), 0, 0))
+			}
+			compiled.Release()
+			plan := listing.String()[strings.LastIndex(listing.String(), "=="):]
+			if strings.Count(plan, "Recurrent(") != 2 || strings.Contains(plan, fmt.Sprint("[", hidden*hidden, "]")) {
+				t.Errorf("the plan of a %s is:\n%s", cell, plan)
+			}
+		}
+	}
 }

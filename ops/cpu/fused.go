@@ -19,7 +19,7 @@ const strip = 1024
 
 // Fusion allows one Fold, because Reduce then decides the order of the walk.
 func (*backend) Fusion() kernel.Fusion {
-	f := kernel.Fusion{Exact: true, Toils: true, Folds: kernel.OneFold, Rectifies: true, Finishes: true, Curves: true}
+	f := kernel.Fusion{Exact: true, Toils: true, Folds: kernel.OneFold, Rectifies: true, Finishes: true, Curves: true, Gates: true}
 	if parallel.Workers() >= parallel.Many {
 		f.Forks = math.MaxInt
 	}

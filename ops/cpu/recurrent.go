@@ -37,6 +37,7 @@ type recurrence[T dense.Float] struct {
 	loops                             *vec.Kernels[T]
 	narrow                            tensor.DType // the weights' type
 	lengths                           []int64
+	order                             [4]int // which of the weights' blocks each product of a unit takes
 	batch, length, directions, hidden int
 	in, out                           int // numbers for each unit: in a message, and in a product
 	rowParts, unitParts               int
@@ -180,8 +181,9 @@ func recur[T dense.Float](b *backend, k *kernel.Recurrent) string {
 	gates, kept := k.Cell.Gates(), k.Cell.Notes()
 	r := &recurrence[T]{
 		loops: vec.For[T](), lengths: kernel.Data[int64](k.Lengths), in: 1, out: gates,
-		batch: k.Y.Dim(0), length: k.Y.Dim(1), directions: k.Y.Dim(2), hidden: k.Y.Dim(3),
+		batch: k.Y.Dim(0), length: k.Y.Dim(1), directions: k.Y.Dim(2), hidden: k.Y.Dim(3), order: [...]int{0, 1, 2, 3},
 	}
+	copy(r.order[:], k.Order)
 	engine := r.prepare(l, k.W, false)
 	x, notes, entered := arrayOf[T](k.X), arrayOf[T](k.Notes), arrayOf[T](k.Entered)
 	y, carried, bias := kernel.Data[T](k.Y), kernel.Data[T](k.Carried), kernel.Data[T](k.Bias)

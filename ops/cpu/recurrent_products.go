@@ -26,7 +26,7 @@ func (r *recurrence[T]) readInPlace(w []T) {
 					piece = r.out*pieces - 1 - piece
 				}
 				gate := piece / pieces
-				d.C, d.W = p.products[gate*p.units:], w[((p.direction*r.out+gate)*r.hidden+p.unit)*r.hidden:]
+				d.C, d.W = p.products[gate*p.units:], w[((p.direction*r.out+r.order[gate])*r.hidden+p.unit)*r.hidden:]
 				d.Run(parallel.Span(p.units, pieces, piece%pieces))
 			}
 		}
@@ -86,7 +86,7 @@ func (r *recurrence[T]) panels(l *loan, w *tensor.Tensor, backward bool) []dense
 			unit, units := r.unitsOf(share)
 			cols := make([]int, r.out*units)
 			for j := range cols {
-				cols[j] = (j/units*r.hidden + unit + j%units) * colStride
+				cols[j] = (r.order[j/units]*r.hidden + unit + j%units) * colStride
 			}
 			panels[share] = dense.Pack(rooms[share], src[share/r.unitParts*w.Dim(1)*r.hidden:], rows, cols)
 		})
@@ -95,9 +95,10 @@ func (r *recurrence[T]) panels(l *loan, w *tensor.Tensor, backward bool) []dense
 	type form struct {
 		dtype                                 tensor.DType
 		directions, gates, hidden, parts, set int
+		order                                 [4]int
 	}
 	if !backward {
-		kept := l.b.keeper(w)(form{w.DType(), r.directions, r.out, r.hidden, r.unitParts, int(isa.Active())}, func() (any, int) {
+		kept := l.b.keeper(w)(form{w.DType(), r.directions, r.out, r.hidden, r.unitParts, int(isa.Active()), r.order}, func() (any, int) {
 			return pack(func(int) []T { return nil }), w.Len() * kernel.Wide(w.DType()).Size()
 		})
 		if kept != nil {
