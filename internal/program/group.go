@@ -40,7 +40,10 @@ type group struct {
 	earliest float64 // the latest position of what it depends on
 	closed   bool
 
-	inOrder []*instruction // the members in the program's order, which fuse finds
+	// These are the notes of later passes.
+	repeated []view         // what it loads or computes for the values that recompute has dissolved
+	copies   [][2]view      // each view of such a value that it has a copy of, and that copy
+	inOrder  []*instruction // the members in the program's order
 }
 
 func (g *group) root() *group {
@@ -167,7 +170,7 @@ func (g *grouper) remember(in *instruction, mine *group) {
 		o := &in.operands[k]
 		h := &g.histories[o.value]
 		if h.uses == nil {
-			h.uses = g.uses.take(3)[:0] // a write and two reads
+			h.uses = g.uses.take(usualUses)[:0]
 		} else if len(h.uses) == longestHistory {
 			old := h.uses[0].by.root()
 			if old.closed = true; h.uses[0].writes() {

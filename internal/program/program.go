@@ -164,12 +164,15 @@ func (p *program) covers(v *view) bool { return v.dense() && v.len() == p.elemen
 // isWhole reports whether the flat v is its value from first to last.
 func (p *program) isWhole(v *view) bool { return v.inOrder() && v.len() == p.elements(v) }
 
+// usualUses is how often most values are used: they are written once, and read twice at most.
+const usualUses = 3
+
 // A usage lists the instructions that use one value, in order.
 type usage struct{ reads, writes []int }
 
 // usages returns the usage of each value. The next call overwrites them.
 func (p *program) usages() []usage {
-	// Most values are written once and read twice at most, and then need no room of their own.
+	// With the usual uses, a value needs no room of its own.
 	n := len(p.values)
 	p.used, p.usedAt = slices.Grow(p.used[:0], n)[:n], slices.Grow(p.usedAt[:0], 3*n)[:3*n]
 	all, room := p.used, p.usedAt

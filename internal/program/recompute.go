@@ -13,7 +13,7 @@ import (
 // So the backward pass repeats an activation in place of saving it. The copy is made for
 // the reader's own view, so slices, transposes and casts fold into their readers too.
 func recompute(p *program) {
-	r := recomputer{program: p, usages: p.usages(), stored: slices.Repeat([]bool{true}, len(p.values)), compared: p.compared(), repeated: map[groupView]bool{}}
+	r := recomputer{program: p, usages: p.usages(), stored: slices.Repeat([]bool{true}, len(p.values)), compared: p.compared()}
 	dissolved := make([]*group, len(p.values)) // the group that computed each value that has gone
 	for _, in := range p.instructions {
 		if !in.isMap() {
@@ -32,7 +32,6 @@ func recompute(p *program) {
 
 	// The copies are taken from the instructions as they were.
 	out := make([]*instruction, 0, len(p.instructions))
-	copies := map[groupView]view{}
 	for i, in := range p.instructions {
 		reader := in
 		for k := 1; in.call == nil && k < len(in.operands); k++ {
@@ -43,7 +42,7 @@ func recompute(p *program) {
 			if reader == in {
 				reader = p.clone(in)
 			}
-			reader.operands[k].view = r.repeat(o.view, i, copies, &out)
+			reader.operands[k].view = r.repeat(o.view, i, &out)
 		}
 		out = append(out, reader)
 	}
@@ -61,8 +60,7 @@ type recomputer struct {
 	usages   []usage
 	stored   []bool
 	compared []bool
-	repeated map[groupView]bool // what each group loads or computes for the values that have gone
-	bill     bill               // of the value in hand
+	bill     bill // of the value in hand
 }
 
 // compared returns which values are tested for equality, or give an extreme that may be.
@@ -125,7 +123,7 @@ func (r *recomputer) pays(v int, maker *group) bool {
 		return false
 	}
 	for _, at := range b.repeats {
-		r.repeated[at] = true
+		at.repeated = append(at.repeated, at.view)
 	}
 	return true
 }
@@ -141,7 +139,7 @@ func (r *recomputer) charge(i int, v view) bool {
 	axes := in.group.axes
 	return ok && r.trace(v, i, &budget, true, func(part view, cost kernel.Cost) bool {
 		at := groupView{in.group, part}
-		if part.distinct() == part.len() && !r.repeated[at] && !slices.Contains(b.repeats, at) {
+		if part.distinct() == part.len() && !slices.Contains(at.repeated, part) && !slices.Contains(b.repeats, at) {
 			switch b.repeats = append(b.repeats, at); {
 			case cost > 0:
 				b.spent += r.bytesPerCost() * float64(cost) * float64(part.len())
@@ -198,21 +196,23 @@ func (r *recomputer) trace(v view, reader int, budget *int, first bool, visit fu
 }
 
 // repeat appends the maps that compute v for an instruction, and returns their result.
-func (r *recomputer) repeat(v view, reader int, copies map[groupView]view, out *[]*instruction) view {
+func (r *recomputer) repeat(v view, reader int, out *[]*instruction) view {
 	if r.stored[v.value] {
 		return v
 	}
-	key := groupView{r.instructions[reader].group, v}
-	if made, ok := copies[key]; ok {
-		return made
+	g := r.instructions[reader].group
+	for i := range g.copies {
+		if g.copies[i][0] == v {
+			return g.copies[i][1]
+		}
 	}
 	def, _ := r.definition(r.usages, v.value)
 	twin := r.clone(def)
 	for k := 1; k < len(twin.operands); k++ {
 		from, _ := twin.operands[k].at(&v)
-		twin.operands[k].view = r.repeat(from, reader, copies, out)
+		twin.operands[k].view = r.repeat(from, reader, out)
 	}
 	twin.operands[0].view, twin.at, twin.feeds = r.newTemporary(v.dtype, v.len()), r.instructions[reader].at, true
-	*out, copies[key] = append(*out, twin), twin.operands[0].view
-	return copies[key]
+	*out, g.copies = append(*out, twin), append(g.copies, [2]view{v, twin.operands[0].view})
+	return twin.operands[0].view
 }

@@ -6,7 +6,11 @@ import "slices"
 // is overwritten, what it held until then becomes a temporary of its own. So does a
 // temporary's band that is only ever used as a band. Most values then have one writer.
 func rename(p *program) {
-	r := renamer{program: p, tilings: p.tilings(), versions: map[part]*version{}, lastOther: make([]int, len(p.values))}
+	r := renamer{program: p, tilings: p.tilings(), parts: make([][]version, len(p.values)), lastOther: make([]int, len(p.values))}
+	var versions slab[version]
+	for v, t := range r.tilings {
+		r.parts[v] = versions.take(max(len(t), 1))
+	}
 	for i, in := range p.instructions {
 		for _, written := range [...]bool{false, true} { // an instruction reads the old versions
 			for k := range in.operands {
@@ -17,61 +21,56 @@ func rename(p *program) {
 		}
 	}
 	for v, t := range r.tilings {
-		for _, b := range t {
+		for part := range t {
 			if p.values[v].kind == temporary {
-				r.retire(part{v, b})
+				r.retire(v, part)
 			}
 		}
 	}
 }
 
-// A part is one band of a value, or all of it if the band is zero.
-type part struct {
-	value int
-	band  band
-}
-
-// A version is the uses of a part from one overwriting of it to the next.
+// A version is the uses of a part of a value from one overwriting of it to the next.
 type version struct {
-	since int
+	since int // 0 before the first
 	uses  []*operand
 }
 
 type renamer struct {
 	*program
 	tilings   []tiling
-	versions  map[part]*version
-	lastOther []int // when a tiled value was last used otherwise than by a map over a band
+	parts     [][]version // of each value: one for each band of its tiling, or else one for all of it
+	lastOther []int       // when a tiled value was last used otherwise than by a map over a band
+	uses      slab[*operand]
 }
 
 func (r *renamer) visit(now int, in *instruction, o *operand) {
-	at, overwrites := part{value: o.value}, !o.reads()
+	part, overwrites := 0, !o.reads()
 	if t := r.tilings[o.value]; t == nil {
 		overwrites = overwrites && (r.covers(&o.view) || in.isFold() && o.distinct() == r.elements(&o.view))
 	} else {
-		at.band, _ = o.band(r.elements(&o.view))
-		i, _ := slices.BinarySearchFunc(t, at.band.start, func(b band, start int) int { return b.start - start })
-		if !in.isMap() || i == len(t) || t[i] != at.band {
+		used, _ := o.band(r.elements(&o.view))
+		part, _ = slices.BinarySearchFunc(t, used.start, func(b band, start int) int { return b.start - start })
+		if !in.isMap() || part == len(t) || t[part] != used {
 			r.lastOther[o.value] = now
 			return
 		}
 	}
+	v := &r.parts[o.value][part]
 	if overwrites {
-		r.retire(at)
-		r.versions[at] = &version{since: now}
+		r.retire(o.value, part)
+		*v = version{now, r.uses.take(usualUses)[:0]}
 	}
-	if v := r.versions[at]; v != nil {
+	if v.since > 0 {
 		v.uses = append(v.uses, o)
 	}
 }
 
 // retire moves a part's present version to a new temporary, if all its uses are known.
-func (r *renamer) retire(at part) {
-	v := r.versions[at]
-	switch {
-	case v == nil || r.lastOther[at.value] >= v.since:
-	case at.band == band{}:
-		r.values = append(r.values, value{size: r.values[at.value].size})
+func (r *renamer) retire(of, part int) {
+	switch v := &r.parts[of][part]; {
+	case r.lastOther[of] >= v.since:
+	case r.tilings[of] == nil:
+		r.values = append(r.values, value{size: r.values[of].size})
 		for _, o := range v.uses {
 			o.value = len(r.values) - 1
 		}
