@@ -197,9 +197,7 @@ func (b *backend) Fused(k *kernel.Fused) {
 	config := blocks(l.batch * l.parts * l.tiles)
 	config.Overlap = true
 	launch(b, f, config, &w.arguments)
-	for _, r := range later {
-		b.Reduce(r)
-	}
+	b.reduceAll(later)
 }
 
 // finishing returns the Reduce that joins the blocks' parts of a Fold into out. The

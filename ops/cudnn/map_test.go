@@ -191,3 +191,26 @@ func TestReduceNotFinite(t *testing.T) {
 		})
 	}
 }
+
+// Among seven reductions are two kinds, one with more than a launch takes. The tall ones share rows among blocks.
+func TestReductionsThatShareALaunch(t *testing.T) {
+	dev := openGPU(t)
+	for _, rows := range []int{5, 9000} {
+		agree(t, dev, fmt.Sprint(rows, " rows"), func(b *bench) results {
+			r, all := results{}, make([]*kernel.Reduce, 7)
+			for i := range all {
+				x := b.of(tensor.Float32, layout.RowMajor, []int{rows, 24}, func(at int) float64 { return float64((at*(i+3))%(17+i) - 8) })
+				all[i] = &kernel.Reduce{Op: []kernel.ReduceOp{kernel.Sum, kernel.Sum, kernel.Largest}[i%3], Out: b.blank(tensor.Float32, layout.RowMajor, 1, 24), X: x, Scale: float64(i + 1)}
+				r[fmt.Sprint(i)] = all[i].Out
+			}
+			if gpu, ok := b.Backend.(*backend); ok {
+				gpu.reduceAll(all)
+				return r
+			}
+			for _, one := range all {
+				b.Reduce(one)
+			}
+			return r
+		})
+	}
+}

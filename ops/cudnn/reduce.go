@@ -1,6 +1,8 @@
 package cudnn
 
 import (
+	"slices"
+
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
@@ -21,16 +23,44 @@ func (k reduceKernel) program() program {
 }
 
 type reduceArgs struct {
-	out, x, parts, tickets uintptr
-	scale                  float64
-	teams                  teams
-	kept                   loop[[2]int]
-	folded                 loop[[1]int]
+	out, x         [mostAlike]uintptr
+	scale          [mostAlike]float64
+	parts, tickets uintptr
+	teams          teams
+	kept           loop[[2]int]
+	folded         loop[[1]int]
 }
 
-func (b *backend) Reduce(r *kernel.Reduce) {
+// mostAlike is how many reductions one launch takes.
+const mostAlike = 4
+
+func (b *backend) Reduce(r *kernel.Reduce) { b.reduceAlike(r) }
+
+// reduceAll does independent reductions in as few launches as it can.
+func (b *backend) reduceAll(all []*kernel.Reduce) {
+	for len(all) > 0 {
+		var these, others []*kernel.Reduce
+		for _, r := range all {
+			if len(these) < mostAlike && r.Op == all[0].Op && laidAlike(r.X, all[0].X) && laidAlike(r.Out, all[0].Out) {
+				these = append(these, r)
+			} else {
+				others = append(others, r)
+			}
+		}
+		b.reduceAlike(these...)
+		all = others
+	}
+}
+
+func laidAlike(x, y *tensor.Tensor) bool {
+	return x.DType() == y.DType() && slices.Equal(kernel.Shape(x), kernel.Shape(y)) && slices.Equal(kernel.Strides(x), kernel.Strides(y))
+}
+
+// reduceAlike launches reductions that differ only in their addresses and scales.
+func (b *backend) reduceAlike(all ...*kernel.Reduce) {
 	const partBytes = 16 // a value and its place, at most
 
+	r := all[0]
 	shape, strides := kernel.Handle(r.X).Dims, kernel.Strides(r.X)
 	for axis, size := range kernel.Shape(r.Out) {
 		shape[axis] /= size
@@ -47,7 +77,10 @@ func (b *backend) Reduce(r *kernel.Reduce) {
 		run, other = other, run
 	}
 	if inner := run.Rank - 1; run.Strides[0][inner] == 1 {
-		w := widthOf(k.in).aligned(r.X).dividing(run.Shape[inner])
+		w := widthOf(k.in).dividing(run.Shape[inner])
+		for _, r := range all {
+			w = w.aligned(r.X)
+		}
 		for axis := range layout.MaxRank {
 			if w = w.dividing(other.Strides[0][axis]); axis < inner {
 				w = w.dividing(run.Strides[0][axis])
@@ -57,17 +90,18 @@ func (b *backend) Reduce(r *kernel.Reduce) {
 		coarsen(run, inner, int(w))
 	}
 
-	args := reduceArgs{
-		out: kernel.Addr(r.Out), x: kernel.Addr(r.X), tickets: b.tickets, scale: r.Scale,
-		kept: newLoop[[2]int](&kept), folded: newLoop[[1]int](&folded),
+	args := reduceArgs{tickets: b.tickets, kept: newLoop[[2]int](&kept), folded: newLoop[[1]int](&folded)}
+	for i, r := range all {
+		args.out[i], args.x[i], args.scale[i] = kernel.Addr(r.Out), kernel.Addr(r.X), r.Scale
 	}
 	rows, n := args.kept.size, args.folded.size
 	args.teams = newTeams(rows, n, 8, k.along)
 	config := blocks(args.teams.blocks(rows))
-	room := min(4*b.info.Multiprocessors, ticketCount) / config.Grid[0]
-	idle := 2*config.Grid[0] < 3*b.info.Multiprocessors
+	config.Grid[2] = len(all)
+	room := min(4*b.info.Multiprocessors, ticketCount) / (config.Grid[0] * len(all))
+	idle := 2*config.Grid[0]*len(all) < 3*b.info.Multiprocessors
 	if splits := min(room, n/(16*int(args.teams.size))); splits > 1 && idle {
-		parts := b.scratch(splits * r.Out.Len() * partBytes)
+		parts := b.scratch(len(all) * splits * r.Out.Len() * partBytes)
 		defer parts.Release()
 		config.Grid[1], args.parts = splits, parts.Addr
 	}

@@ -7,7 +7,8 @@
 //   ALONG   whether an access runs along the folded axes, or else across results
 //
 // A team folds one row. With too few rows to fill the card, gridDim.y blocks share
-// each, and the last to finish folds their parts.
+// each, and the last to finish folds their parts. blockIdx.z picks one of several
+// reductions that are laid out alike.
 #include "common.cuh"
 
 using W = Wide<T>;
@@ -21,11 +22,11 @@ struct Part {
 };
 
 struct Args {
-  OUT *out;
-  const T *x;
+  OUT *out[4];
+  const T *x[4];
+  double scale[4];
   Part *parts;
   u32 *tickets;
-  double scale;
   Teams teams;
   Loop<2> kept; // through x and out
   Loop<1> folded;
@@ -60,6 +61,7 @@ KERNEL reduce(ARGS Args args) {
   constexpr int RUN = 64; // accesses summed apart from the total, for accuracy
   const Teams teams = args.teams;
   i64 row = teams.row(), at[2] = {};
+  const T *source = args.x[blockIdx.z];
   bool live = row < args.kept.size;
   Part total[RESULTS];
   UNROLLED for (int k = 0; k < RESULTS; k++) total[k] = nothing();
@@ -75,7 +77,7 @@ KERNEL reduce(ARGS Args args) {
         UNROLLED for (int u = 0; u < 4; u++) if (i + u * step < n) {
           i64 offset[1];
           args.folded.locate(i + u * step, offset);
-          x[u] = load<V>(args.x + at[0] + offset[0]);
+          x[u] = load<V>(source + at[0] + offset[0]);
         }
         UNROLLED for (int u = 0; u < 4; u++) if (i + u * step < n) {
           UNROLLED for (int j = 0; j < V; j++) {
@@ -94,12 +96,12 @@ KERNEL reduce(ARGS Args args) {
 
   bool leader = live && teams.member() == 0;
   if (gridDim.y > 1) {
-    auto parts = [&](i64 block) { return args.parts + (block * args.kept.size + row) * RESULTS; };
+    auto parts = [&](i64 block) { return args.parts + ((blockIdx.z * gridDim.y + block) * args.kept.size + row) * RESULTS; };
     UNROLLED for (int k = 0; k < RESULTS; k++) {
       if (leader) parts(blockIdx.y)[k] = total[k];
       total[k] = nothing();
     }
-    if (!last_of(gridDim.y, args.tickets + blockIdx.x)) return;
+    if (!last_of(gridDim.y, args.tickets + blockIdx.z * gridDim.x + blockIdx.x)) return;
     for (u32 block = teams.member(); live && block < gridDim.y; block += teams.size) {
       UNROLLED for (int k = 0; k < RESULTS; k++) {
         auto raw = load<1, FOREIGN>(parts(block) + k);
@@ -112,11 +114,11 @@ KERNEL reduce(ARGS Args args) {
   }
   if (!leader) return;
   UNROLLED for (int k = 0; k < RESULTS; k++) {
-    OUT *out = args.out + at[1] + k * (args.kept.strides[0][1] / RESULTS);
+    OUT *out = args.out[blockIdx.z] + at[1] + k * (args.kept.strides[0][1] / RESULTS);
 #if PLACE
     *out = total[k].place;
 #else
-    *out = narrow<OUT>(ORDER == 0 && is_float<T> ? total[k].value * W(args.scale) : total[k].value);
+    *out = narrow<OUT>(ORDER == 0 && is_float<T> ? total[k].value * W(args.scale[blockIdx.z]) : total[k].value);
 #endif
   }
 }
