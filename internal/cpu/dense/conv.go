@@ -38,6 +38,10 @@ func (c *Conv[T]) Forward(mem Memory) string {
 	k := c.start()
 	scratch := arena{mem: mem}
 	defer scratch.free()
+	if n := c.pixelsAbreast(k.lanes); n > 1 {
+		c.forwardAbreast(&scratch, k, n)
+		return "depthwise"
+	}
 	if wide := c.mergedFor(&scratch, c.X); wide != nil {
 		return wide.Forward(mem)
 	}
@@ -67,6 +71,11 @@ func (c *Conv[T]) InputGrad(mem Memory) string {
 	k := c.start()
 	scratch := arena{mem: mem}
 	defer scratch.free()
+	if c.pixelsAbreast(k.lanes) > 1 {
+		if back, ok := c.turnedRound(); ok {
+			return back.Forward(mem)
+		}
+	}
 	if wide := c.mergedFor(&scratch, c.Y); wide != nil {
 		return wide.InputGrad(mem)
 	}
@@ -96,6 +105,10 @@ func (c *Conv[T]) WeightGrad(mem Memory) string {
 	k := c.start()
 	scratch := arena{mem: mem}
 	defer scratch.free()
+	if n := c.pixelsAbreast(k.lanes); n > 1 {
+		c.weightGradAbreast(&scratch, k, n)
+		return "depthwise"
+	}
 	if n := c.groupsToMerge(); n > 1 {
 		wide := c.merged(&scratch, n)
 		algorithm := wide.WeightGrad(mem)

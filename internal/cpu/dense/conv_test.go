@@ -148,6 +148,26 @@ func TestDepthwiseInteriors(t *testing.T) {
 	check(t, cases, 24, checkConv[float32], checkConv[float64])
 }
 
+func TestDepthwiseOfFewChannels(t *testing.T) {
+	cases := rapid.Custom(func(t *rapid.T) convCase {
+		c := convCase{batch: size(t, 1, 2), groups: oneOf(t, 1, 2, 3, 3, 5, 8, 12, 24), axes: [3]Axis{Unit, Unit, Unit}}
+		c.in, c.out = c.groups, c.groups
+		for i := range size(t, 1, 3) {
+			a := Axis{Input: size(t, 5, 12), Kernel: size(t, 1, 3), Stride: oneOf(t, 1, 1, 1, 2), Padding: size(t, 0, 2), Dilation: oneOf(t, 1, 1, 2)}
+			if i == 0 {
+				a.Input, a.Kernel, a.Stride = oneOf(t, 48, size(t, 45, 140)), oneOf(t, 1, 3, 4, 11), 1
+			}
+			c.axes[2-i] = a
+		}
+		return drawEpilogue(t, c)
+	})
+	check(t, cases, 60, checkConv[float32], checkConv[float64])
+	run(t, 0, square(1, 1, 1, 64, 5, 1), func(t *trial, s convCase) {
+		s.algorithm = "depthwise"
+		checkConv[float32](t, s)
+	})
+}
+
 // CompileInfer keeps no filter, and must give the bits of an eager call that does.
 func TestKeptFilterChangesNoBit(t *testing.T) {
 	cases := rapid.Custom(func(t *rapid.T) convCase {

@@ -20,6 +20,7 @@ type stencil[T Float] struct {
 	sweeps           []sweep
 	filterLen        int // the taps of one channel
 	cores            int // that it is cut for
+	abreast          int // pixels of a row in one place, or 0
 
 	grid, box     [3]int // all places, and those of one window
 	before, reach [3]int // the taps of one place: how far they start before it, and how far they extend
@@ -141,6 +142,7 @@ func (s *stencil[T]) tapsIn(scratch *arena, sw *sweep, w image[T]) []int {
 		first += (sw.start[i] + s.before[i]) * w.stride(i)
 		dims[i].stride *= w.stride(i)
 	}
+	dims[2].stride /= max(s.abreast, 1)
 	taps := newAxis(first, dims[:]...)
 	return taps.offsets(borrow[int](scratch, taps.len()+maxRepeats), 0, taps.len(), 0)
 }
