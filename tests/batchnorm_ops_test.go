@@ -159,7 +159,7 @@ func TestBatchNormPlanNeedsNoActivationSizedTemporary(t *testing.T) {
 	}
 }
 
-// Only cuDNN's graph for channels-last needs a mask for a plain ReLU, and making one costs a launch.
+// A GPU's own kernels take row-major input. They need no mask for a plain ReLU, and making one costs a launch.
 func TestRowMajorReLUKeepsNoMask(t *testing.T) {
 	expect.OK(t, ops.Run(t.Context(), testdev.Shared(t), func(c *ops.Context) error {
 		var cache ops.BNCache

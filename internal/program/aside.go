@@ -21,7 +21,7 @@ func setAside(p *program) {
 	var out []*instruction
 	var open run
 	for _, in := range p.instructions {
-		if open.mustEnd(in) {
+		if open.mustEnd(in) || !in.aside && p.changesOutside(in) {
 			out = open.end(out, in.at)
 		}
 		if out = append(out, in); in.aside {
@@ -34,6 +34,11 @@ func setAside(p *program) {
 		out = open.end(out, out[len(out)-1].at)
 	}
 	p.instructions = out
+}
+
+// changesOutside reports whether in has an effect that would be seen even if earlier work failed.
+func (p *program) changesOutside(in *instruction) bool {
+	return slices.ContainsFunc(in.operands, func(o operand) bool { return o.writes() && p.values[o.value].kind == outside })
 }
 
 // markAside marks the products and sums whose results only go to the update, and the maps on their way there.

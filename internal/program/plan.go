@@ -155,15 +155,23 @@ func (e *execution) fork(b kernel.Backend) {
 			e.next = next
 		}
 	}()
+	aside := func() {
+		for ; next < end; next++ {
+			e.take(&e.steps[next], b, nil)
+		}
+	}
+	allReady := false
+	defer func() {
+		if !allReady { // all that comes before a failure runs
+			aside()
+		}
+	}()
 	for ; e.steps[e.next].aside; e.next++ {
 		e.ready(b)
 		end++
 	}
-	parallel.Beside(func() {
-		for ; next < end; next++ {
-			e.take(&e.steps[next], b, nil)
-		}
-	}, func() {
+	allReady = true
+	parallel.Beside(aside, func() {
 		for !e.steps[e.next].aside && !e.steps[e.next].joins() {
 			e.advance(b, nil)
 		}

@@ -244,7 +244,8 @@ func (r *Recorder) conclude(e *execution, run func()) {
 	r.done += e.failedAt()
 	for _, s := range e.steps[e.next:] {
 		for _, o := range s.operands {
-			if !o.reads() && e.values[o.value].kind == result {
+			// A step that ran beside the failure may have finished with its result.
+			if !o.reads() && e.values[o.value].kind == result && r.buffers[o.value] != nil {
 				r.buffers[o.value].Break()
 			}
 		}

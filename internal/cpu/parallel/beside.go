@@ -15,10 +15,11 @@ var partners sync.Map
 func Beside(aside, main func()) {
 	caller := goid.Current()
 	j := newJob(1, 2, nil)
-	j.body = func(_, worker int) {
+	j.body = func(_, _ int) {
 		j.close()
-		if worker != 0 {
-			helper := goid.Current()
+		// A build that cannot tell goroutines apart has no partners, since it would take
+		// strangers' work, perhaps while it holds a lock that such work needs.
+		if helper := goid.Current(); helper != caller {
 			partners.Store(caller, helper)
 			partners.Store(helper, caller)
 			defer partners.Delete(caller)

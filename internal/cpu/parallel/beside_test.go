@@ -3,6 +3,8 @@ package parallel
 import (
 	"sync/atomic"
 	"testing"
+
+	"github.com/spoolml/spool/internal/goid"
 )
 
 func TestBesideRunsBothOnAnyNumberOfThreads(t *testing.T) {
@@ -28,6 +30,11 @@ func TestBesideRunsBothOnAnyNumberOfThreads(t *testing.T) {
 
 // The only helper is the job's caller, so a second task can start only on its partner.
 func TestAGoroutineThatWaitsHelpsItsPartner(t *testing.T) {
+	other := make(chan uintptr)
+	go func() { other <- goid.Current() }()
+	if <-other == goid.Current() {
+		t.Skip("this build has no partners")
+	}
 	withThreads(t, 2)
 	eventually(t, "the end of the helpers", idle)
 	var running atomic.Int32
