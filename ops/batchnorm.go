@@ -115,7 +115,7 @@ func BatchNorm(c *Context, x *tensor.Tensor, cfg BatchNormConfig) *tensor.Tensor
 	default:
 		zero(o, k.Mean, k.InvStd, k.Variance)
 	}
-	y = o.Alias(cfg.Output.finish(o, y))
+	y = cfg.Output.finish(o, y)
 	if cfg.Cache == nil {
 		return o.End(y)
 	}

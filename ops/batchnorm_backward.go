@@ -83,9 +83,9 @@ func BatchNormBackward(c *Context, x, dy *tensor.Tensor, cfg BatchNormConfig, op
 		zero(o, g.Weight, g.Bias)
 	}
 	if g.X != nil {
-		g.X = o.Alias(cfg.Output.finish(o, g.X))
+		g.X = cfg.Output.finish(o, g.X)
 	}
-	g.Weight, g.Bias = o.Alias(cfg.WeightGrad.finish(o, g.Weight)), o.Alias(cfg.BiasGrad.finish(o, g.Bias))
+	g.Weight, g.Bias = cfg.WeightGrad.finish(o, g.Weight), cfg.BiasGrad.finish(o, g.Bias)
 	o.End(g.X, g.Weight, g.Bias, g.Residual)
 	return g
 }

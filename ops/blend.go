@@ -37,13 +37,15 @@ func (b *Blend) target(o exec.Op, name string, dtype tensor.DType, order layout.
 	return o.New(dtype, order, shape...)
 }
 
-// finish blends what the kernel wrote to the target, and returns the outcome.
+// finish blends what the kernel wrote to the target, and returns the outcome as a tensor of o's own.
 func (b *Blend) finish(o exec.Op, result *tensor.Tensor) *tensor.Tensor {
 	switch {
-	case b == nil || b.Into == result && b.Alpha == 1:
+	case b == nil:
 		return result
-	case b.Beta == 0:
-		return o.Map(kernel.Map{Op: kernel.Affine, Out: b.Into, A: result, P: b.Alpha})
+	case b.Beta != 0:
+		o.Map(kernel.Map{Op: kernel.Axpby, Out: b.Into, A: result, B: b.Into, P: b.Alpha, Q: b.Beta})
+	case b.Into != result || b.Alpha != 1:
+		o.Map(kernel.Map{Op: kernel.Affine, Out: b.Into, A: result, P: b.Alpha})
 	}
-	return o.Map(kernel.Map{Op: kernel.Axpby, Out: b.Into, A: result, B: b.Into, P: b.Alpha, Q: b.Beta})
+	return o.Alias(b.Into)
 }

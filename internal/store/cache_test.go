@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"runtime"
 	"slices"
@@ -68,6 +69,9 @@ func TestManyFragmentsStaySortedInShortRuns(t *testing.T) {
 			held[i].Release()
 		}
 		runs := a.idle[1].runs
+		byFit := func(a, b *block) int {
+			return cmp.Or(a.size-b.size, a.segment.serial-b.segment.serial, a.offset-b.offset)
+		}
 		if !slices.IsSortedFunc(slices.Concat(runs...), byFit) || slices.ContainsFunc(runs, func(r []*block) bool { return len(r) > longestRun }) {
 			t.Fatal("the runs are out of order, or too long")
 		}

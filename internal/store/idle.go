@@ -1,8 +1,8 @@
 package store
 
 import (
-	"cmp"
 	"slices"
+	"sort"
 )
 
 // idleBlocks is a set of blocks, sorted by size and then by place. It is kept in
@@ -13,27 +13,35 @@ type idleBlocks struct {
 
 const longestRun = 512
 
-func byFit(a, b *block) int {
-	if a.size != b.size {
-		return cmp.Compare(a.size, b.size)
+// A rank is a block's place in that order.
+type rank struct{ size, serial, offset int }
+
+func (b *block) rank() rank { return rank{b.size, b.segment.serial, b.offset} }
+
+func (b *block) before(r rank) bool {
+	switch {
+	case b.size != r.size:
+		return b.size < r.size
+	case b.segment.serial != r.serial:
+		return b.segment.serial < r.serial
 	}
-	return cmp.Or(cmp.Compare(a.segment.serial, b.segment.serial), cmp.Compare(a.offset, b.offset))
+	return b.offset < r.offset
 }
 
-// search returns the place of the first block that compare does not put before
-// target, or else the end of the last run.
-func search[T any](s *idleBlocks, target T, compare func(*block, T) int) (run, i int) {
+// search returns the place of the first block that is not before r, or else the end of the last run.
+// Every tensor costs several of these, and sort.Search is inlined where slices.BinarySearchFunc is not.
+func (s *idleBlocks) search(r rank) (run, i int) {
 	if s.runs == nil {
 		s.runs = make([][]*block, 1)
 	}
-	run, _ = slices.BinarySearchFunc(s.runs[:len(s.runs)-1], target, func(r []*block, target T) int { return compare(r[len(r)-1], target) })
-	i, _ = slices.BinarySearchFunc(s.runs[run], target, compare)
-	return run, i
+	run = sort.Search(len(s.runs)-1, func(run int) bool { return !s.runs[run][len(s.runs[run])-1].before(r) })
+	blocks := s.runs[run]
+	return run, sort.Search(len(blocks), func(i int) bool { return !blocks[i].before(r) })
 }
 
 // bestFit returns the smallest block of at least size bytes, or nil.
 func (s *idleBlocks) bestFit(size int) *block {
-	run, i := search(s, size, func(b *block, size int) int { return cmp.Compare(b.size, size) })
+	run, i := s.search(rank{size: size})
 	if i == len(s.runs[run]) {
 		return nil
 	}
@@ -41,7 +49,7 @@ func (s *idleBlocks) bestFit(size int) *block {
 }
 
 func (s *idleBlocks) add(b *block) {
-	run, i := search(s, b, byFit)
+	run, i := s.search(b.rank())
 	r := slices.Insert(s.runs[run], i, b)
 	if len(r) > longestRun {
 		s.runs = slices.Insert(s.runs, run+1, slices.Clone(r[longestRun/2:]))
@@ -51,7 +59,7 @@ func (s *idleBlocks) add(b *block) {
 }
 
 func (s *idleBlocks) remove(b *block) {
-	run, i := search(s, b, byFit)
+	run, i := s.search(b.rank())
 	if s.runs[run] = slices.Delete(s.runs[run], i, i+1); len(s.runs[run]) == 0 && len(s.runs) > 1 {
 		s.runs = slices.Delete(s.runs, run, run+1)
 	}

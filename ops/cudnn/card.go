@@ -14,6 +14,7 @@ import (
 	"github.com/spoolml/spool/internal/cuda/diskcache"
 	"github.com/spoolml/spool/internal/cuda/dnn"
 	"github.com/spoolml/spool/internal/cuda/driver"
+	"github.com/spoolml/spool/internal/goid"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/store"
 )
@@ -40,10 +41,11 @@ type card struct {
 	uploads         uploads
 	reads           reads
 
-	mu    sync.Mutex // backend.lock
-	dnn   dnn.Handle
-	blas  blaslt.Handle
-	plans planCache
+	mu     sync.Mutex     // backend.lock
+	holder atomic.Uintptr // the goroutine that is between that and unlock
+	dnn    dnn.Handle
+	blas   blaslt.Handle
+	plans  planCache
 
 	settling sync.Mutex // one caller at a time times engines
 	choices  sync.Map   // from a problem to the name of its fastest engine
@@ -70,6 +72,9 @@ func (c *card) enter() error {
 	if failure := c.failure.Load(); failure != nil {
 		return *failure
 	}
+	if c.holdsLock() {
+		return nil
+	}
 	runtime.LockOSThread()
 	if err := c.context.Push(); err != nil {
 		runtime.UnlockOSThread()
@@ -82,9 +87,14 @@ func (c *card) enter() error {
 func (c *card) pin() { kernel.Check(c.enter()) }
 
 func (c *card) unpin() {
-	_ = driver.Pop() // it cannot fail after a Push
-	runtime.UnlockOSThread()
+	if !c.holdsLock() {
+		_ = driver.Pop() // it cannot fail after a Push
+		runtime.UnlockOSThread()
+	}
 }
+
+// holdsLock reports whether the goroutine is known to have the lock, and so to be pinned already.
+func (c *card) holdsLock() bool { return goid.Distinct && c.holder.Load() == goid.Current() }
 
 // with runs f pinned.
 func (c *card) with(f func() error) error {
@@ -118,6 +128,7 @@ func (b *backend) lock() {
 		b.mu.Unlock()
 		kernel.Fail(err)
 	}
+	b.holder.Store(goid.Current())
 }
 
 // unlock leaves cuDNN's handle on the device's own stream. The next change of stream looks
@@ -126,6 +137,7 @@ func (b *backend) unlock() {
 	if b.capture != nil {
 		_ = b.dnn.SetStream(b.main.stream) // only a lost device refuses
 	}
+	b.holder.Store(0)
 	b.unpin()
 	b.mu.Unlock()
 }

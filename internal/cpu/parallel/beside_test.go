@@ -30,9 +30,7 @@ func TestBesideRunsBothOnAnyNumberOfThreads(t *testing.T) {
 
 // The only helper is the job's caller, so a second task can start only on its partner.
 func TestAGoroutineThatWaitsHelpsItsPartner(t *testing.T) {
-	other := make(chan uintptr)
-	go func() { other <- goid.Current() }()
-	if <-other == goid.Current() {
+	if !goid.Distinct {
 		t.Skip("this build has no partners")
 	}
 	withThreads(t, 2)
