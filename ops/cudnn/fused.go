@@ -43,7 +43,7 @@ type fusedLaunch struct {
 	items, members       int
 	tiles, parts         int
 	long                 bool // an offset may need more than 31 bits
-	streams              bool // it moves several times what L2 holds
+	streams              bool // it moves several times what L2 holds, and has no fold, which has no registers to spare for hints
 }
 
 func (l *fusedLaunch) places() int   { return l.batch * l.rows * l.columns }
@@ -57,6 +57,10 @@ func (l *fusedLaunch) reach(t *kernel.Term) kernel.Reach {
 // finishedLater reports whether t is a Fold of which the kernel leaves parts.
 func (l *fusedLaunch) finishedLater(t *kernel.Term) bool {
 	return t.Kind == kernel.Fold && l.reach(t) != kernel.AlongRow
+}
+
+func (l *fusedLaunch) folds() bool {
+	return slices.ContainsFunc(l.Terms, func(t kernel.Term) bool { return t.Kind == kernel.Fold })
 }
 
 func (l *fusedLaunch) leavesParts() bool {
@@ -79,7 +83,8 @@ func newFusedLaunch(k *kernel.Fused, info *driver.Device) *fusedLaunch {
 		}
 	}
 	sheet := cmp.Or(frame.Sheet, n)
-	l := &fusedLaunch{Fused: k, batch: n / sheet, columns: cmp.Or(frame.Columns, sheet), items: 1, streams: moved >= 4*info.L2Size}
+	l := &fusedLaunch{Fused: k, batch: n / sheet, columns: cmp.Or(frame.Columns, sheet), items: 1}
+	l.streams = !l.folds() && moved >= 4*info.L2Size
 	l.rows = sheet / l.columns
 	for layout.Len(k.Shape[l.firstColumnAxis:]) > l.columns {
 		l.firstColumnAxis++

@@ -53,7 +53,7 @@ func writeFused(l *fusedLaunch) *fusedWriter {
 		w.line("{ const I first = I(seat.part) * seat.teams;")
 	}
 	w.locate()
-	if !slices.ContainsFunc(l.Terms, func(t kernel.Term) bool { return t.Kind == kernel.Fold }) {
+	if !l.folds() {
 		w.line("if (!live[0]) return;") // only a fold needs the whole block
 	}
 	w.load()
