@@ -29,10 +29,10 @@ func TestWidenedMatMulIsFloat32sRounded(t *testing.T) {
 		if got.Out = l.contiguous(oneOf(l, narrow, tensor.Float32), 1, m, n); got.Out.DType() == narrow {
 			got.Bias = oneOf(l, nil, l.whole(narrow, layout.RowMajor, n))
 		}
-		switch portions, workers := cutRows(matMulOf[float32](got.Out, got.A, got.B), len(kernel.Data[uint16](got.B))); {
-		case portions == 0:
+		switch portions, workers := cutRows(matMulOf[float32](got.Out, got.A, got.B), len(kernel.Data[uint16](got.B))); portions {
+		case 0:
 			whole++
-		case portions == workers:
+		case workers:
 			once++
 		default:
 			several++
