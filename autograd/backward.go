@@ -84,7 +84,7 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 		p.accumulate(root, seed)
 	}
 	g := &Grads{tape: t}
-	var scaled []*tensor.Tensor
+	var scaled []*tensor.Tensor // by the loss scale
 	for _, n := range slices.Backward(nodes) {
 		if n.tally.empty() {
 			continue
@@ -97,12 +97,12 @@ func (t *Tape) Backward(loss *tensor.Tensor, opts ...BackwardOption) *Grads {
 		}
 		switch {
 		case final == nil:
-		case b.exchange == nil || n.param == nil:
-			scaled = append(scaled, final)
-		default:
+		case b.exchange != nil && n.param != nil:
 			// Processes may be at different loss scales.
 			t.scaleAll([]*tensor.Tensor{final}, unscale)
 			t.Scope(func() *tensor.Tensor { b.exchange.Ready(t, n.param, final); return nil })
+		case unscale != nil:
+			scaled = append(scaled, final)
 		}
 		if p.visit(n) && !b.retain {
 			n.consume()

@@ -67,7 +67,8 @@ func (a *tally) replace(g *tensor.Tensor) {
 // ancestry returns the roots and the nodes that they depend on, from a place on, in
 // the tape's order. A pass looks at no others, so it costs nothing for what else
 // the tape holds.
-func ancestry(first int, roots ...*node) (nodes []*node) {
+func ancestry(first int, roots ...*node) []*node {
+	nodes := make([]*node, 0, 8)
 	list := func(some []*node) {
 		for _, n := range some {
 			if n != nil && !n.listed && n.place >= first {

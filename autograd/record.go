@@ -67,6 +67,9 @@ func (n *node) save(x *tensor.Tensor) *tensor.Tensor {
 	}
 	from, _ := kernel.Handle(x).Node.(*node)
 	x = x.Retain()
+	if n.saved == nil {
+		n.saved = make([]saved, 0, len(n.inputs))
+	}
 	n.saved = append(n.saved, saved{x, kernel.Handle(x).Buffer.Version(), from})
 	return x
 }

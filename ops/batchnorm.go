@@ -120,7 +120,7 @@ func BatchNorm(c *Context, x *tensor.Tensor, cfg BatchNormConfig) *tensor.Tensor
 		return o.End(y)
 	}
 	// The caller's cache is filled last, so that a failure leaves it as it was.
-	cache := BNCache{retain(k.Mean), retain(k.InvStd), retain(k.Variance), retain(mask), engine, n.order, retain(total)}
+	cache := BNCache{o.Disown(k.Mean), o.Disown(k.InvStd), o.Disown(k.Variance), o.Disown(mask), engine, n.order, o.Disown(total)}
 	defer cache.Release()
 	o.End(y)
 	cache, *cfg.Cache = *cfg.Cache, cache

@@ -42,6 +42,13 @@ type state struct {
 	hooks      Hooks
 	inspection Inspection
 	recording  *recording // nil if kernels run at once
+
+	// room is where the lists begin, so that a short step does not pay for their growth.
+	room struct {
+		owned   [32]*tensor.Tensor
+		inputs  [12]*tensor.Tensor
+		written [4]*store.Buffer
+	}
 }
 
 // A Place says on whose behalf operations run, for errors and the profiler.
@@ -94,7 +101,8 @@ func run(ctx context.Context, backend kernel.Backend, r *recording, f func(*Cont
 		parallel.Promise()
 		defer parallel.Settle()
 	}
-	c := &Context{state{backend: backend, ctx: ctx, recording: r, owned: make([]*tensor.Tensor, 0, 64)}}
+	c := &Context{state{backend: backend, ctx: ctx, recording: r}}
+	c.owned, c.current.inputs, c.written = c.room.owned[:0], c.room.inputs[:0], c.room.written[:0]
 	if r != nil {
 		r.context = c
 	}

@@ -155,6 +155,17 @@ func (o Op) End(results ...*tensor.Tensor) *tensor.Tensor {
 	return results[0]
 }
 
+// Disown returns x, which may be nil, as a tensor for the caller to release. It is Retain for
+// one that the operation has finished with, and needs no new handle if the operation made it.
+func (o Op) Disown(x *tensor.Tensor) *tensor.Tensor {
+	if i := slices.Index(o.owned[o.mark:], x); i >= 0 {
+		o.owned = slices.Delete(o.owned, o.mark+i, o.mark+i+1)
+	} else if x != nil {
+		x = x.Retain()
+	}
+	return x
+}
+
 // Fresh is End for one result that may be an input, or a view of one: the
 // caller gets a tensor of its own all the same.
 func (o Op) Fresh(y *tensor.Tensor) *tensor.Tensor {

@@ -74,6 +74,7 @@ type ledger struct {
 	fault   func() error
 	gate    gate
 	shelf   *shelf
+	spares
 
 	orphanMu sync.Mutex
 	orphans  []*block // whose buffers were collected unreleased
@@ -141,43 +142,25 @@ func (a *Allocator) Alloc(size int) (*Buffer, error) {
 
 // lend gives b its memory.
 func (a *Allocator) lend(b *Buffer) error {
-	blk, err := a.take(b.Size, false)
+	l, err := a.take(b.Size, false)
 	if errors.Is(err, ErrOutOfMemory) && !errors.Is(err, errInjected) {
 		// Forgotten tensors may hold the memory. Their cleanups run on another
 		// goroutine, shortly after a collection.
 		runtime.GC()
 		time.Sleep(10 * time.Millisecond)
-		blk, err = a.take(b.Size, true)
+		l, err = a.take(b.Size, true)
 	}
 	if err != nil {
 		return err
 	}
-	r := blk.region()
-	b.Host, b.Addr, b.block = r.Host, r.Addr, blk
-	b.cleanup = runtime.AddCleanup(b, orphan, blk)
+	r := l.block.region()
+	b.Host, b.Addr, b.loan = r.Host, r.Addr, l
 	return nil
-}
-
-func orphan(b *block) {
-	l := b.segment.owner.ledger
-	l.orphanMu.Lock()
-	defer l.orphanMu.Unlock()
-	l.orphans = append(l.orphans, b)
-}
-
-func (l *ledger) adoptOrphans() {
-	l.orphanMu.Lock()
-	orphans := l.orphans
-	l.orphans = nil
-	l.orphanMu.Unlock()
-	for _, b := range orphans {
-		b.segment.owner.put(b)
-	}
 }
 
 func roundUp(n, grain int) int { return (n + grain - 1) / grain * grain }
 
-func (a *Allocator) take(size int, trim bool) (*block, error) {
+func (a *Allocator) take(size int, trim bool) (*loan, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.home.Closed.Load() {
@@ -219,7 +202,7 @@ func (a *Allocator) take(size int, trim bool) (*block, error) {
 		}
 	}
 	if b.size > size {
-		rest := &block{segment: b.segment, offset: b.offset + size, size: b.size - size, prev: b, next: b.next}
+		rest := a.newBlock(block{segment: b.segment, offset: b.offset + size, size: b.size - size, prev: b, next: b.next})
 		if b.next != nil {
 			b.next.prev = rest
 		}
@@ -231,7 +214,7 @@ func (a *Allocator) take(size int, trim bool) (*block, error) {
 	a.most = max(a.most, a.lent)
 	a.stats.Live += int64(size)
 	a.stats.Peak = max(a.stats.Peak, a.stats.Live)
-	return b, nil
+	return a.newLoan(b), nil
 }
 
 // shed makes room for a new segment, for a request that no idle block fits. Only
@@ -252,10 +235,10 @@ func (a *Allocator) shed(size, reserve int) {
 	}
 }
 
-func (a *Allocator) free(b *block) {
+func (a *Allocator) free(l *loan) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.put(b)
+	a.put(a.endLoan(l))
 }
 
 func (a *Allocator) put(b *block) {
@@ -270,21 +253,23 @@ func (a *Allocator) put(b *block) {
 	b.lent = false
 	if next := b.next; next != nil && !next.lent {
 		a.unlist(next)
-		b.absorbNext()
+		a.absorbNext(b)
 	}
 	if prev := b.prev; prev != nil && !prev.lent {
 		a.unlist(prev)
-		prev.absorbNext()
+		a.absorbNext(prev)
 		b = prev
 	}
 	a.list(b)
 }
 
-func (b *block) absorbNext() {
-	b.size += b.next.size
-	if b.next = b.next.next; b.next != nil {
+func (a *Allocator) absorbNext(b *block) {
+	gone := b.next
+	b.size += gone.size
+	if b.next = gone.next; b.next != nil {
 		b.next.prev = b
 	}
+	a.endBlock(gone)
 }
 
 func (a *Allocator) list(b *block) { a.idle[b.segment.class].add(b) }
@@ -322,6 +307,7 @@ func (l *ledger) Trim() {
 	defer l.mu.Unlock()
 	l.adoptOrphans()
 	l.trimAll()
+	l.spares = spares{}
 	for _, a := range l.members {
 		a.most = a.lent
 	}

@@ -2,8 +2,10 @@ package store
 
 import (
 	"errors"
+	"runtime"
 	"slices"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -105,7 +107,7 @@ func TestExactBuffersFillTheirSegments(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if whole := b.block.segment.Region; b.Region != whole {
+		if whole := b.loan.block.segment.Region; b.Region != whole {
 			t.Errorf("%+v lies in %+v", b.Region, whole)
 		}
 		b.Release()
@@ -126,4 +128,29 @@ func TestDerivedDataFollowsTheVersion(t *testing.T) {
 	if b.Release(); first != 1 || again != 1 || stale != nil || second != 2 || released != 2 {
 		t.Errorf("got %v, %v, %v, %v, and %d releases", first, again, stale, second, released)
 	}
+}
+
+func TestAReleasedBufferDoesNotHideAForgottenOne(t *testing.T) {
+	a := NewAllocator(new(Home), &card{room: 1 << 30})
+	alloc := func() *Buffer {
+		b, err := a.Alloc(Align)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return b
+	}
+	released, held := alloc(), alloc()
+	released.Release()
+	alloc() // which has the released one's loan
+	for range 1000 {
+		if runtime.GC(); a.Stats().Live < 2*Align {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	if live := a.Stats().Live; live != Align {
+		t.Errorf("%d bytes are lent, want the %d of the buffer that is still held", live, Align)
+	}
+	runtime.KeepAlive(released)
+	held.Release()
 }

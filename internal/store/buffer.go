@@ -55,12 +55,12 @@ type Buffer struct {
 	OnRead atomic.Pointer[func()]
 
 	refs    atomic.Int32
+	exposed atomic.Bool
 	version atomic.Uint64
-	block   *block // when an Allocator lent the memory
+	loan    *loan  // when an Allocator lent the memory
 	free    func() // otherwise
 	cleanup runtime.Cleanup
 
-	exposed atomic.Bool
 	packs   atomic.Pointer[packs]
 	born    Epoch
 	promise promise
@@ -105,11 +105,12 @@ func (b *Buffer) Release() {
 	}
 	b.derived = nil
 	b.Written()
-	b.cleanup.Stop()
-	switch {
-	case b.block != nil:
-		b.block.segment.owner.free(b.block)
+	switch l := b.loan; {
+	case l != nil:
+		b.loan = nil // or a released buffer would keep a later one's loan alive
+		l.block.segment.owner.free(l)
 	case b.free != nil:
+		b.cleanup.Stop()
 		b.free()
 	}
 	runtime.KeepAlive(b)
@@ -124,7 +125,7 @@ func (b *Buffer) Exclusive() bool {
 	if b.Promised() {
 		return b.refs.Load() == 1+b.promise.booked.Load()
 	}
-	return b.block != nil && b.refs.Load() == 1
+	return b.loan != nil && b.refs.Load() == 1
 }
 
 // Version counts the writes in place that Touch was told of.

@@ -43,6 +43,11 @@ type promise struct {
 	bookings []booking
 }
 
+// find returns the place of r's booking, or -1.
+func (p *promise) find(r Recorder) int {
+	return slices.IndexFunc(p.bookings, func(k booking) bool { return k.by == r })
+}
+
 var errBroken = fmt.Errorf("the step that was to compute the tensor failed first: %w", ErrReleased)
 
 // Promising returns an allocator whose buffers get their memory from a, when they
@@ -76,7 +81,7 @@ func (b *Buffer) Book(r Recorder, number int, access Access) {
 	p := &b.promise
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	i := slices.IndexFunc(p.bookings, func(k booking) bool { return k.by == r })
+	i := p.find(r)
 	if i < 0 {
 		i, p.bookings = len(p.bookings), append(p.bookings, booking{by: r})
 		p.booked.Add(1)
@@ -94,10 +99,8 @@ func (b *Buffer) Booked(r Recorder) (number int, ok bool) {
 	p := &b.promise
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, k := range p.bookings {
-		if k.by == r {
-			return k.number, true
-		}
+	if i := p.find(r); i >= 0 {
+		return p.bookings[i].number, true
 	}
 	return 0, false
 }
@@ -106,7 +109,7 @@ func (b *Buffer) Booked(r Recorder) (number int, ok bool) {
 func (b *Buffer) Unbook(r Recorder) {
 	p := &b.promise
 	p.mu.Lock()
-	i := slices.IndexFunc(p.bookings, func(k booking) bool { return k.by == r })
+	i := p.find(r)
 	if p.bookings[i].writes {
 		p.writers.Add(-1)
 	}

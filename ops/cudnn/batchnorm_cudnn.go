@@ -1,6 +1,7 @@
 package cudnn
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/spoolml/spool/internal/cuda/dnn"
@@ -45,11 +46,11 @@ func (p normProblem) describe() (dims, strides []int) {
 	return []int{p.Batch, p.Channels, height, 1}, []int{height * p.Channels, 1, p.Channels, p.Channels}
 }
 
-// orConstant returns a handle to x, for the caller to release. cuDNN has no
-// optional parameters, so for nil it makes one with the same value in each channel.
-func (b *backend) orConstant(x *tensor.Tensor, value float64, n *kernel.Norm) *tensor.Tensor {
+// standIn returns nil unless x is. cuDNN has no optional parameters, so it then makes one
+// with the same value in each channel, which the caller releases.
+func (b *backend) standIn(x *tensor.Tensor, value float64, n *kernel.Norm) *tensor.Tensor {
 	if x != nil {
-		return x.Retain()
+		return nil
 	}
 	return b.filled(kernel.Wide(n.X.DType()), value, n.Channels)
 }
@@ -136,10 +137,10 @@ func (g *graphNorm) run(b *backend, call any) string {
 
 // runOn binds what both directions share, and runs the graph.
 func (g *graphNorm) runOn(b *backend, n *kernel.Norm) {
-	scale := b.orConstant(n.Scale, 1, n)
-	defer scale.Release()
+	ones := b.standIn(n.Scale, 1, n)
+	defer ones.Release()
 	g.x.bind(n.X)
-	g.scale.bind(scale)
+	g.scale.bind(cmp.Or(n.Scale, ones))
 	g.mean.bind(n.Mean)
 	g.invStd.bind(n.InvStd)
 	g.mask.bind(n.Mask)
@@ -149,9 +150,9 @@ func (g *graphNorm) runOn(b *backend, n *kernel.Norm) {
 }
 
 func (g *graphNorm) forward(b *backend, f *kernel.BatchNorm) {
-	bias := b.orConstant(f.Bias, 0, &f.Norm)
-	defer bias.Release()
-	g.bias.bind(bias)
+	zeros := b.standIn(f.Bias, 0, &f.Norm)
+	defer zeros.Release()
+	g.bias.bind(cmp.Or(f.Bias, zeros))
 	g.eps.set(f.Eps)
 	g.residual.bind(f.Residual)
 	g.y.bind(f.Y)
@@ -221,10 +222,11 @@ func (c *classicNorm) ask(b *backend, workspace *dnn.Workspace, call func() erro
 var overwrite = dnn.Blend{Alpha: 1}
 
 func (c *classicNorm) forward(b *backend, f *kernel.BatchNorm) {
-	scale := b.orConstant(f.Scale, 1, &f.Norm)
-	defer scale.Release()
-	bias := b.orConstant(f.Bias, 0, &f.Norm)
-	defer bias.Release()
+	ones := b.standIn(f.Scale, 1, &f.Norm)
+	defer ones.Release()
+	zeros := b.standIn(f.Bias, 0, &f.Norm)
+	defer zeros.Release()
+	scale, bias := cmp.Or(f.Scale, ones), cmp.Or(f.Bias, zeros)
 	args := dnn.BatchNormForward{
 		X: kernel.Addr(f.X), Y: kernel.Addr(f.Y), Scale: kernel.Addr(scale), Bias: kernel.Addr(bias), Epsilon: f.Eps, Blend: overwrite,
 	}
@@ -248,11 +250,11 @@ func (c *classicNorm) forward(b *backend, f *kernel.BatchNorm) {
 }
 
 func (c *classicNorm) backward(b *backend, g *kernel.BatchNormGrad) {
-	scale := b.orConstant(g.Scale, 1, &g.Norm)
-	defer scale.Release()
+	ones := b.standIn(g.Scale, 1, &g.Norm)
+	defer ones.Release()
 	args := dnn.BatchNormBackward{
 		X: kernel.Addr(g.X), DY: kernel.Addr(g.DY), DX: kernel.Addr(g.DX),
-		Scale: kernel.Addr(scale), DScale: kernel.Addr(g.DScale), DBias: kernel.Addr(g.DBias),
+		Scale: kernel.Addr(cmp.Or(g.Scale, ones)), DScale: kernel.Addr(g.DScale), DBias: kernel.Addr(g.DBias),
 		Mean: kernel.Addr(g.Mean), InvStd: kernel.Addr(g.InvStd), Epsilon: g.Eps, DataBlend: overwrite, ParamBlend: overwrite,
 	}
 	c.ask(b, &args.Workspace, func() error { return c.calls.Backward(b.dnn, args) })
