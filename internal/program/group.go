@@ -13,6 +13,7 @@ import (
 // that fits, and no cycle can arise. A closed group can still take a loop whose other
 // inputs are ready by the time that it runs.
 func groupLoops(p *program) {
+	p.grouping.rewind()
 	g := grouper{program: p, usages: p.usages(), histories: make([]history, len(p.values)), floor: -1}
 	first := 0
 	for i, in := range p.instructions {
@@ -78,10 +79,21 @@ type grouper struct {
 	lastCall  float64 // and of the last call, plus one
 
 	needs, siblings []*group // room for neighbours
-	groups          slab[group]
-	members         slab[*instruction]
-	touches         slab[touch]
-	uses            slab[use]
+}
+
+// A grouping is the memory of a program's groups, which the next ones take over.
+type grouping struct {
+	groups  slab[group]
+	members slab[*instruction]
+	touches slab[touch]
+	uses    slab[use]
+}
+
+func (g *grouping) rewind() {
+	g.groups.rewind()
+	g.members.rewind()
+	g.touches.rewind()
+	g.uses.rewind()
 }
 
 // placeTogether puts loops into one group, if they fit. now is the place of the last.
@@ -89,8 +101,8 @@ func (g *grouper) placeTogether(now int, loops []*instruction) bool {
 	if slices.ContainsFunc(loops, func(in *instruction) bool { return in.call != nil }) {
 		return false
 	}
-	mine := g.groups.hold(group{position: float64(now), earliest: g.floor})
-	mine.members, mine.touches = g.members.take(len(loops))[:0], g.touches.take(3 * len(loops))[:0]
+	mine := g.grouping.groups.hold(group{position: float64(now), earliest: g.floor})
+	mine.members, mine.touches = g.grouping.members.take(len(loops))[:0], g.grouping.touches.take(3 * len(loops))[:0]
 	for _, in := range loops {
 		if !mine.add(g.program, in) {
 			return false
@@ -113,7 +125,7 @@ func (g *grouper) placeAlone(now int, in *instruction) {
 	if g.placeTogether(now, one) {
 		return
 	}
-	mine := g.groups.hold(group{position: float64(now), earliest: g.floor, closed: true})
+	mine := g.grouping.groups.hold(group{position: float64(now), earliest: g.floor, closed: true})
 	if in.call == nil { // it moves elements within one value
 		mine.places = in.places()
 		for k := range in.operands {
@@ -170,7 +182,7 @@ func (g *grouper) remember(in *instruction, mine *group) {
 		o := &in.operands[k]
 		h := &g.histories[o.value]
 		if h.uses == nil {
-			h.uses = g.uses.take(usualUses)[:0]
+			h.uses = g.grouping.uses.take(usualUses)[:0]
 		} else if len(h.uses) == longestHistory {
 			old := h.uses[0].by.root()
 			if old.closed = true; h.uses[0].writes() {

@@ -26,9 +26,10 @@ type program struct {
 	Options
 	arena int // bytes
 
-	stock          // of the instructions that passes add
-	used   []usage // room for usages
-	usedAt []int
+	stock            // of the instructions that passes add
+	used     []usage // room for usages
+	usedAt   []int
+	grouping grouping
 }
 
 // A value is the memory of one buffer.

@@ -38,7 +38,7 @@ func (b *backend) bfloatMatMul(out, x, y, bias *tensor.Tensor, relu bool) (ran b
 	}
 	m := dense.BFloatMatMul{
 		Batch: out.Dim(0), M: out.Dim(1), N: out.Dim(2), K: x.Dim(2),
-		A: operandOf[dense.BFloat](x), B: operandOf[dense.BFloat](y),
+		A: operandOf(x, kernel.Data[dense.BFloat](x)), B: operandOf(y, kernel.Data[dense.BFloat](y)),
 	}
 	if !m.Pays() {
 		return false

@@ -45,9 +45,9 @@ func (c *chain) add(i, slot int, lastUse []int) {
 			link = computing(c.held[a], storing[float32], storing[float64], storing[int64])(t.X, a)
 		}
 	}
-	if cycle, compute := c.cycle(t), link; c.cycles(t) {
+	if repeats, compute := c.cycle(t), link; repeats != (cycle{}) {
 		link = func(h *hand, lo, n int) {
-			if now := cycle.extent(lo, n); now != h.last[i] {
+			if now := repeats.extent(lo, n); now != h.last[i] {
 				h.last[i] = now
 				compute(h, lo, n)
 			}

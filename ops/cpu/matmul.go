@@ -50,17 +50,14 @@ func wideMatMul[T dense.Float](b *backend, product *tensor.Tensor, m *kernel.Mat
 	d.Run(b.lend)
 }
 
-func operandOf[T dense.Element](x *tensor.Tensor) dense.Operand[T] {
+func operandOf[T dense.Element](x *tensor.Tensor, data []T) dense.Operand[T] {
 	s := kernel.Strides(x)
-	return dense.Operand[T]{Data: kernel.Data[T](x), Batch: s[0], Row: s[1], Col: s[2]}
+	return dense.Operand[T]{Data: data, Batch: s[0], Row: s[1], Col: s[2]}
 }
 
 // matMulOf returns the product's sizes and strides, without its arrays.
 func matMulOf[T dense.Float](out, x, y *tensor.Tensor) *dense.MatMul[T] {
-	strided := func(s []int) dense.Operand[T] { return dense.Operand[T]{Batch: s[0], Row: s[1], Col: s[2]} }
-	return &dense.MatMul[T]{
-		Batch: out.Dim(0), M: out.Dim(1), N: out.Dim(2), K: x.Dim(2), A: strided(kernel.Strides(x)), B: strided(kernel.Strides(y)),
-	}
+	return &dense.MatMul[T]{Batch: out.Dim(0), M: out.Dim(1), N: out.Dim(2), K: x.Dim(2), A: operandOf[T](x, nil), B: operandOf[T](y, nil)}
 }
 
 // lend is the device's dense.Memory.

@@ -73,17 +73,14 @@ func (c *Conv[T]) weightGradAbreast(scratch *arena, k *kernels[T], n int) {
 }
 
 // turnedRound returns the depthwise convolution whose result is c's input gradient, if there is one.
-func (c *Conv[T]) turnedRound() (back *Conv[T], ok bool) {
-	back = &Conv[T]{ConvData: c.ConvData, Alone: c.Alone}
-	back.X, back.Y, back.W = c.Y, c.X, slices.Clone(c.W[:c.Out*c.taps()])
-	for i, a := range c.Axes {
-		if a.Stride != 1 || a.Padding >= a.span() {
-			return nil, false
-		}
-		back.Axes[i].Input, back.Axes[i].Padding = a.Output(), a.span()-1-a.Padding
+func (c *Conv[T]) turnedRound() (_ *Conv[T], ok bool) {
+	m, ok := c.mirror()
+	if !ok {
+		return nil, false
 	}
-	for filter := range slices.Chunk(back.W, c.taps()) {
+	m.W = slices.Clone(c.W[:c.Out*c.taps()])
+	for filter := range slices.Chunk(m.W, c.taps()) {
 		slices.Reverse(filter)
 	}
-	return back, true
+	return &Conv[T]{ConvData: m, Alone: c.Alone}, true
 }

@@ -13,16 +13,15 @@ var partners sync.Map
 // free. The jobs of each then fill the time in which those of the other wait for a slow core.
 // It returns when both are done. If both panic, the caller gets aside's panic.
 func Beside(aside, main func()) {
-	caller := goid.Current()
 	j := newJob(1, 2, nil)
 	j.body = func(_, _ int) {
 		j.close()
 		// A build that cannot tell goroutines apart has no partners, since it would take
 		// strangers' work, perhaps while it holds a lock that such work needs.
-		if helper := goid.Current(); helper != caller {
-			partners.Store(caller, helper)
-			partners.Store(helper, caller)
-			defer partners.Delete(caller)
+		if helper := goid.Current(); helper != j.caller {
+			partners.Store(j.caller, helper)
+			partners.Store(helper, j.caller)
+			defer partners.Delete(j.caller)
 			defer partners.Delete(helper)
 		}
 		aside()
