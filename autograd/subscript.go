@@ -95,7 +95,8 @@ func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 	axis, rows := 0, 1
 	before, end, together := -1, 0, true // where the indexed axes start and end
 	// Choosing the rows checks a place's range, unless a sum over several axes or an empty x hides it.
-	hidden := len(present(indices)) > 1 || x.Len() == 0
+	// The host has checked what it can see, but no exported model would.
+	hidden := (len(present(indices)) > 1 || x.Len() == 0) && (t.trace != nil || !t.exec.Backend().Allocator().Home().OnHost())
 	for i, index := range indices {
 		span := 1
 		if index != nil && index.DType() == tensor.Bool {

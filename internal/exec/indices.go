@@ -3,7 +3,9 @@ package exec
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 
+	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/internal/program"
@@ -103,10 +105,21 @@ func (b bounds) check(x *tensor.Tensor) {
 }
 
 func (b bounds) includeAll(values []int64) bool {
-	for _, v := range values {
-		if b.excludes(v) {
-			return false
+	const grain = 1 << 14
+	var excluded atomic.Bool
+	parallel.For(len(values), grain, func(lo, hi int) {
+		if farthest(values[lo:hi], b.first) >= uint64(b.end-b.first) {
+			excluded.Store(true)
 		}
+	})
+	return !excluded.Load()
+}
+
+// farthest returns how far the values go beyond first, where one before it counts as very far.
+func farthest(values []int64, first int64) uint64 {
+	var even, odd uint64 // two chains, since each maximum waits for the last
+	for i := 0; i+1 < len(values); i += 2 {
+		even, odd = max(even, uint64(values[i]-first)), max(odd, uint64(values[i+1]-first))
 	}
-	return true
+	return max(even, odd, uint64(values[len(values)-1]-first))
 }
