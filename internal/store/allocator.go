@@ -22,6 +22,13 @@ type Source interface {
 	Poison(Region)
 }
 
+// A Hoarder is a Source that also keeps memory for uses of its own. That counts as reserved,
+// and goes with the allocator's idle segments.
+type Hoarder interface {
+	Hoarded() (bytes int64)
+	Trim()
+}
+
 // Align is the alignment of every buffer from an Allocator.
 const Align = 256
 
@@ -290,6 +297,9 @@ func (a *Allocator) trim() {
 			a.drop(b.segment)
 		}
 	}
+	if h, ok := a.source.(Hoarder); ok {
+		h.Trim()
+	}
 }
 
 func (l *ledger) trimAll() {
@@ -333,6 +343,7 @@ func (l *ledger) FreeAll() {
 		for s := range a.segments {
 			a.drop(s)
 		}
+		a.trim()
 	}
 	l.shelf.empty()
 	l.stats.Live = 0
@@ -347,6 +358,9 @@ func (l *ledger) Stats() Stats {
 	stats.Reserved = l.shelf.size()
 	for _, a := range l.members {
 		stats.Reserved += a.held
+		if h, ok := a.source.(Hoarder); ok {
+			stats.Reserved += h.Hoarded()
+		}
 	}
 	return stats
 }

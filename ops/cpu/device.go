@@ -29,7 +29,7 @@ import (
 func New() tensor.Device { return newBackend(newMemory()).device }
 
 func newBackend(mem *memory) *backend {
-	b := new(backend)
+	b := &backend{memory: mem}
 	b.device = &device{Seal: store.NewSeal(kernel.Backend(b))}
 	b.alloc = store.NewAllocator(&store.Home{Device: b.device}, mem)
 	b.device.alloc = b.alloc
@@ -89,6 +89,7 @@ func (d *device) Close() error {
 // A backend has the kernels; kernel.Backend documents its methods.
 type backend struct {
 	device *device
+	memory *memory
 	alloc  *store.Allocator
 }
 

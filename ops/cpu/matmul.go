@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"math"
-	"unsafe"
 
 	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/kernel"
@@ -58,12 +57,6 @@ func operandOf[T dense.Element](x *tensor.Tensor, data []T) dense.Operand[T] {
 // matMulOf returns the product's sizes and strides, without its arrays.
 func matMulOf[T dense.Float](out, x, y *tensor.Tensor) *dense.MatMul[T] {
 	return &dense.MatMul[T]{Batch: out.Dim(0), M: out.Dim(1), N: out.Dim(2), K: x.Dim(2), A: operandOf[T](x, nil), B: operandOf[T](y, nil)}
-}
-
-// lend is the device's dense.Memory.
-func (b *backend) lend(bytes int) (p unsafe.Pointer, free func()) {
-	room, buf := scratch[byte](b, bytes)
-	return unsafe.Pointer(unsafe.SliceData(room)), buf.Release
 }
 
 // keeper keeps the packed forms of w until it is next written.

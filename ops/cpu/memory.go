@@ -2,7 +2,9 @@ package cpu
 
 import (
 	"fmt"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/spoolml/spool/internal/store"
@@ -13,9 +15,14 @@ import (
 type memory struct {
 	mu     sync.Mutex
 	blocks map[unsafe.Pointer][]byte // by the aligned address that was handed out
+
+	desks   []desk       // one for each core
+	hoarded atomic.Int64 // their bytes
 }
 
-func newMemory() *memory { return &memory{blocks: map[unsafe.Pointer][]byte{}} }
+func newMemory() *memory {
+	return &memory{blocks: map[unsafe.Pointer][]byte{}, desks: make([]desk, runtime.NumCPU())}
+}
 
 func (m *memory) Alloc(size int) (store.Region, error) {
 	block, err := reserve(size + alignment)

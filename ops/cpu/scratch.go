@@ -51,6 +51,17 @@ func scratch[T any](b *backend, n int) ([]T, lease) {
 	return unsafe.Slice((*T)(buf.Host), n), buf
 }
 
+// lend is the device's dense.Memory.
+func (b *backend) lend(bytes int, forTask bool) (p unsafe.Pointer, free func()) {
+	if forTask && bytes > len(scrap{}) {
+		if d := b.memory.borrowDesk(bytes); d != nil {
+			return d.Host, d.Release
+		}
+	}
+	room, buf := scratch[byte](b, bytes)
+	return unsafe.Pointer(unsafe.SliceData(room)), buf.Release
+}
+
 // A workspace is one goroutine's room for a few tiles of any element type. The
 // padding keeps them out of one another's cache sets.
 type workspace [6][tile + 40]uint64

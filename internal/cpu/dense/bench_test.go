@@ -3,6 +3,7 @@ package dense
 import (
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"testing"
 	"time"
 	"unsafe"
@@ -13,13 +14,20 @@ import (
 // recycled returns a Memory that, like the device's, reuses its blocks.
 func recycled() Memory {
 	idle := map[int][][]float64{}
-	return func(bytes int) (unsafe.Pointer, func()) {
+	var mu sync.Mutex
+	return func(bytes int, _ bool) (unsafe.Pointer, func()) {
+		mu.Lock()
+		defer mu.Unlock()
 		if len(idle[bytes]) == 0 {
 			idle[bytes] = append(idle[bytes], aligned[float64](ceilDiv(bytes, 8)))
 		}
 		block := idle[bytes][0]
 		idle[bytes] = idle[bytes][1:]
-		return unsafe.Pointer(&block[0]), func() { idle[bytes] = append(idle[bytes], block) }
+		return unsafe.Pointer(&block[0]), func() {
+			mu.Lock()
+			defer mu.Unlock()
+			idle[bytes] = append(idle[bytes], block)
+		}
 	}
 }
 

@@ -26,8 +26,9 @@ type BFloat = uint16
 type Element interface{ Float | BFloat }
 
 // Memory lends scratch memory: bytes that are uninitialised and aligned to a
-// cache line. It is called on the caller's goroutine, and may panic.
-type Memory func(bytes int) (p unsafe.Pointer, free func())
+// cache line. It may panic. Memory for a task is borrowed by the goroutine that runs the task,
+// one piece at a time, and is best what its core had before.
+type Memory func(bytes int, forTask bool) (p unsafe.Pointer, free func())
 
 // A Keeper holds the packed form of an operand from call to call. It returns
 // what pack made for the comparable key, now or earlier, or nil if the operand
@@ -53,12 +54,21 @@ func borrow[T any](a *arena, n int) []T {
 	if n == 0 {
 		return nil
 	}
-	p, free := a.mem(n * sizeOf[T]())
+	p, free := a.mem(n*sizeOf[T](), false)
 	a.frees = append(a.frees, free)
 	return unsafe.Slice((*T)(p), n)
 }
 
-// A bank has one piece of scratch memory for each worker.
+// borrowForTask returns n elements, which the task frees itself.
+func borrowForTask[T any](a *arena, n int) (_ []T, free func()) {
+	if n == 0 {
+		return nil, func() {}
+	}
+	p, free := a.mem(n*sizeOf[T](), true)
+	return unsafe.Slice((*T)(p), n), free
+}
+
+// A bank has one small piece of scratch memory for each worker.
 type bank[T any] struct {
 	data       []T
 	size, step int

@@ -4,6 +4,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"unsafe"
 
@@ -51,7 +53,8 @@ type trial struct {
 	*testing.T
 	rng    *rand.Rand
 	fences [][]byte
-	lent   int
+	lent   atomic.Int32
+	mu     sync.Mutex
 }
 
 const fenceBytes = 256
@@ -67,9 +70,11 @@ func (t *trial) fenced(bytes int) unsafe.Pointer {
 	return unsafe.Pointer(&all[fenceBytes])
 }
 
-func (t *trial) memory(bytes int) (unsafe.Pointer, func()) {
-	t.lent++
-	return t.fenced(bytes), func() { t.lent-- }
+func (t *trial) memory(bytes int, _ bool) (unsafe.Pointer, func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lent.Add(1)
+	return t.fenced(bytes), func() { t.lent.Add(-1) }
 }
 
 func (t *trial) checkFences() {
@@ -81,8 +86,8 @@ func (t *trial) checkFences() {
 			}
 		}
 	}
-	if t.lent != 0 {
-		t.Errorf("%d pieces of scratch memory were not freed", t.lent)
+	if t.lent.Load() != 0 {
+		t.Errorf("%d pieces of scratch memory were not freed", t.lent.Load())
 	}
 }
 

@@ -168,11 +168,12 @@ func (s *stencil[T]) convolve(scratch *arena, filters []T, dst image[T], end end
 
 	const table = chunkRows + line
 	slabs := ceilDiv(channels, s.slab)
-	windows, edges := newBank[T](scratch, workers, shape.sample()), newBank[T](scratch, workers, table*s.panel)
-	tables := newBank[int](scratch, workers, 3*table)
+	edges, tables := newBank[T](scratch, workers, table*s.panel), newBank[int](scratch, workers, 3*table)
 	tasks := min(s.boxes()*slabs, 8*workers)
 	parallel.Do(tasks, workers, func(task, worker int) {
-		w, ints := s.window(windows.of(worker), s.box), tables.of(worker)
+		room, free := borrowForTask[T](scratch, shape.sample())
+		defer free()
+		w, ints := s.window(room, s.box), tables.of(worker)
 		for n, last := parallel.Span(s.boxes()*slabs, tasks, task); n < last; n++ {
 			channel := n % slabs * s.slab
 			width := min(s.slab, channels-channel)
@@ -212,13 +213,14 @@ func (s *stencil[T]) filterGrad(scratch *arena, filters []T, dy image[T]) {
 	srcTaps := fillTile(s.tapsIn(scratch, &s.sweeps[0], s.src))
 	tile := block[T]{cRows: fillTile(cRows), aRows: fillTile(taps), lanewise: true}
 
-	windows, panels := newBank[T](scratch, workers, shape.sample()), newBank[T](scratch, workers, depth*s.pitch)
 	tables := newBank[int](scratch, workers, 2*depth)
 	parallel.Do(parts*slabs, workers, func(task, worker int) {
-		w, ints := s.window(windows.of(worker), s.box), tables.of(worker)
+		room, free := borrowForTask[T](scratch, depth*s.pitch+shape.sample())
+		defer free()
+		w, ints := s.window(room[depth*s.pitch:], s.box), tables.of(worker)
 		part, channel := task/slabs, task%slabs*s.slab
 		width, blk := min(s.slab, channels-channel), tile
-		blk.c, blk.a, blk.b, blk.width, blk.mode = sums[part*size+channel:], w.data, panels.of(worker), roundUp(width, s.lanes), overwrite
+		blk.c, blk.a, blk.b, blk.width, blk.mode = sums[part*size+channel:], w.data, room[:depth*s.pitch], roundUp(width, s.lanes), overwrite
 		for n, last := parallel.Span(s.boxes(), parts, part); n < last; n++ {
 			s.eachPart(n, w, channel, width, func(r region, w image[T], direct bool) {
 				if blk.a, blk.aRows = w.data, tile.aRows; direct {

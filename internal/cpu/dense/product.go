@@ -70,14 +70,16 @@ func (p *product[T]) run(mem Memory) {
 
 	var w workspace[T]
 	values, ints := w.carve(p, nil, nil)
-	valueBank, intBank := newBank[T](&scratch, workers, values), newBank[int](&scratch, workers, ints)
+	tables := newBank[int](&scratch, workers, ints)
 	runs := tasks
 	if tasks == p.batch { // small matrices go several at a time
 		runs = ceilDiv(tasks, 1+taskWork/4/(p.m*p.n*(p.k+line)))
 	}
 	parallel.Do(runs, workers, func(run, worker int) {
+		room, free := borrowForTask[T](&scratch, values)
+		defer free()
 		var w workspace[T]
-		w.carve(p, valueBank.of(worker), intBank.of(worker))
+		w.carve(p, room, tables.of(worker))
 		for task, end := parallel.Span(tasks, runs, run); task < end; task++ {
 			p.task(&w, task)
 		}

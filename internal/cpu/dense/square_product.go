@@ -1,6 +1,8 @@
 package dense
 
 import (
+	"unsafe"
+
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
@@ -65,12 +67,15 @@ func (p *squareProduct) run(mem Memory) {
 		sumRows = p.band
 	}
 	table := max(p.chunk, p.depth, p.width)
-	squares, sums := newBank[BFloat](&scratch, workers, (p.chunk+p.width)*p.depth), newBank[float32](&scratch, workers, sumRows*p.stride)
+	squareCount := (p.chunk + p.width) * p.depth // two lie in each float32
 	rows, pieces := newBank[int](&scratch, 3*workers, table), newBank[piece](&scratch, 2*workers, table)
 	parallel.Do(tasks, workers, func(task, worker int) {
-		w := squareWorker{a, b, sums.of(worker), rows.of(3 * worker)}
-		w.a.squares, w.a.rows, w.a.pieces = squares.of(worker)[:p.chunk*p.depth], rows.of(3*worker+1), pieces.of(2*worker)
-		w.b.squares, w.b.rows, w.b.pieces = squares.of(worker)[p.chunk*p.depth:], rows.of(3*worker+2), pieces.of(2*worker+1)
+		room, free := borrowForTask[float32](&scratch, squareCount/2+sumRows*p.stride)
+		defer free()
+		squares := unsafe.Slice((*BFloat)(unsafe.Pointer(&room[0])), squareCount)
+		w := squareWorker{a, b, room[squareCount/2:], rows.of(3 * worker)}
+		w.a.squares, w.a.rows, w.a.pieces = squares[:p.chunk*p.depth], rows.of(3*worker+1), pieces.of(2*worker)
+		w.b.squares, w.b.rows, w.b.pieces = squares[p.chunk*p.depth:], rows.of(3*worker+2), pieces.of(2*worker+1)
 		p.task(&w, task)
 	})
 	if p.parts.k > 1 {

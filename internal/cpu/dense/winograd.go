@@ -28,6 +28,9 @@ const (
 	sumCost     = 80              // to add a filter's partial gradient
 )
 
+// mostTransposers is how many tasks may each transpose the same filters.
+const mostTransposers = 2
+
 // cachedWeights is the most elements of filters that stay near a core.
 const cachedWeights = 1 << 19
 
@@ -89,6 +92,8 @@ type tileAddresses[T Float] struct {
 	taps    [9]*T
 	inputs  [maxTiles * 36]*T
 	outputs [maxTiles * 16]*T
+
+	rows, cols [maxChannels]int // of a block of filters
 }
 
 // Made anew by each task, they would be most of a step's garbage, and the more so the more cores there are.
@@ -195,39 +200,37 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 		output = w.transform[transformOutputReLU]
 	}
 
-	workers := parallel.Workers()
-	blocks, parts := w.cutForward(workers)
-	workers = min(workers, blocks*parts)
+	blocks, parts := w.cutForward(parallel.Workers())
 	most, width := roundUp(ceilDiv(w.y.tiles(), blocks), 2), maxChannels
 	if most <= 16 { // the filters' spectrum is most of the traffic, so keep it small
 		width = max(w.panel, width/2)
 	}
-	// Transposed filters that only one task reads are packed a panel at a time, and stay in the caches.
-	var strips bank[T]
-	if packed == nil && blocks == 1 && filters.transposed() {
-		width = w.panel
-		layout.batch, layout.width = 1, width
-		strips = newBank[T](scratch, workers, layout.len())
-	} else if packed == nil {
+	// A task packs each block of filters as it comes to it, unless too many would transpose the same.
+	if packed == nil && filters.transposed() && blocks > mostTransposers {
 		packed = w.packAll(borrow[T](scratch, layout.len()), filters.data, &layout)
 	}
 	width = min(width, out)
 	xStride, uStride, yStride := spectrumStride(most*depth), spectrumStride(depth*width), spectrumStride(most*width)
-	xBlock := frequencies * xStride
-	room := newBank[T](scratch, workers, in/depth*xBlock+frequencies*(uStride+yStride+line)+w.y.channels)
+	xBlock, tapStride := frequencies*xStride, depth*width+line
+	xSize, xStep := in/depth*xBlock, xBlock
+	if min(ceilDiv(w.groups*ceilDiv(out, w.panel), parts)*w.panel, out) <= width { // each block is used once
+		xSize, xStep = xBlock, 0
+	}
 	cols := steps(depth, 1)
 
-	parallel.Do(blocks*parts, workers, func(task, worker int) {
+	parallel.Do(blocks*parts, parallel.Workers(), func(task, _ int) {
 		first, end := span(w.y.tiles(), 2, blocks, task/parts)
 		tiles := end - first
 		if tiles == 0 {
 			return
 		}
-		mine, used := room.of(worker), 0
-		x := take(mine, &used, in/depth*xBlock)
+		mine, free := borrowForTask[T](scratch, xSize+frequencies*(uStride+yStride+line)+w.y.channels+9*tapStride)
+		defer free()
+		used := 0
 		u := spectrum[T]{take(mine, &used, frequencies*uStride), uStride}
 		y := spectrum[T]{take(mine, &used, frequencies*yStride), yStride}
 		tmp, discard := take(mine, &used, frequencies*line), take(mine, &used, w.y.channels)
+		xs, ownTaps := take(mine, &used, xSize), take(mine, &used, 9*tapStride)
 		table := borrowAddresses[T]()
 		defer table.release()
 		taps, inputs, outputs := table.taps[:], table.inputs[:tiles*36], table.outputs[:tiles*16]
@@ -236,25 +239,27 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 		blk := block[T]{cRows: fillTile(steps(tiles, width)), aRows: fillTile(steps(tiles, depth)), aCols: cols}
 
 		w.eachGroup(out, w.panel, parts, task%parts, func(group, lo, hi int) {
-			for t := range tiles {
-				w.transform[transformInput](inputs[t*36:][:36], x[t*depth:], nil, tmp, group*in, xStride, in/depth, depth/w.lanes, 0, xBlock-depth)
-			}
 			for col := lo; col < hi; col += width {
 				blk.width, blk.ending = min(width, hi-col), ending[T]{gain: rest(e.gain, group*out+col), mode: overwrite}
-				source, from := packed, col
-				if packed == nil {
-					source, from = strips.of(worker), 0
-					w.packStrip(source, filters, &layout, group, col, blk.width)
-				}
+				own := filters.cols.offsets(table.cols[:], col, col+blk.width, group*filters.step)
 				for channel := 0; channel < in; channel += depth {
+					x := spectrum[T]{xs[channel/depth*xStep:], xStride}
+					for t := 0; t < tiles && col == lo; t++ {
+						w.transform[transformInput](inputs[t*36:][:36], x.data[t*depth:], nil, tmp, group*in+channel, xStride, 1, depth/w.lanes, 0, 0)
+					}
 					for tap := range taps {
-						taps[tap] = &source[layout.offset(group, tap*in+channel, from)]
+						if row := tap*in + channel; packed != nil {
+							taps[tap] = &packed[layout.offset(group, row, col)]
+						} else {
+							w.pack(ownTaps[tap*tapStride:], filters.data, filters.rows.offsets(table.rows[:], row, row+depth, 0), own, w.panel)
+							taps[tap] = &ownTaps[tap*tapStride]
+						}
 					}
 					w.transform[transformFilter](taps, u.data, nil, tmp, 0, uStride, 1, depth*blk.width/w.lanes, 0, 0)
 					if channel+depth == in {
 						blk.mode |= e.mode & withGain
 					}
-					w.multiplySpectra(&blk, y, spectrum[T]{x[channel/depth*xBlock:], xStride}, u)
+					w.multiplySpectra(&blk, y, x, u)
 					blk.mode &^= overwrite
 				}
 				for t := range tiles {
@@ -269,18 +274,6 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 			rows := pixels.offsets(make([]int, hi-lo+maxRepeats), lo, hi, 0)
 			w.finishRows(w.y.data, rows, w.y.channels, ending[T]{addend: e.addend, mode: e.mode &^ (withGain | withBias)})
 		})
-	}
-}
-
-// packStrip packs at most a panel of a group's transposed filters, as if it were the first. It reads
-// a few filters at a time from end to end, which the processor can fetch ahead in.
-func (w winograd[T]) packStrip(dst []T, filters *matrix[T], layout *packing, group, col, width int) {
-	var room [maxChannels]int
-	cols := filters.cols.offsets(room[:], col, col+width, group*filters.step)
-	for j := 0; j < width; j += line {
-		for row := 0; row < filters.rows.len(); row += layout.depth {
-			w.turn(dst[layout.offset(0, row, 0)+j:], width, filters.data, cols[j:min(j+line, width)], row, layout.depth)
-		}
 	}
 }
 
@@ -311,17 +304,14 @@ func (w winograd[T]) filterGrad(scratch *arena, dw []T) {
 	in, out := w.channels()
 	dw = dw[:w.y.channels*9*in]
 	tileParts, outParts, inParts := w.cutGrad(parallel.Workers())
-	tasks := tileParts * outParts * inParts
-	workers := min(tasks, parallel.Workers())
 	partial, zeros := borrow[T](scratch, (tileParts-1)*len(dw)), aligned[T](max(w.x.channels, w.y.channels))
 
 	most, width := min(ceilDiv(w.y.tiles(), tileParts), maxTiles), min(maxChannels, in)
 	yStride, xStride, uStride := spectrumStride(most*line), spectrumStride(most*width), spectrumStride(line*width)
 	yBlock, lines := frequencies*yStride, min(ceilDiv(w.y.channels/line, outParts), out/line)
-	room := newBank[T](scratch, workers, lines*yBlock+frequencies*(xStride+uStride+line))
 	cRows, aRows, aCols := steps(line, width), steps(line, 1), steps(most, line)
 
-	parallel.Do(tasks, workers, func(task, worker int) {
+	parallel.Do(tileParts*outParts*inParts, parallel.Workers(), func(task, _ int) {
 		i0, i1 := span(in, w.panel, inParts, task%inParts)
 		part := task / inParts / outParts
 		t0, t1 := parallel.Span(w.y.tiles(), tileParts, part)
@@ -329,7 +319,9 @@ func (w winograd[T]) filterGrad(scratch *arena, dw []T) {
 		if part > 0 {
 			dst = partial[(part-1)*len(dw):]
 		}
-		mine, used := room.of(worker), 0
+		mine, free := borrowForTask[T](scratch, lines*yBlock+frequencies*(xStride+uStride+line))
+		defer free()
+		used := 0
 		y := take(mine, &used, lines*yBlock)
 		x := spectrum[T]{take(mine, &used, frequencies*xStride), xStride}
 		u := spectrum[T]{take(mine, &used, frequencies*uStride), uStride}

@@ -1,0 +1,80 @@
+package cpu
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/internal/store"
+)
+
+// A desk is a task's scratch memory, which stays with its core from one kernel to the next. Among
+// many cores each has only a task or two of a kernel, and would spend much of them on fetching
+// memory that another core had last.
+type desk struct {
+	store.Region
+	busy atomic.Bool
+	_    [100]byte // the rest of a pair of cache lines
+}
+
+// A desk grows by deskGrain up to largestDesk, past which no core's cache would hold it.
+const deskGrain, largestDesk = 2 << 20, 4 << 20
+
+func (d *desk) Release() { d.busy.Store(false) }
+
+// usualDesks holds the number of the desk that each core had last, since a sync.Pool gives a
+// core back what it put there.
+var usualDesks = sync.Pool{New: func() any { return new(int) }}
+
+// borrowDesk returns a desk of at least so many bytes, or nil if there is none.
+func (m *memory) borrowDesk(bytes int) *desk {
+	if bytes > largestDesk {
+		return nil
+	}
+	usual := usualDesks.Get().(*int)
+	defer usualDesks.Put(usual)
+	for range m.desks {
+		if d := &m.desks[*usual%len(m.desks)]; d.busy.CompareAndSwap(false, true) {
+			m.furnish(d, bytes)
+			return d
+		}
+		*usual++
+	}
+	return nil
+}
+
+func (m *memory) furnish(d *desk, bytes int) {
+	if d.Size < bytes {
+		m.empty(d)
+		larger, err := m.Alloc(ceilDiv(bytes, deskGrain) * deskGrain)
+		if err != nil {
+			d.Release()
+			kernel.Fail(err)
+		}
+		d.Region = larger
+		m.hoarded.Add(int64(d.Size))
+	}
+	if store.Poisoning() {
+		m.Poison(d.Slice(0, bytes))
+	}
+}
+
+func (m *memory) empty(d *desk) {
+	if d.Size > 0 {
+		m.Free(d.Region)
+		m.hoarded.Add(-int64(d.Size))
+		d.Region = store.Region{}
+	}
+}
+
+func (m *memory) Hoarded() int64 { return m.hoarded.Load() }
+
+// Trim gives back the memory of the desks that are not in use.
+func (m *memory) Trim() {
+	for i := range m.desks {
+		if d := &m.desks[i]; d.busy.CompareAndSwap(false, true) {
+			m.empty(d)
+			d.Release()
+		}
+	}
+}
