@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"math/bits"
 	"sync"
 	"sync/atomic"
 
@@ -17,8 +18,8 @@ type desk struct {
 	_    [100]byte // the rest of a pair of cache lines
 }
 
-// A desk grows by deskGrain up to largestDesk, past which no core's cache would hold it.
-const deskGrain, largestDesk = 2 << 20, 4 << 20
+// A desk doubles as it must, up to a size that no core's cache would hold.
+const largestDesk = 4 << 20
 
 func (d *desk) Release() { d.busy.Store(false) }
 
@@ -46,7 +47,7 @@ func (m *memory) borrowDesk(bytes int) *desk {
 func (m *memory) furnish(d *desk, bytes int) {
 	if d.Size < bytes {
 		m.empty(d)
-		larger, err := m.Alloc(ceilDiv(bytes, deskGrain) * deskGrain)
+		larger, err := m.Alloc(1 << bits.Len(uint(bytes-1)))
 		if err != nil {
 			d.Release()
 			kernel.Fail(err)

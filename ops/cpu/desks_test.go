@@ -16,14 +16,14 @@ func TestDesksAreLentOnceCountedAndGivenBack(t *testing.T) {
 			t.Errorf("%s the device has %+v, want %d bytes reserved and none live", when, got, want)
 		}
 	}
-	small, large := m.borrowDesk(1), m.borrowDesk(deskGrain+1)
-	if small == large || small.Size != deskGrain || large.Size != largestDesk || uintptr(large.Host)%store.Align != 0 {
+	small, large := m.borrowDesk(1000), m.borrowDesk(largestDesk/2+1)
+	if small == large || small.Size != 1024 || large.Size != largestDesk || uintptr(small.Host)%store.Align != 0 {
 		t.Fatalf("the desks are %+v and %+v", small.Region, large.Region)
 	}
 	if m.borrowDesk(1) != nil {
 		t.Error("a desk was lent twice")
 	}
-	expect("with two desks", deskGrain+largestDesk)
+	expect("with two desks", 1024+largestDesk)
 
 	small.Release()
 	if m.borrowDesk(largestDesk+1) != nil {

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"fmt"
+	"math/bits"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -25,11 +26,12 @@ func newMemory() *memory {
 }
 
 func (m *memory) Alloc(size int) (store.Region, error) {
-	block, err := reserve(size + alignment)
+	align := min(alignment, 1<<bits.Len(uint(max(size, store.Align)-1))) // a small desk needs no huge page
+	block, err := reserve(size + align)
 	if err != nil {
 		return store.Region{}, fmt.Errorf("%w (%w)", store.ErrOutOfMemory, err)
 	}
-	start := unsafe.Pointer(&block[-uintptr(unsafe.Pointer(&block[0]))%alignment])
+	start := unsafe.Pointer(&block[-uintptr(unsafe.Pointer(&block[0]))%uintptr(align)])
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.blocks[start] = block
