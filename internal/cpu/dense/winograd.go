@@ -24,15 +24,11 @@ const (
 	productCost = frequencies / 2 // for each tile and each channel of the other side
 	imageCost   = 120             // to transform a tile
 	filterCost  = 70              // to transform a filter
-	fetchCost   = 40              // to wait for a filter that is in no cache
 	sumCost     = 80              // to add a filter's partial gradient
 )
 
 // mostTransposers is how many tasks may each transpose the same filters.
 const mostTransposers = 2
-
-// cachedWeights is the most elements of filters that stay near a core.
-const cachedWeights = 1 << 19
 
 // suitsWinograd reports whether the convolution has the right form, and enough
 // channels and full enough tiles to repay the transforms.
@@ -53,9 +49,6 @@ func (c *ConvData[T]) winogradShare() float64 {
 	y := c.output()
 	tiles, in, out := float64(y.tiles()), float64(c.In/c.Groups), float64(c.Out/c.Groups)
 	cost := max(tiles, 4)*in*out*productCost + tiles*(in+out)*imageCost + in*out*filterCost
-	if in*out*9 > cachedWeights { // the direct product fetches such filters while it multiplies
-		cost += in * out * fetchCost
-	}
 	return cost / (float64(y.pixels()) * in * out * 9 / 2)
 }
 
