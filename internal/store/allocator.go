@@ -37,10 +37,6 @@ const (
 	segmentGrain = 2 << 20
 )
 
-// An allocator grows freely until it holds cacheSlack more than one and a half
-// times the most that it ever lent at once. Past that it first gives back idle segments.
-const cacheSlack = 128 << 20
-
 // The debug switches.
 var (
 	// poison fills freed and fresh blocks with NaN.
@@ -109,11 +105,8 @@ func NewAllocator(home *Home, source Source) *Allocator {
 	return l.join(home, source, false)
 }
 
-// Sibling returns an allocator with segments of its own, for another stream.
-// It shares a's counters.
-func (a *Allocator) Sibling(source Source) *Allocator { return a.join(a.home, source, false) }
-
-// Pool is Sibling for a captured graph: it gives no segment back until Retire.
+// Pool returns an allocator for a captured graph. It shares a's counters, but has segments
+// of its own, and gives none back until Retire.
 func (a *Allocator) Pool(home *Home, source Source) *Allocator { return a.join(home, source, true) }
 
 func (l *ledger) join(home *Home, source Source, private bool) *Allocator {
@@ -224,11 +217,19 @@ func (a *Allocator) take(size int, trim bool) (*loan, error) {
 	return a.newLoan(b), nil
 }
 
+// allowance returns how much an allocator may hold, given the most that it ever lent at once,
+// before it gives back idle segments. That is cheap on the host, and on a GPU waits for the queued work.
+func (a *Allocator) allowance(most int64) int64 {
+	if a.home.OnHost() {
+		return most + most/16 + 4<<20
+	}
+	return most + most/2 + 128<<20
+}
+
 // shed makes room for a new segment, for a request that no idle block fits. Only
 // segments smaller than the new one go, so work that repeats soon stops shedding.
 func (a *Allocator) shed(size, reserve int) {
-	most := max(a.most, a.lent+int64(size))
-	limit := most + most/2 + cacheSlack - int64(reserve)
+	limit := a.allowance(max(a.most, a.lent+int64(size))) - int64(reserve)
 	if a.private || a.held <= limit {
 		return
 	}

@@ -21,14 +21,30 @@ func mustAlloc(t rapid.TB, a *Allocator, size int) *Buffer {
 }
 
 func TestCacheIsBoundedWhileSizesGrow(t *testing.T) {
-	a := NewAllocator(new(Home), &card{room: 1 << 50})
-	for size := 1 << 20; size < 4<<30; size += size / 50 {
-		x, y := mustAlloc(t, a, size), mustAlloc(t, a, size/3)
-		if stats := a.Stats(); stats.Reserved > 2*stats.Peak+cacheSlack {
-			t.Fatalf("at %d bytes: %+v", size, stats)
+	for home, slack := range map[*Home]int64{new(Home): 4 << 20, cardHome(): 128 << 20} {
+		a := NewAllocator(home, &card{room: 1 << 50})
+		for size := 1 << 20; size < 4<<30; size += size / 50 {
+			x, y := mustAlloc(t, a, size), mustAlloc(t, a, size/3)
+			if stats := a.Stats(); stats.Reserved > 2*stats.Peak+slack {
+				t.Fatalf("at %d bytes: %+v", size, stats)
+			}
+			x.Release()
+			y.Release()
 		}
-		x.Release()
-		y.Release()
+	}
+}
+
+func cardHome() *Home { return &Home{Read: func([]byte, Region) error { return nil }} }
+
+func TestOnlyTheHostTradesSmallSegmentsForALargeOneAtOnce(t *testing.T) {
+	for home, want := range map[*Home]int64{new(Home): 40 << 20, cardHome(): 72 << 20} {
+		a := NewAllocator(home, &card{room: 1 << 30})
+		for _, b := range []*Buffer{mustAlloc(t, a, 16<<20), mustAlloc(t, a, 16<<20)} {
+			b.Release()
+		}
+		if mustAlloc(t, a, 40<<20).Release(); a.Stats().Reserved != want {
+			t.Errorf("on the host: %t; %d bytes are reserved, want %d", home.OnHost(), a.Stats().Reserved, want)
+		}
 	}
 }
 
@@ -36,7 +52,7 @@ func TestCacheIsBoundedWhileSizesGrow(t *testing.T) {
 func TestRepeatedWorkStopsGoingToTheSource(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		source := &card{room: 1 << 50}
-		a := NewAllocator(new(Home), source)
+		a := NewAllocator(rapid.SampledFrom([]*Home{new(Home), cardHome()}).Draw(t, "home"), source)
 		sizes := rapid.SliceOfN(rapid.IntRange(1, 1<<30), 1, 60).Draw(t, "sizes")
 		window := rapid.IntRange(1, 5).Draw(t, "window")
 		for range 30 {
