@@ -95,8 +95,7 @@ func (t *Tape) subscript(x *tensor.Tensor, indices []*tensor.Tensor) subscript {
 	axis, rows := 0, 1
 	before, end, together := -1, 0, true // where the indexed axes start and end
 	// Choosing the rows checks a place's range, unless a sum over several axes or an empty x hides it.
-	// The host has checked what it can see, but no exported model would.
-	hidden := (len(present(indices)) > 1 || x.Len() == 0) && (t.trace != nil || !t.exec.Backend().Allocator().Home().OnHost())
+	hidden := len(present(indices)) > 1 || x.Len() == 0
 	for i, index := range indices {
 		span := 1
 		if index != nil && index.DType() == tensor.Bool {
@@ -163,6 +162,9 @@ func (t *Tape) fromFront(index *tensor.Tensor, n int) *tensor.Tensor {
 
 // checked returns places, and fails unless they are among n. A look-up does that on any device.
 func (t *Tape) checked(places *tensor.Tensor, n int) *tensor.Tensor {
+	if t.exec.SeesIndices() && t.trace == nil { // fromFront has done it, which no exported model would
+		return places
+	}
 	return t.Reshape(t.Gather(t.count(n), 0, t.Reshape(places, -1)), places.Shape()...)
 }
 

@@ -206,3 +206,22 @@ func TestComposedOperationsNameTheirMisuse(t *testing.T) {
 		}
 	}
 }
+
+func TestAReplayChecksSubscriptsInWrappedMemory(t *testing.T) {
+	column, x := []int64{0}, tensor.FromSlice([]float32{0, 1, 2, 10, 11, 12, 20, 21, 22}, 3, 3)
+	step := autograd.Compile(tensor.Host(), func(tp *autograd.Tape, in []*tensor.Tensor) ([]*tensor.Tensor, error) {
+		return []*tensor.Tensor{tp.Index(in[0], tp.Ones(tensor.Int64, 1), tensor.Wrap(column, 1))}, nil
+	}, autograd.WithReplay())
+	defer step.Release()
+	for column[0] = range 3 {
+		y, err := step.Run(t.Context(), x)
+		if err != nil {
+			t.Fatal(err)
+		}
+		expectValues(t, "Index", y[0], 10+float64(column[0]))
+	}
+	column[0] = 3
+	if _, err := step.Run(t.Context(), x); err == nil || !strings.Contains(err.Error(), "index 3 is out of range") {
+		t.Errorf("a column past the last gives %v", err)
+	}
+}

@@ -32,7 +32,7 @@ type Device interface {
 type MemoryStats struct {
 	Live     int64 // in tensors and workspaces
 	Peak     int64 // the most that was live
-	Reserved int64 // taken from the system: live, cached for reuse, or holding packed weights
+	Reserved int64 // taken from the system: live, cached for reuse, or holding packed weights and scratch
 }
 
 // Host returns the device of tensors on Go's heap, such as those of

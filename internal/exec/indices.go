@@ -46,6 +46,9 @@ func (c *Context) CheckSubscripts(x *tensor.Tensor, n int) {
 	c.checkBounds(x, bounds{"index", -int64(n), int64(n), nil})
 }
 
+// SeesIndices reports whether CheckIndices and CheckSubscripts leave nothing for kernels to check.
+func (c *Context) SeesIndices() bool { return c.backend.Allocator().Home().OnHost() }
+
 // bounds allow the values in [first, end), and those to ignore.
 type bounds struct {
 	what       string
@@ -68,7 +71,7 @@ func (c *Context) checkBounds(x *tensor.Tensor, b bounds) {
 				Run: func(_ kernel.Backend, e *program.External) { b.check(e.Reads[0]) }})
 		}
 		return
-	case c.Capturing() && !r.Made(buf):
+	case c.Capturing() && (!r.Made(buf) || buf.Exposed()):
 		// The values change between replays, and x's handle will be gone.
 		h := kernel.Handle(x).View()
 		h.Owner, h.Node = nil, nil

@@ -5,7 +5,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/store"
 )
 
@@ -21,6 +20,8 @@ type desk struct {
 // A desk doubles as it must, up to a size that no core's cache would hold.
 const largestDesk = 4 << 20
 
+func (d *desk) claim() bool { return !d.busy.Load() && d.busy.CompareAndSwap(false, true) }
+
 func (d *desk) Release() { d.busy.Store(false) }
 
 // usualDesks holds the number of the desk that each core had last, since a sync.Pool gives a
@@ -32,32 +33,40 @@ func (m *memory) borrowDesk(bytes int) *desk {
 	if bytes > largestDesk {
 		return nil
 	}
-	usual := usualDesks.Get().(*int)
-	defer usualDesks.Put(usual)
-	for range m.desks {
-		if d := &m.desks[*usual%len(m.desks)]; d.busy.CompareAndSwap(false, true) {
-			m.furnish(d, bytes)
-			return d
-		}
-		*usual++
+	d := m.claimDesk()
+	if d == nil {
+		return nil
 	}
-	return nil
-}
-
-func (m *memory) furnish(d *desk, bytes int) {
 	if d.Size < bytes {
 		m.empty(d)
-		larger, err := m.Alloc(1 << bits.Len(uint(bytes-1)))
-		if err != nil {
+		var err error
+		if d.Region, err = m.Alloc(1 << bits.Len(uint(bytes-1))); err != nil {
 			d.Release()
-			kernel.Fail(err)
+			return nil
 		}
-		d.Region = larger
 		m.hoarded.Add(int64(d.Size))
 	}
 	if store.Poisoning() {
 		m.Poison(d.Slice(0, bytes))
 	}
+	return d
+}
+
+// claimDesk takes the core's usual desk, or else the first that is free, so that no more get
+// memory than are in use at once.
+func (m *memory) claimDesk() *desk {
+	usual := usualDesks.Get().(*int)
+	defer usualDesks.Put(usual)
+	if *usual < len(m.desks) && m.desks[*usual].claim() {
+		return &m.desks[*usual]
+	}
+	for i := range m.desks {
+		if m.desks[i].claim() {
+			*usual = i
+			return &m.desks[i]
+		}
+	}
+	return nil
 }
 
 func (m *memory) empty(d *desk) {
@@ -73,7 +82,7 @@ func (m *memory) Hoarded() int64 { return m.hoarded.Load() }
 // Trim gives back the memory of the desks that are not in use.
 func (m *memory) Trim() {
 	for i := range m.desks {
-		if d := &m.desks[i]; d.busy.CompareAndSwap(false, true) {
+		if d := &m.desks[i]; d.claim() {
 			m.empty(d)
 			d.Release()
 		}

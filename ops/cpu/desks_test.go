@@ -41,3 +41,18 @@ func TestDesksAreLentOnceCountedAndGivenBack(t *testing.T) {
 	}
 	expect("after Close", 0)
 }
+
+func TestNoMoreDesksGetMemoryThanAreInUseAtOnce(t *testing.T) {
+	m := newMemory()
+	m.desks = make([]desk, 64)
+	defer m.freeAll()
+	held := m.borrowDesk(1024)
+	for range len(m.desks) { // as when tasks are interrupted, and others run on their core
+		next := m.borrowDesk(1024)
+		held.Release()
+		held = next
+	}
+	if m.Hoarded() > 8*1024 { // the usual ones of a few cores may be among them
+		t.Errorf("two desks in use at a time hold %d bytes", m.Hoarded())
+	}
+}

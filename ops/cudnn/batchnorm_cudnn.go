@@ -46,8 +46,8 @@ func (p normProblem) describe() (dims, strides []int) {
 	return []int{p.Batch, p.Channels, height, 1}, []int{height * p.Channels, 1, p.Channels, p.Channels}
 }
 
-// standIn returns nil unless x is. cuDNN has no optional parameters, so it then makes one
-// with the same value in each channel, which the caller releases.
+// standIn makes up for a parameter x that is missing, since cuDNN has no optional ones. It returns
+// one with the same value in each channel, which the caller releases, or nil if x is there.
 func (b *backend) standIn(x *tensor.Tensor, value float64, n *kernel.Norm) *tensor.Tensor {
 	if x != nil {
 		return nil

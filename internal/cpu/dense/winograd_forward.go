@@ -59,7 +59,8 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 	xStride, uStride, yStride := spectrumStride(most*depth), spectrumStride(depth*width), spectrumStride(most*width)
 	xBlock, tapStride := frequencies*xStride, depth*width+line
 	xSize, xStep := in/depth*xBlock, xBlock
-	if min(ceilDiv(w.groups*ceilDiv(out, w.panel), parts)*w.panel, out) <= width { // each block is used once
+	// Columns that go in one pass need each block of the input's spectrum only once.
+	if columns := ceilDiv(w.groups*ceilDiv(out, w.panel), parts) * w.panel; min(columns, out) <= width {
 		xSize, xStep = xBlock, 0
 	}
 	cols := steps(depth, 1)
@@ -90,8 +91,10 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 				own := filters.cols.offsets(table.cols[:], col, col+blk.width, group*filters.step)
 				for channel := 0; channel < in; channel += depth {
 					x := spectrum[T]{xs[channel/depth*xStep:], xStride}
-					for t := 0; t < tiles && col == lo; t++ {
-						w.transform[transformInput](inputs[t*36:][:36], x.data[t*depth:], nil, tmp, group*in+channel, xStride, 1, depth/w.lanes, 0, 0)
+					if col == lo {
+						for t := range tiles {
+							w.transform[transformInput](inputs[t*36:][:36], x.data[t*depth:], nil, tmp, group*in+channel, xStride, 1, depth/w.lanes, 0, 0)
+						}
 					}
 					for tap := range taps {
 						if row := tap*in + channel; packed != nil {
