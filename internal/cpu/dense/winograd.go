@@ -4,7 +4,6 @@ import (
 	"sync"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
-	"github.com/spoolml/spool/internal/cpu/vec"
 )
 
 // Winograd's F(4×4, 3×3) cuts the output into tiles of 4×4 pixels. A tile's 6×6
@@ -83,8 +82,7 @@ type tileAddresses[T Float] struct {
 	inputs  [maxTiles * 36]*T
 	outputs [maxTiles * 16]*T
 
-	rows, cols [maxChannels]int     // of a block of filters
-	runs       [9 * maxChannels]int // of the next one
+	rows, cols [maxChannels]int // of a block of filters
 }
 
 // Made anew by each task, they would be most of a step's garbage, and the more so the more cores there are.
@@ -140,21 +138,9 @@ type spectrum[T Float] struct {
 // spectrumStride keeps the matrices, of size elements, out of one another's cache sets.
 func spectrumStride(size int) int { return roundUp(size, 2*line) + line }
 
-// runs are pieces of data of one length.
-type runs[T Float] struct {
-	data   []T
-	starts []int
-	length int
-}
-
-// multiplySpectra runs blk for each frequency. Meanwhile it fetches the filters that are wanted
-// next, whose pieces are too short for the processor to foresee.
-func (w winograd[T]) multiplySpectra(blk *block[T], c, a, b spectrum[T], next runs[T]) {
-	prefetch, n := vec.For[T]().Prefetch, len(next.starts)
+// multiplySpectra runs blk for each frequency.
+func (w winograd[T]) multiplySpectra(blk *block[T], c, a, b spectrum[T]) {
 	for f := range frequencies {
-		for _, start := range next.starts[f*n/frequencies : (f+1)*n/frequencies] {
-			prefetch(next.data[start:][:next.length])
-		}
 		blk.c, blk.a, blk.b = c.data[f*c.stride:], a.data[f*a.stride:], b.data[f*b.stride:]
 		w.multiply(blk)
 	}

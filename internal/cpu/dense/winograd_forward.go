@@ -108,11 +108,7 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 					if channel+depth == in {
 						blk.mode |= e.mode & withGain
 					}
-					var next runs[T]
-					if packed == nil && channel+depth < in {
-						next = filterRuns(table.runs[:], filters, own, channel+depth, depth)
-					}
-					w.multiplySpectra(&blk, y, x, u, next)
+					w.multiplySpectra(&blk, y, x, u)
 					blk.mode &^= overwrite
 				}
 				for t := range tiles {
@@ -128,15 +124,4 @@ func (w winograd[T]) convolve(scratch *arena, filters *matrix[T], keep Keeper, e
 			w.finishRows(w.y.data, rows, w.y.channels, ending[T]{addend: e.addend, mode: e.mode &^ (withGain | withBias)})
 		})
 	}
-}
-
-// filterRuns returns where some columns of the filters lie, for depth channels from one on.
-func filterRuns[T Float](room []int, filters *matrix[T], cols []int, channel, depth int) runs[T] {
-	first, tap := filters.rows.offset(channel), filters.rows.offset(filters.rows.len()/9)-filters.rows.first
-	across, length := dim{depth, filters.rows.dims[0].stride}, len(cols)
-	if filters.transposed() {
-		across, length = dim{len(cols), filters.cols.dims[0].stride}, depth
-	}
-	starts := newAxis(first+cols[0], dim{9, tap}, across)
-	return runs[T]{filters.data, starts.offsets(room, 0, starts.len(), 0), length}
 }

@@ -39,7 +39,6 @@ func (w winograd[T]) filterGrad(scratch *arena, dw []T) {
 	yStride, xStride, uStride := spectrumStride(most*line), spectrumStride(most*width), spectrumStride(line*width)
 	yBlock, lines := frequencies*yStride, min(ceilDiv(w.y.channels/line, outParts), out/line)
 	cRows, aRows, aCols := steps(line, width), steps(line, 1), steps(most, line)
-	filterStarts := steps(9*line, in)
 
 	parallel.Do(tileParts*outParts*inParts, parallel.Workers(), func(task, _ int) {
 		i0, i1 := span(in, w.panel, inParts, task%inParts)
@@ -83,8 +82,7 @@ func (w winograd[T]) filterGrad(scratch *arena, dw []T) {
 							group*in+col, xStride, blk.width/panel, panel/w.lanes, 0, (tiles-1)*panel)
 					}
 					for o := o0; o < o1; o += line {
-						results := runs[T]{dst[o*9*in+col:], filterStarts, blk.width}
-						w.multiplySpectra(&blk, u, spectrum[T]{y[(o-o0)/line*yBlock:], yStride}, x, results)
+						w.multiplySpectra(&blk, u, spectrum[T]{y[(o-o0)/line*yBlock:], yStride}, x)
 						inverse(taps, u.data, nil, tmp, o*9*in+col, uStride, line, blk.width/w.lanes, 9*in-blk.width, width-blk.width)
 					}
 				}
