@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"math/bits"
 	"unsafe"
 
 	"github.com/spoolml/spool/internal/cpu/parallel"
@@ -24,6 +25,9 @@ func computing[F any](dtype tensor.DType, forFloat32, forFloat64, forInt64 F) F 
 	}
 	return forInt64
 }
+
+// bySize returns the one of four choices that suits elements of 1, 2, 4 or 8 bytes.
+func bySize[F any](size int, choices ...F) F { return choices[bits.TrailingZeros(uint(size))] }
 
 // An array is a tensor's memory seen as numbers of type T, whatever its dtype.
 // It is what lets each kernel be written once. Places count elements from the

@@ -8,7 +8,6 @@ import (
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/kernel"
 	"github.com/spoolml/spool/internal/layout"
-	"github.com/spoolml/spool/internal/store"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -27,11 +26,11 @@ func (*backend) Fusion() kernel.Fusion {
 }
 
 func (b *backend) Fused(k *kernel.Fused) {
-	c := newChain(k)
 	if i := slices.IndexFunc(k.Terms, func(t kernel.Term) bool { return t.Kind == kernel.Fold }); i >= 0 {
-		computing(k.Terms[i].DType, foldChain[float32], foldChain[float64], nil)(b, c, i)
+		computing(k.Terms[i].DType, foldChain[float32], foldChain[float64], nil)(b, k, i)
 		return
 	}
+	c := newChain(k)
 	// Strips hold whole rows, or stay within one, so that operands repeat or lie in place.
 	n, row := layout.Len(k.Shape), k.Shape[len(k.Shape)-1]
 	if row <= strip {
@@ -161,52 +160,4 @@ func (h *hand) run(lo, n int) {
 	for _, link := range h.links {
 		link(h, lo, n)
 	}
-}
-
-// A chainSource computes the operand of a Fold when Reduce asks for it, and with
-// that all else that the kernel stores for those places.
-type chainSource[T number] struct {
-	*hand
-	term int
-}
-
-func foldChain[T number](b *backend, c *chain, fold int) {
-	t := &c.Terms[fold]
-	stored := slices.IndexFunc(c.Terms, func(t kernel.Term) bool { return t.Kind == kernel.Store && t.Args[0] == fold })
-	out := kernel.Handle(c.Terms[stored].X).View()
-	for axis, stride := range out.Strides() {
-		if stride == 0 {
-			out.Dims[axis] = 1
-		}
-	}
-	x := kernel.Over(new(store.Buffer), c.Terms[t.Args[0]].DType, layout.RowMajor, c.Shape...)
-	r := &kernel.Reduce{Op: t.Fold, Out: kernel.Tensor(out), X: x, Scale: t.P}
-	reduce[T, float64](b, r, func() source[T] { return chainSource[T]{c.newHand(), t.Args[0]} })
-}
-
-func (s chainSource[T]) read(buf []T, at, step, n int) []T { //nolint:unused // called through source
-	size := strip
-	if step != 1 {
-		size = 1
-	}
-	for done := 0; done < n; done += size {
-		s.run(at+done*step, min(size, n-done))
-		values := as[T](s.values[s.term])
-		if len(values) == n {
-			return values
-		}
-		copy(buf[done:], values)
-	}
-	return buf[:n]
-}
-
-func (s chainSource[T]) readPatch(buf []T, p patch) []T { //nolint:unused // called through source
-	if p.even() {
-		return s.read(buf, p.at, p.colStep, p.rows*p.cols)
-	}
-	for r := range p.rows {
-		row := buf[r*p.cols:][:p.cols]
-		copy(row, s.read(row, p.at+r*p.rowStep, p.colStep, p.cols))
-	}
-	return buf[:p.rows*p.cols]
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/spoolml/spool/internal/cpu/vec"
 	"github.com/spoolml/spool/internal/kernel"
-	"github.com/spoolml/spool/internal/layout"
 	"github.com/spoolml/spool/tensor"
 )
 
@@ -23,6 +22,11 @@ func slotOf[T number](h *hand, i, n int) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(&h.room[i])), n)
 }
 
+// spareArray returns room for a strip of elements of another type than T.
+func spareArray[T number](h *hand, dtype tensor.DType) array[T] {
+	return array[T]{bytes: as[byte](h.room[0][:]), dtype: dtype}
+}
+
 // add appends the link that computes term i into a slot.
 func (c *chain) add(i, slot int, lastUse []int) {
 	t := &c.Terms[i]
@@ -36,8 +40,8 @@ func (c *chain) add(i, slot int, lastUse []int) {
 		link = drawing(t.X, i, slot)
 	case kernel.Apply:
 		dtype := t.DType
-		if a := t.Args[0]; a >= 0 && (t.Op != kernel.Copy || c.Terms[a].DType.Size() > 1) {
-			dtype = c.Terms[a].DType
+		if a := t.Args[0]; a >= 0 {
+			dtype = workingType(t.Op, t.DType, c.Terms[a].DType)
 		}
 		link = computing(dtype, applying[float32], applying[float64], applying[int64])(c, i, slot, c.destination(i, lastUse))
 	case kernel.Store:
@@ -74,55 +78,24 @@ func (c *chain) destination(i int, lastUse []int) *tensor.Tensor {
 	return out
 }
 
-// A walk finds a kernel's places in one tensor.
-type walk struct {
-	loop      layout.Loop
-	run, step int // of the innermost axis
-}
-
-func newWalk(x *tensor.Tensor) *walk {
-	var dense [layout.MaxRank]int
-	layout.RowMajor.Strides(dense[:], kernel.Shape(x))
-	l := layout.NewLoop(kernel.Shape(x), dense[:], kernel.Strides(x))
-	return &walk{l, l.Shape[l.Rank-1], l.Strides[1][l.Rank-1]}
-}
-
-// within returns where n places from lo are, if they are neighbours in memory.
-func (w *walk) within(lo, n int) (at int, ok bool) {
-	switch {
-	case w.step != 1:
-		return 0, false
-	case w.loop.Rank == 1:
-		return lo, true
-	}
-	return locate(&w.loop, w.loop.Rank, lo)[1], lo%w.run+n <= w.run
-}
-
-// runs calls f for each evenly spaced run of the n places from lo.
-func (w *walk) runs(lo, n int, f func(done, at, count int)) {
-	l, outer := &w.loop, w.loop.Rank-2
-	row, skip := lo/w.run, lo%w.run
-	for done, at, left := 0, 0, 0; done < n; row, skip, left = row+1, 0, left-1 {
-		if left > 0 {
-			at += l.Strides[1][outer]
-		} else if at = locate(l, l.Rank-1, row)[1]; outer >= 0 {
-			left = l.Shape[outer] - row%l.Shape[outer]
-		}
-		count := min(w.run-skip, n-done)
-		f(done, at+skip*w.step, count)
-		done += count
-	}
-}
-
 func loading[T number](x *tensor.Tensor, term, slot int, inPlace bool) func(*hand, int, int) {
-	a, w := arrayOf[T](x), newWalk(x)
+	a, w := arrayOf[T](x), newWalk(x).tabulated()
 	return func(h *hand, lo, n int) {
 		if at, ok := w.within(lo, n); ok && inPlace && a.own != nil {
 			h.values[term] = as[byte](a.own[at : at+n])
 			return
 		}
 		dst := slotOf[T](h, slot, n)
-		w.runs(lo, n, func(done, at, count int) { a.load(dst[done:done+count], at, w.step) })
+		switch {
+		case w.offsets == nil:
+			w.runs(lo, n, func(done, at, count int) { a.load(dst[done:done+count], at, w.step) })
+		case a.own != nil:
+			w.gather(as[byte](dst), a.bytes, a.dtype.Size(), lo, n)
+		default:
+			packed := spareArray[T](h, a.dtype)
+			w.gather(packed.bytes, a.bytes, a.dtype.Size(), lo, n)
+			packed.load(dst, 0, 1)
+		}
 		h.values[term] = as[byte](dst)
 	}
 }
@@ -148,10 +121,19 @@ func drawing(x *tensor.Tensor, term, slot int) func(*hand, int, int) {
 }
 
 func storing[T number](x *tensor.Tensor, term int) func(*hand, int, int) {
-	a, w := arrayOf[T](x), newWalk(x)
+	a, w := arrayOf[T](x), newWalk(x).tabulated()
 	return func(h *hand, lo, n int) {
 		src := as[T](h.values[term])
-		w.runs(lo, n, func(done, at, count int) { a.write(src[done:done+count], at, w.step) })
+		switch {
+		case w.offsets == nil:
+			w.runs(lo, n, func(done, at, count int) { a.write(src[done:done+count], at, w.step) })
+		case a.own != nil:
+			w.scatter(a.bytes, as[byte](src), a.dtype.Size(), lo, n)
+		default:
+			packed := spareArray[T](h, a.dtype)
+			packed.store(src, 0, 1)
+			w.scatter(a.bytes, packed.bytes, a.dtype.Size(), lo, n)
+		}
 	}
 }
 
@@ -174,7 +156,7 @@ func applying[T number](c *chain, term, slot int, out *tensor.Tensor) func(*hand
 		f(dst, in[0], in[1], in[2], p, q)
 	}
 
-	if unrounded := own == tensor.Float32 && t.DType.Size() == 2 && !t.Round; t.DType != own && !t.Op.Compares() && !unrounded {
+	if unrounded := own == tensor.Float32 && t.DType.Size() == 2 && !t.Round; t.DType != own && !givesTruths(t.Op, t.DType) && !unrounded {
 		// The result goes through its type, as it would through memory.
 		round := computing(c.held[term], roundToSlot[float32, T], roundToSlot[float64, T], roundToSlot[int64, T])
 		return func(h *hand, _, n int) {

@@ -20,16 +20,7 @@ const indexGrain = grain / 4
 const shortRow, rowsAhead = 256, 8
 
 func (*backend) Gather(out, src, index *tensor.Tensor, axis int) {
-	switch out.DType().Size() {
-	case 1:
-		gather[uint8](out, src, index, axis)
-	case 2:
-		gather[uint16](out, src, index, axis)
-	case 4:
-		gather[uint32](out, src, index, axis)
-	default:
-		gather[uint64](out, src, index, axis)
-	}
+	bySize(out.DType().Size(), gather[uint8], gather[uint16], gather[uint32], gather[uint64])(out, src, index, axis)
 }
 
 // eachRun cuts a loop's innermost axis into runs of at most length, and calls

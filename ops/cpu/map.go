@@ -23,15 +23,26 @@ func (*backend) Map(m *kernel.Map) {
 		return
 	case m.Op == kernel.Copy && castAtOnce(m.Out, m.A):
 		return
-	case m.Op == kernel.Copy && m.A.DType().Size() == 1:
-		// Every type holds a byte exactly, so convert on the way in.
 	case m.A != nil:
-		dtype = m.A.DType()
-	}
-	if dtype == tensor.Bool && (m.Op.Compares() || m.Op == kernel.Min || m.Op == kernel.Max) {
-		dtype = tensor.Float32 // for its vector loops
+		dtype = workingType(m.Op, dtype, m.A.DType())
 	}
 	computing(dtype, mapAs[float32], mapAs[float64], mapAs[int64])(m)
+}
+
+// workingType returns the dtype in whose loops op makes a result from operands of the given types.
+func workingType(op kernel.MapOp, result, operands tensor.DType) tensor.DType {
+	switch {
+	case op == kernel.Copy && operands.Size() == 1:
+		return result // every type holds a byte exactly, so convert on the way in
+	case operands == tensor.Bool && givesTruths(op, result):
+		return tensor.Float32 // for its vector loops
+	}
+	return operands
+}
+
+// givesTruths reports whether op computes nothing but 0 and 1 on its way to a result of that type.
+func givesTruths(op kernel.MapOp, result tensor.DType) bool {
+	return op.Compares() || result == tensor.Bool && (op == kernel.Min || op == kernel.Max)
 }
 
 // givesZeros reports whether m plainly sets no bit, as at the start of many a gradient.

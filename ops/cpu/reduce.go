@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/spoolml/spool/internal/cpu/dense"
 	"github.com/spoolml/spool/internal/cpu/parallel"
 	"github.com/spoolml/spool/internal/cpu/vec"
@@ -27,7 +29,7 @@ func (*array[T]) release() {} //nolint:unused // called through source
 
 func reduceStored[T, A number](b *backend, r *kernel.Reduce) {
 	x := arrayOf[T](r.X)
-	reduce[T, A](b, r, func() source[T] { return &x })
+	newReduction[T, A](r).reduce(b, r, func() source[T] { return &x })
 }
 
 // splitAxes returns a loop over the axes that stay, in X and Out, and one over
@@ -46,6 +48,7 @@ type reduction[T, A number] struct {
 	kept, folded layout.Loop
 	rows, cols   int  // of a whole patch
 	down         int  // patches along the innermost folded axis
+	together     int  // patches that are read at once, since each starts where the last ends
 	apart        bool // the columns lie in memory, not the rows
 
 	whole func([]T) T    // folds a slice
@@ -84,23 +87,41 @@ func newReduction[T, A number](r *kernel.Reduce) *reduction[T, A] {
 		d.rows, d.cols = max(span/width, 1), min(width, dense.Padded(ceilDiv(width, ceilDiv(width, tile/4))))
 	}
 	d.rows = min(d.rows, depth)
-	d.down = ceilDiv(depth, d.rows)
+	d.down, d.together = ceilDiv(depth, d.rows), 1
+	if !d.apart && across[0] == 1 && along[0] == d.cols {
+		d.together = max(strip/(d.rows*d.cols), 1)
+	}
 	return d
 }
 
-// patch returns the i-th patch of so many results, the first at a place in x.
-func (d *reduction[T, A]) patch(at, cols, i int) patch {
+// patch returns as one the n patches from the i-th, of so many results, the first at a place in x.
+func (d *reduction[T, A]) patch(at, cols, i, n int) patch {
 	last := d.folded.Rank - 1
 	row, along := i%d.down*d.rows, d.folded.Strides[0][last]
 	at += locate(&d.folded, last, i/d.down)[0] + row*along
-	return patch{at, min(d.rows, d.folded.Shape[last]-row), cols, along, d.kept.Strides[0][d.kept.Rank-1]}
+	return patch{at, min(n*d.rows, d.folded.Shape[last]-row), cols, along, d.kept.Strides[0][d.kept.Rank-1]}
+}
+
+// run returns how many neighbours in memory a source is asked for at a time.
+func (d *reduction[T, A]) run() int {
+	p := d.patch(0, d.cols, 0, d.together)
+	if d.apart {
+		p = p.turned()
+	}
+	switch {
+	case p.colStep != 1:
+		return 1
+	case p.even():
+		return p.rows * p.cols
+	}
+	return p.cols
 }
 
 // foldApart is fold for results that lie far apart: it takes one at a time.
 func (d *reduction[T, A]) foldApart(w *workspace, x source[T], totals []A, at, lo, hi int) {
 	buf := tileOf[T](w, 0)
 	for i := lo; i < hi; i++ {
-		p := d.patch(at, len(totals), i)
+		p := d.patch(at, len(totals), i, 1)
 		var all []T
 		if p.rowStep == 1 && p.colStep == p.rows {
 			all = x.read(buf, p.at, 1, p.rows*p.cols)
@@ -130,11 +151,14 @@ func (d *reduction[T, A]) fold(w *workspace, x source[T], totals []A, at, lo, hi
 	}
 	for first := lo; first < hi; first += block {
 		acc := tileOf[T](w, 1)[:0]
-		for i := first; i < min(first+block, hi); i++ {
-			values := x.readPatch(tileOf[T](w, 0), d.patch(at, len(totals), i))
-			both := min(len(acc), len(values))
-			d.pairs(acc[:both], acc, values, nil, 0, 0)
-			acc = append(acc, values[both:]...)
+		for i, end := first, min(first+block, hi); i < end; {
+			n := min(d.together, end-i, d.down-i%d.down)
+			for values := range slices.Chunk(x.readPatch(tileOf[T](w, 0), d.patch(at, len(totals), i, n)), d.rows*len(totals)) {
+				both := min(len(acc), len(values))
+				d.pairs(acc[:both], acc, values, nil, 0, 0)
+				acc = append(acc, values[both:]...)
+			}
+			i += n
 		}
 		acc = foldRows(d.pairs, acc, len(totals))
 		if first == lo {
@@ -148,8 +172,8 @@ func (d *reduction[T, A]) fold(w *workspace, x source[T], totals []A, at, lo, hi
 }
 
 // reduce takes only the layout of r.X, and its elements from what open returns.
-func reduce[T, A number](b *backend, r *kernel.Reduce, open func() source[T]) {
-	d, out := newReduction[T, A](r), arrayOf[A](r.Out)
+func (d *reduction[T, A]) reduce(b *backend, r *kernel.Reduce, open func() source[T]) {
+	out := arrayOf[A](r.Out)
 	width, steps, lines := innermost(&d.kept)
 	_, _, sheets := innermost(&d.folded)
 	across, patches := ceilDiv(width, d.cols), sheets*d.down
