@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/spoolml/spool/internal/kernel"
+	"github.com/spoolml/spool/tensor"
 )
 
 // recompute looks at each temporary that one group would store for others to load. Where
@@ -182,6 +183,9 @@ func (r *recomputer) trace(v view, reader int, budget *int, first bool, visit fu
 	}
 	def, at := r.definition(r.usages, v.value)
 	cost := def.cost()
+	if r.fusion.Toils && v.dtype == tensor.Float64 && cost == kernel.Dear && def.op != kernel.Div {
+		cost = kernel.Slow // float64 has vector loops only for arithmetic
+	}
 	if *budget -= int(cost); *budget < 0 || r.compared[v.value] || v.random || !visit(v, cost) {
 		return false
 	}

@@ -100,26 +100,6 @@ func loading[T number](x *tensor.Tensor, term, slot int, inPlace bool) func(*han
 	}
 }
 
-func drawing(x *tensor.Tensor, term, slot int) func(*hand, int, int) {
-	s, w, first := streamOf(x), newWalk(x), kernel.Handle(x).Offset
-	return func(h *hand, lo, n int) {
-		dst := slotOf[float32](h, slot, n)
-		take := func(dst []float32, at int) {
-			copy(dst, s.uniforms(slotOf[float32](h, 0, strip+8), at&^3, at+len(dst))[at&3:])
-		}
-		w.runs(lo, n, func(done, at, count int) {
-			if w.step == 1 {
-				take(dst[done:done+count], first+at)
-				return
-			}
-			for k := range count {
-				take(dst[done+k:][:1], first+at+k*w.step)
-			}
-		})
-		h.values[term] = as[byte](dst)
-	}
-}
-
 func storing[T number](x *tensor.Tensor, term int) func(*hand, int, int) {
 	a, w := arrayOf[T](x), newWalk(x).tabulated()
 	return func(h *hand, lo, n int) {

@@ -63,3 +63,23 @@ func TestFusedKernelsFoldAnyNeighbouringAxes(t *testing.T) {
 		l.expect("sums", sums, wantSums, 0)
 	})
 }
+
+func TestFusedKernelsDrawAnyViewOfAStream(t *testing.T) {
+	trials(t, func(l *lab) {
+		shape := l.shape(1 + l.IntN(4))
+		strides, offset := l.strides(shape, true), l.IntN(9)
+		state := tensor.FromSlice([]int64{l.Int64(), 1<<32 - l.Int64N(500)}) // the low word may carry
+		places := kernel.Handle(state).View()
+		places.Offset, places.Rank = offset, uint8(len(shape))
+		copy(places.Dims[:], shape)
+		copy(places.Steps[:], strides)
+		out := l.view(tensor.Float32, shape, false)
+		l.b.Fused(&kernel.Fused{Shape: shape, Terms: []kernel.Term{
+			termOf(kernel.Draw, tensor.Float32, kernel.Tensor(places)), termOf(kernel.Store, tensor.Float32, out, 0),
+		}})
+
+		all := tensor.Zeros(tensor.Float32, offset+layout.Span(shape, strides))
+		l.b.Random(&kernel.Random{Out: all, State: state, Q: 1})
+		l.expect("out", out, valuesOf(all.Strided(offset, shape, strides)), 0)
+	})
+}
