@@ -25,7 +25,10 @@ func maps[T Number]() (loops [kernel.NumMapOps]MapFunc[T]) {
 	loops[kernel.Copy], loops[kernel.Sub], loops[kernel.PowScalar] = same[T], sub[T], powScalar[T]
 	loops[kernel.Equal], loops[kernel.Less], loops[kernel.MulAdd] = equal[T], less[T], mulAdd[T]
 	loops[kernel.LessEqual], loops[kernel.Where], loops[kernel.Clamp] = lessEqual[T], where[T], clamp[T]
-	loops[kernel.FromEnd] = fromEnd[T]
+	loops[kernel.FromEnd], loops[kernel.NotEqual] = fromEnd[T], notEqual[T]
+	if whole { // those of floats mind NaN and the sign of 0
+		loops[kernel.Min], loops[kernel.Max], loops[kernel.Abs] = least[T], most[T], abs[T]
+	}
 	return loops
 }
 
@@ -89,6 +92,30 @@ func sub[T Number](out, a, b, _ []T, _, _ T) {
 func equal[T Number](out, a, b, _ []T, _, _ T) {
 	for i := range out {
 		out[i] = kernel.Choose[T](a[i] == b[i], 1, 0)
+	}
+}
+
+func notEqual[T Number](out, a, b, _ []T, _, _ T) {
+	for i := range out {
+		out[i] = kernel.Choose[T](a[i] != b[i], 1, 0)
+	}
+}
+
+func least[T Number](out, a, b, _ []T, _, _ T) {
+	for i := range out {
+		out[i] = min(a[i], b[i])
+	}
+}
+
+func most[T Number](out, a, b, _ []T, _, _ T) {
+	for i := range out {
+		out[i] = max(a[i], b[i])
+	}
+}
+
+func abs[T Number](out, a, _, _ []T, _, _ T) {
+	for i := range out {
+		out[i] = max(a[i], -a[i])
 	}
 }
 
