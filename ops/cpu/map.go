@@ -202,6 +202,8 @@ func copyBits(dst, src []byte, to, from patch, size int) bool {
 		for r := range to.rows {
 			copy(dst[(to.at+r*to.rowStep)*size:], src[(from.at+r*from.rowStep)*size:][:to.cols*size])
 		}
+	case size == 2 && to.colStep == 1 && from.turnsWidened():
+		return false
 	case size <= 2 && (from.colStep != 0 || to.narrow()):
 		moveSmall(dst, src, to, from, size)
 	default:

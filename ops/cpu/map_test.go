@@ -222,6 +222,25 @@ func TestMapOfRowsWithGaps(t *testing.T) {
 	}
 }
 
+// A transposition goes through float32, and must keep every number, subnormal ones too.
+func TestEveryHalfSurvivesTransposing(t *testing.T) {
+	inEveryLab(t, func(l *lab) {
+		for _, dtype := range []tensor.DType{tensor.BFloat16, tensor.Float16} {
+			x, y := tensor.Zeros(dtype, 256, 256), tensor.Zeros(dtype, 256, 256)
+			for i := range x.Len() {
+				kernel.Data[uint16](x)[i] = uint16(i)
+			}
+			l.b.Map(&kernel.Map{Op: kernel.Copy, Out: y, A: x.Permute(1, 0)})
+			got, want := valuesOf(y), valuesOf(x.Permute(1, 0))
+			for i, v := range want {
+				if math.Float64bits(got[i]) != math.Float64bits(v) && (!math.IsNaN(v) || !math.IsNaN(got[i])) {
+					l.Fatalf("%v: %v became %v", dtype, v, got[i])
+				}
+			}
+		}
+	})
+}
+
 func TestMapIota(t *testing.T) {
 	trials(t, func(l *lab) {
 		m := &kernel.Map{Op: kernel.Iota, Out: l.view(oneOf(l, everyDType...), []int{1 + l.IntN(2*tile)}, false), P: -7, Q: 3}

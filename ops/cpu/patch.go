@@ -20,6 +20,13 @@ func (p patch) narrow() bool {
 	return p.cols <= tinyRow && p.cols < p.rows && (p.cols == 1 || p.rowStep < 256)
 }
 
+// crosswise reports whether the columns lie in memory, not the rows.
+func (p patch) crosswise() bool { return p.rowStep == 1 && p.colStep > 1 }
+
+// turnsWidened reports whether elements of another type do best to be converted a column at a
+// time, and then transposed as numbers.
+func (p patch) turnsWidened() bool { return p.crosswise() && p.rows >= 32 && p.cols >= 16 }
+
 // packed returns the patch of the same shape that has no gaps.
 func (p patch) packed() patch { return patch{0, p.rows, p.cols, p.cols, 1} }
 
@@ -77,8 +84,12 @@ func (a *array[T]) readPatch(buf []T, p patch) []T {
 		for r := range p.rows {
 			fill(buf[r*p.cols:][:p.cols], nil, nil, nil, a.own[p.at+r*p.rowStep], 0)
 		}
-	case a.own != nil && p.rowStep == 1 && p.colStep > 1:
+	case a.own != nil && p.crosswise():
 		vec.For[T]().Transpose(buf[:n], a.own[p.at:], p.rows, p.cols, p.cols, p.colStep)
+	case p.turnsWidened():
+		room := borrowScrap()
+		defer room.Release()
+		vec.For[T]().Transpose(buf[:n], a.readPatch(as[T](room[:]), p.turned()), p.rows, p.cols, p.cols, p.rows)
 	default:
 		for r := range p.rows {
 			a.load(buf[r*p.cols:][:p.cols], p.at+r*p.rowStep, p.colStep)

@@ -45,9 +45,16 @@ func averaging(in, out int) []term {
 
 // resize needs at least one axis to change its length.
 func (b *backend) resize(to, from *tensor.Tensor, how sampling, adjoint bool) {
-	b.viaFloat32(to, []*tensor.Tensor{from}, func(out *tensor.Tensor, in []*tensor.Tensor) {
-		computing(out.DType(), resize[float32], resize[float64], nil)(b, out, in[0], how, adjoint)
-	})
+	samples := to.Dim(0)
+	if to.DType().Size() == 2 { // so few at a time that their widened copies stay in the caches
+		samples = max(1, portionRoom*parallel.Workers()/((to.Len()+from.Len())/samples))
+	}
+	for lo := 0; lo < to.Dim(0); lo += samples {
+		hi := min(lo+samples, to.Dim(0))
+		b.viaFloat32(to.Slice(0, lo, hi, 1), []*tensor.Tensor{from.Slice(0, lo, hi, 1)}, func(out *tensor.Tensor, in []*tensor.Tensor) {
+			computing(out.DType(), resize[float32], resize[float64], nil)(b, out, in[0], how, adjoint)
+		})
+	}
 }
 
 // resize takes a band of the outermost axis at a time through the other axes, so that what lies
