@@ -9,7 +9,7 @@ import (
 )
 
 // A chainSource computes the operand of a Fold when Reduce asks for it, and with
-// that all else that the kernel stores for those places.
+// that all else that the kernel stores for those places. It is asked only for neighbours.
 type chainSource[T number] struct {
 	*hand
 	term int
@@ -45,13 +45,9 @@ func foldChain[T number](b *backend, k *kernel.Fused, fold int) {
 	b.Reduce(r)
 }
 
-func (s chainSource[T]) read(buf []T, at, step, n int) []T { //nolint:unused // called through source
-	size := strip
-	if step != 1 {
-		size = 1
-	}
-	for done := 0; done < n; done += size {
-		s.run(at+done*step, min(size, n-done))
+func (s chainSource[T]) read(buf []T, at, _, n int) []T { //nolint:unused // called through source
+	for done := 0; done < n; done += strip {
+		s.run(at+done, min(strip, n-done))
 		values := as[T](s.values[s.term])
 		if len(values) == n {
 			return values
