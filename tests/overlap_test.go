@@ -3,6 +3,7 @@ package tests_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -100,28 +101,34 @@ func TestCompileInferHoldsTheWeightsOnce(t *testing.T) {
 		defer step.Release()
 		run := func() { expect.Must(step.Run(t.Context(), c.x))[0].Release() }
 		run()
-		once := dev.Memory().Reserved
+		once := reservedForTensors(dev)
 		run()
 		run()
-		if grown := dev.Memory().Reserved - once; grown > 1<<20 {
+		if grown := reservedForTensors(dev) - once; grown > 1<<20 {
 			t.Errorf("%s: later passes kept %d more bytes, for weights of 4 MiB", name, grown)
 		}
 	}
+}
+
+// reservedForTensors leaves out the cores' scratch memory, which depends on how many happened to join in.
+func reservedForTensors(dev tensor.Device) int64 {
+	return dev.Memory().Reserved - exec.Backend(dev).Allocator().Hoarded()
 }
 
 func TestAReplacedFilterLeavesNoPackedCopy(t *testing.T) {
 	if testdev.GPU() {
 		t.Skip("only a CPU packs weights")
 	}
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // more threads than cores also borrow scratch from the allocator
 	dev, conv, x := testdev.Open(t), nn.NewConv2d(336, 336, 3), coreRandom(1, 1, 336, 10, 10)
 	coreInfer(t, dev, conv, x)
-	once := dev.Memory().Reserved
-	if coreInfer(t, dev, conv, x); dev.Memory().Reserved < once+3<<20 {
+	once := reservedForTensors(dev)
+	if coreInfer(t, dev, conv, x); reservedForTensors(dev) < once+3<<20 {
 		t.Fatal("the filter was not kept in packed form")
 	}
 	old := conv.Weight.Value().Retain()
-	if conv.Weight.Replace(coreRandom(2, old.Shape()...)); dev.Memory().Reserved > once {
-		t.Errorf("%d bytes more are held than at first", dev.Memory().Reserved-once)
+	if conv.Weight.Replace(coreRandom(2, old.Shape()...)); reservedForTensors(dev) > once {
+		t.Errorf("%d bytes more are held than at first", reservedForTensors(dev)-once)
 	}
 	old.Release()
 }

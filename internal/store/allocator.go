@@ -358,12 +358,17 @@ func (l *ledger) Stats() Stats {
 	stats := l.stats
 	stats.Reserved = l.shelf.size()
 	for _, a := range l.members {
-		stats.Reserved += a.held
-		if h, ok := a.source.(Hoarder); ok {
-			stats.Reserved += h.Hoarded()
-		}
+		stats.Reserved += a.held + a.Hoarded()
 	}
 	return stats
+}
+
+// Hoarded returns the part of the reserved bytes that a's source keeps for itself.
+func (a *Allocator) Hoarded() int64 {
+	if h, ok := a.source.(Hoarder); ok {
+		return h.Hoarded()
+	}
+	return 0
 }
 
 // ResetPeak lowers the peak to what is live now.
