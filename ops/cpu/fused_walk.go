@@ -13,7 +13,7 @@ type walk struct {
 
 	// Where runs are short, offsets says where each of the first places is. They cover a strip
 	// from any place in the first sheet, which is all that lies within the given axis.
-	offsets     []int
+	offsets     []int64
 	axis, sheet int
 }
 
@@ -36,10 +36,10 @@ func (w *walk) tabulated() *walk {
 	for w.axis, w.sheet = l.Rank-1, 1; w.axis > 0 && w.sheet*l.Shape[w.axis] <= strip; w.axis-- {
 		w.sheet *= l.Shape[w.axis]
 	}
-	w.offsets = make([]int, min(w.sheet*l.Shape[w.axis], w.sheet+strip))
+	w.offsets = make([]int64, min(w.sheet*l.Shape[w.axis], w.sheet+strip))
 	for axis, period := l.Rank-1, 1; axis >= w.axis; axis, period = axis-1, period*l.Shape[axis] {
 		for i := period; i < min(period*l.Shape[axis], len(w.offsets)); i++ {
-			w.offsets[i] = w.offsets[i-period] + l.Strides[1][axis]
+			w.offsets[i] = w.offsets[i-period] + int64(l.Strides[1][axis])
 		}
 	}
 	return w
@@ -73,7 +73,7 @@ func (w *walk) runs(lo, n int, f func(done, at, count int)) {
 }
 
 // lookUps is runs for a walk that has offsets: f's places are at those from at.
-func (w *walk) lookUps(lo, n int, f func(done, at int, offsets []int)) {
+func (w *walk) lookUps(lo, n int, f func(done, at int, offsets []int64)) {
 	sheets := w.loop.Shape[w.axis]
 	for done := 0; done < n; {
 		sheet, skip := (lo+done)/w.sheet, (lo+done)%w.sheet
@@ -86,23 +86,20 @@ func (w *walk) lookUps(lo, n int, f func(done, at int, offsets []int)) {
 // gather packs the elements at n places from lo, which have so many bytes each.
 func (w *walk) gather(packed, x []byte, size, lo, n int) {
 	move := bySize(size, gatherBits[uint8], gatherBits[uint16], gatherBits[uint32], gatherBits[uint64])
-	w.lookUps(lo, n, func(done, at int, offsets []int) { move(packed[done*size:], x[at*size:], offsets) })
+	w.lookUps(lo, n, func(done, at int, offsets []int64) { move(packed[done*size:], x[at*size:], offsets) })
 }
 
 // scatter is the inverse of gather.
 func (w *walk) scatter(x, packed []byte, size, lo, n int) {
 	move := bySize(size, scatterBits[uint8], scatterBits[uint16], scatterBits[uint32], scatterBits[uint64])
-	w.lookUps(lo, n, func(done, at int, offsets []int) { move(x[at*size:], packed[done*size:], offsets) })
+	w.lookUps(lo, n, func(done, at int, offsets []int64) { move(x[at*size:], packed[done*size:], offsets) })
 }
 
-func gatherBits[T any](dst, src []byte, offsets []int) {
-	to, from := as[T](dst)[:len(offsets)], as[T](src)
-	for i, at := range offsets {
-		to[i] = from[at]
-	}
+func gatherBits[T any](dst, src []byte, offsets []int64) {
+	pick(as[T](dst)[:len(offsets)], as[T](src), offsets, 1)
 }
 
-func scatterBits[T any](dst, src []byte, offsets []int) {
+func scatterBits[T any](dst, src []byte, offsets []int64) {
 	to, from := as[T](dst), as[T](src)[:len(offsets)]
 	for i, at := range offsets {
 		to[at] = from[i]

@@ -45,16 +45,7 @@ func averaging(in, out int) []term {
 
 // resize needs at least one axis to change its length.
 func (b *backend) resize(to, from *tensor.Tensor, how sampling, adjoint bool) {
-	samples := to.Dim(0)
-	if to.DType().Size() == 2 { // so few at a time that their widened copies stay in the caches
-		samples = max(1, portionRoom*parallel.Workers()/((to.Len()+from.Len())/samples))
-	}
-	for lo := 0; lo < to.Dim(0); lo += samples {
-		hi := min(lo+samples, to.Dim(0))
-		b.viaFloat32(to.Slice(0, lo, hi, 1), []*tensor.Tensor{from.Slice(0, lo, hi, 1)}, func(out *tensor.Tensor, in []*tensor.Tensor) {
-			computing(out.DType(), resize[float32], resize[float64], nil)(b, out, in[0], how, adjoint)
-		})
-	}
+	computing(to.DType(), resize[float32], resize[float64], nil)(b, to, from, how, adjoint)
 }
 
 // resize takes a band of the outermost axis at a time through the other axes, so that what lies
@@ -70,15 +61,28 @@ func resize[T number](b *backend, to, from *tensor.Tensor, how sampling, adjoint
 		first = newStage(newBlend[T](how, from.Dim(axis), to.Dim(axis), adjoint), from.Dim(axis), line(from), line(to), first)
 		room += first.room
 	}
-	dst, src := kernel.Data[T](to), kernel.Data[T](from)
-	lines := len(dst) / first.out
+	samples := to.Dim(0)
+	if to.DType().Size() == 2 { // so few at a time that their widened copies stay in the caches
+		samples = max(1, portionRoom*parallel.Workers()/((to.Len()+from.Len())/samples))
+	}
+	for lo := 0; lo < to.Dim(0); lo += samples {
+		hi := min(lo+samples, to.Dim(0))
+		b.viaFloat32(to.Slice(0, lo, hi, 1), []*tensor.Tensor{from.Slice(0, lo, hi, 1)}, func(out *tensor.Tensor, in []*tensor.Tensor) {
+			first.applyAll(b, kernel.Data[T](out), kernel.Data[T](in[0]), room)
+		})
+	}
+}
+
+// applyAll shares the lines of dst among workers, each of which gets room for so many elements.
+func (s *stage[T]) applyAll(b *backend, dst, src []T, room int) {
+	lines := len(dst) / s.out
 	tasks := parallel.Chunks(lines, grain*lines/max(len(dst), len(src)))
 	workers := min(parallel.Workers(), tasks)
 	rooms, buf := scratch[T](b, workers*room)
 	defer buf.Release()
 	parallel.Do(tasks, workers, func(task, worker int) {
 		lo, hi := parallel.Span(lines, tasks, task)
-		first.apply(dst, src, lo, hi, rooms[worker*room:])
+		s.apply(dst, src, lo, hi, rooms[worker*room:])
 	})
 }
 
